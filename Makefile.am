@@ -1,0 +1,31 @@
+AM_CPPFLAGS = -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -DSYSCONFDIR='"$(sysconfdir)"' \
+	-I$(srcdir)/src $(DEPS_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes \
+	-Wmissing-prototypes -Wno-unused-parameter $(WERROR)
+AM_LDFLAGS = -Wl,--as-needed
+ARFLAGS = cr
+LDADD = libnvmf.a $(DEPS_LIBS)
+AM_DISTCHECK_CONFIGURE_FLAGS = --with-systemdsystemunitdir='$${prefix}/lib/systemd/system'
+
+bin_PROGRAMS =
+sbin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = LICENSE
+
+# Everything but the main functions, so that the programs and the tests share it.
+noinst_LIBRARIES = libnvmf.a
+libnvmf_a_SOURCES =
+
+include src/base/local.mk
+include src/wire/local.mk
+include src/config/local.mk
+include src/transport/local.mk
+include src/transport/tcp/local.mk
+include src/nvme/local.mk
+include src/nvme/parse/local.mk
+include src/nvme/auth/local.mk
+include tests/local.mk
+include tests/target/local.mk

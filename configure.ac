@@ -1,0 +1,31 @@
+AC_INIT([nvmf-fused], [0.1.0])
+AC_CONFIG_SRCDIR([src/base/loop.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+AC_PROG_SED
+AC_PROG_MKDIR_P
+PKG_PROG_PKG_CONFIG
+
+PKG_CHECK_MODULES([DEPS], [libibverbs librdmacm fuse3 >= 3.14 libconfig >= 1.5 libsystemd
+	libnvme >= 1.3 libisal openssl >= 3 json-c])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [],
+	[AC_MSG_WARN([cmocka is missing: "make check" will not build])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "x$enable_werror" = xyes], [WERROR=-Werror])
+AC_SUBST([WERROR])
+
+AC_ARG_WITH([systemdsystemunitdir],
+	[AS_HELP_STRING([--with-systemdsystemunitdir=DIR], [where the units go])],
+	[systemdsystemunitdir=$withval],
+	[systemdsystemunitdir=$($PKG_CONFIG --variable=systemdsystemunitdir systemd)])
+AS_IF([test -z "$systemdsystemunitdir"], [systemdsystemunitdir='${prefix}/lib/systemd/system'])
+AC_SUBST([systemdsystemunitdir])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,32 @@
+/*
+ * Data buffers in a few sizes, cached by the thread that uses them, so that steady I/O needs no
+ * fresh memory. Each loop has a cache. A buffer may be returned to another cache than its own.
+ */
+#pragma once
+
+#include "base/util.h"
+
+/* One FUSE request: a MiB of data, and a page each for its header and for partial blocks. */
+#define BUFFER_MAX (MIB + 128 * KIB)
+#define BUFFER_CLASSES 6
+
+/* Starts zeroed. */
+struct buffer_cache {
+	struct buffer_class {
+		void *first;
+		unsigned count;
+		unsigned unused; /* the lowest count since the last trim */
+	} classes[BUFFER_CLASSES];
+};
+
+/* Aligned to a cache line, with arbitrary content. NULL if memory is short. */
+void *buffer_get(struct buffer_cache *cache, size_t size);
+/* size is what buffer_get was asked for. */
+void buffer_put(struct buffer_cache *cache, void *buffer, size_t size);
+
+/* Fills and touches the reserve that trimming leaves alone. */
+int buffer_cache_reserve(struct buffer_cache *cache);
+bool buffer_cache_has_surplus(const struct buffer_cache *cache);
+/* Frees what nobody has needed since the last call. */
+void buffer_cache_trim(struct buffer_cache *cache);
+void buffer_cache_destroy(struct buffer_cache *cache);

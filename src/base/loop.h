@@ -1,0 +1,133 @@
+/*
+ * The event loop of one thread. Only loop_post may be called from another thread. No function
+ * here runs a callback before it returns, apart from those that turn the loop, and none allocates.
+ */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <sys/epoll.h>
+
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/list.h"
+
+/* A descriptor in the loop's epoll set. */
+struct watch {
+	int fd;
+	void (*ready)(struct watch *watch, uint32_t events);
+};
+
+struct timer {
+	struct list link;
+	uint64_t when;
+	void (*expired)(struct timer *timer);
+};
+
+/* Work for the end of this pass: how submissions are batched, and how a stack is unwound. */
+struct task {
+	struct list link;
+	void (*run)(struct task *task);
+};
+
+/* A message between threads. The receiver may free it or post it again. */
+struct mail {
+	struct mail *next;
+	atomic_bool posted;
+	void (*deliver)(struct mail *mail);
+};
+
+/* A source of work without a descriptor to tell of it, polled on every pass while active. */
+struct poller {
+	struct list link;
+	/* Returns whether it found work. */
+	bool (*poll)(struct poller *poller);
+	/* Asks for a wake-up through some watch. The loop then polls once more and drops it. */
+	void (*arm)(struct poller *poller);
+};
+
+#define LOOP_EVENTS 64
+
+struct loop {
+	uint64_t now;  /* as of the start of this pass */
+	uint64_t spin; /* how long to go on polling after the last work */
+	struct buffer_cache buffers;
+
+	int epoll;
+	bool stopping;
+	uint64_t last_work;
+	struct list timers, tasks, pollers;
+	struct epoll_event events[LOOP_EVENTS];
+	int event_count;
+	struct watch wakeup;
+	struct timer trim;
+
+	/* What other threads write. */
+	alignas(CACHE_LINE) _Atomic(struct mail *) mailbox;
+	atomic_bool asleep;
+	atomic_uint posters;
+};
+
+int loop_init(struct loop *loop);
+void loop_destroy(struct loop *loop);
+
+/* Turns until loop_stop. */
+void loop_run(struct loop *loop);
+void loop_stop(struct loop *loop);
+/* One pass, which sleeps if there is nothing to do and may_sleep allows it. */
+void loop_turn(struct loop *loop, bool may_sleep);
+/* The part of a pass that needs no descriptor: mail, timers, tasks. Returns whether any ran. */
+bool loop_dispatch(struct loop *loop);
+uint64_t loop_next_deadline(const struct loop *loop);
+
+int loop_watch(struct loop *loop, struct watch *watch, int fd, uint32_t events,
+	       void (*ready)(struct watch *, uint32_t));
+int loop_rewatch(struct loop *loop, struct watch *watch, uint32_t events);
+/* No callback follows, even for an event of this pass. Does not close the descriptor. */
+void loop_unwatch(struct loop *loop, struct watch *watch);
+
+void timer_init(struct timer *timer, void (*expired)(struct timer *));
+/* Moves a timer that is already set. when is absolute. */
+void timer_set(struct loop *loop, struct timer *timer, uint64_t when);
+
+static inline void timer_cancel(struct timer *timer)
+{
+	list_remove(&timer->link);
+}
+
+static inline bool timer_is_set(const struct timer *timer)
+{
+	return !list_empty(&timer->link);
+}
+
+void task_init(struct task *task, void (*run)(struct task *));
+
+/* Does nothing if the task is already due. */
+static inline void loop_defer(struct loop *loop, struct task *task)
+{
+	if (list_empty(&task->link))
+		list_append(&loop->tasks, &task->link);
+}
+
+static inline void task_cancel(struct task *task)
+{
+	list_remove(&task->link);
+}
+
+void mail_init(struct mail *mail, void (*deliver)(struct mail *));
+/* Mail arrives in the order of posting. Posting mail that is still on its way does nothing. */
+void loop_post(struct loop *loop, struct mail *mail);
+
+void poller_init(struct poller *poller, bool (*poll)(struct poller *),
+		 void (*arm)(struct poller *));
+
+static inline void loop_activate(struct loop *loop, struct poller *poller)
+{
+	if (list_empty(&poller->link))
+		list_append(&loop->pollers, &poller->link);
+}
+
+static inline void poller_cancel(struct poller *poller)
+{
+	list_remove(&poller->link);
+}

@@ -1,0 +1,25 @@
+/* Runs work that blocks or computes for long on a thread of its own, away from any loop. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/loop.h"
+
+/*
+ * A job cannot be stopped, so it must own all that work touches. Whoever loses interest marks
+ * that in the enclosing struct, and lets done free it.
+ */
+struct offload {
+	void (*work)(struct offload *job); /* on the new thread, at low priority */
+	void (*done)(struct offload *job); /* afterwards, on the loop */
+	struct loop *loop;
+	struct mail mail;
+	pthread_t thread;
+};
+
+/* On failure neither callback runs. */
+int offload_start(struct loop *loop, struct offload *job, void (*work)(struct offload *),
+		  void (*done)(struct offload *));
+
+/* Jobs whose done has not run. Their loop must not be destroyed. */
+unsigned offload_pending(void);

@@ -1,0 +1,155 @@
+/*
+ * The configuration as plain, checked structs. Every default is filled in, so a reader never asks
+ * whether a key was given; an optional string that was not is empty. Times are in seconds.
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "base/util.h"
+
+#define CONFIG_MAX_THREADS 64
+#define CONFIG_MAX_TARGETS 1024
+#define CONFIG_MAX_PATHS 32
+#define CONFIG_MAX_QUEUE_SIZE 1024
+#define CONFIG_MAX_NAMESPACES 1024 /* of one target */
+
+#define CONFIG_NAME_SIZE 128
+#define CONFIG_NQN_SIZE 224
+#define CONFIG_ADDRESS_SIZE 256
+#define CONFIG_SECRET_SIZE 128
+#define CONFIG_DISCOVERY_NQN "nqn.2014-08.org.nvmexpress.discovery"
+
+enum transport_kind {
+	TRANSPORT_RDMA,
+	TRANSPORT_TCP
+};
+enum adrfam {
+	ADRFAM_ANY,
+	ADRFAM_IPV4,
+	ADRFAM_IPV6,
+	ADRFAM_IB
+};
+enum port_space {
+	PORT_SPACE_TCP,
+	PORT_SPACE_IB
+};
+enum iopolicy {
+	IOPOLICY_FAILOVER,
+	IOPOLICY_ROUND_ROBIN,
+	IOPOLICY_QUEUE_DEPTH
+};
+enum fence_mode {
+	FENCE_RANGE,
+	FENCE_STRICT,
+	FENCE_OFF
+};
+enum cache_mode {
+	CACHE_NONE,
+	CACHE_PAGE
+};
+
+/* Who connects to which subsystem. */
+struct nexus_config {
+	char nqn[CONFIG_NQN_SIZE];
+	char hostnqn[CONFIG_NQN_SIZE];
+	uint8_t hostid[16];
+};
+
+/* One way to reach a subsystem. Holds no pointers: assignment copies it. */
+struct path_config {
+	enum transport_kind transport;
+	char traddr[CONFIG_ADDRESS_SIZE]; /* without brackets; IPv6 may end in %scope */
+	char trsvcid[8];                  /* a decimal port */
+	enum adrfam adrfam;
+	enum port_space port_space;
+	char host_traddr[CONFIG_ADDRESS_SIZE];
+	char host_iface[16];
+	char device[64];
+	int tos;          /* -1: leave it alone */
+	int nr_io_queues; /* 0: one per I/O thread */
+	int queue_size;
+	int keep_alive_tmo; /* 0: none */
+	int reconnect_delay;
+	int io_timeout;
+	bool hdr_digest, data_digest;
+	bool memory_windows;
+	bool tls;
+	int tls_identity; /* version of the PSK identity: 0 or 1, or -1 to offer each in turn */
+	char tls_key[CONFIG_SECRET_SIZE];
+	char dhchap_secret[CONFIG_SECRET_SIZE];
+	char dhchap_ctrl_secret[CONFIG_SECRET_SIZE];
+};
+
+/* A namespace that the `namespaces` or `uuid` key names. */
+struct namespace_config {
+	uint32_t nsid; /* 0 in a pin that holds for every namespace served */
+	uint8_t uuid[16];
+};
+
+/* An entry of `targets`, or of `discovery`, whose settings pass to what it finds. */
+struct target_config {
+	char name[CONFIG_NAME_SIZE]; /* safe as a file name */
+	struct nexus_config nexus;
+	int ctrl_loss_tmo;    /* -1: for ever */
+	int fast_io_fail_tmo; /* -1: off */
+	enum iopolicy iopolicy;
+	enum fence_mode fence;
+	enum cache_mode cache;
+	bool read_only, block_device, deallocate_zeroes;
+	uid_t owner;
+	gid_t group;
+	mode_t mode;
+	uint64_t max_waiting; /* bytes */
+
+	struct path_config *paths;
+	unsigned path_count;
+	uint32_t *namespaces; /* none: serve all */
+	unsigned namespace_count;
+	struct namespace_config *pins;
+	unsigned pin_count;
+};
+
+struct config {
+	char mountpoint[PATH_MAX];
+	char control_socket[108];
+	int threads;
+	int poll_us;
+	int cpus[CONFIG_MAX_THREADS]; /* thread i runs on cpus[i % cpu_count] */
+	unsigned cpu_count;
+	int log_level; /* as in syslog.h */
+
+	struct target_config *targets;
+	unsigned target_count;
+	struct target_config *discovery;
+	unsigned discovery_count;
+};
+
+/* "FILE:LINE: cause", or the cause alone where there is no file. Never holds a secret. */
+struct config_error {
+	char text[1024];
+};
+
+/* Reads file, then file.d/NAME.conf in order. May block. On failure there is nothing to free. */
+int config_load(struct config *config, const char *file, struct config_error *error);
+/* Wipes the secrets too. */
+void config_free(struct config *config);
+bool config_has_secrets(const struct config *config);
+/* The first key that differs and that only a restart can change, or NULL. */
+const char *config_needs_restart(const struct config *running, const struct config *wanted);
+
+/* A deep copy. */
+int target_config_copy(struct target_config *to, const struct target_config *from);
+void target_config_free(struct target_config *target);
+
+/* Whether two paths join the same two ends. */
+bool path_config_same_route(const struct path_config *a, const struct path_config *b);
+/* Whether a connection made with one cannot go on under the other. A new secret counts. */
+bool path_config_needs_reconnect(const struct path_config *a, const struct path_config *b);
+/* "rdma 192.0.2.10:4420", "tcp [::1]:4420", followed by " from SOURCE" if one is set. */
+#define PATH_LABEL_SIZE 320
+void path_config_label(const struct path_config *path, char label[PATH_LABEL_SIZE]);
+
+/* A directory name that depends on the NQN alone, and differs for different NQNs. */
+void config_name_from_nqn(char name[CONFIG_NAME_SIZE], const char *nqn);

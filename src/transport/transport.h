@@ -1,0 +1,117 @@
+/*
+ * The seam between NVMe and a fabric, cut at the queue.
+ *
+ * A queue is opened and closed on the control loop. In between it belongs to one loop at a time,
+ * at first the control loop; detach and attach move it while no command is outstanding. No
+ * operation raises an event before it returns. An event handler may submit, but calls no other
+ * operation. Deadlines, for connecting as for commands, are the owner's business.
+ */
+#pragma once
+
+#include "base/loop.h"
+#include "config/config.h"
+#include "wire/nvme.h"
+
+/* A command ID is a slot below the queue's depth, under a generation count. */
+#define CID_SLOT_BITS 10
+#define CID_SLOT(cid) ((cid) & ((1U << CID_SLOT_BITS) - 1))
+
+#define TRANSFER_MAX MIB
+
+enum direction {
+	DATA_NONE,
+	DATA_TO_TARGET,
+	DATA_FROM_TARGET
+};
+
+/* The transport's from submit until complete, or until stop returns. */
+struct command {
+	struct sqe sqe; /* the transport sets flags and sgl in what it sends */
+	struct cqe cqe;
+	enum direction direction;
+	uint32_t length;
+	/* For DATA_FROM_TARGET this may be NULL: the data then lands where the transport likes. */
+	void *data;
+};
+
+struct queue;
+
+struct queue_events {
+	/* Ready for Connect; entries and max_transfer are now set. */
+	void (*connected)(struct queue *queue);
+	/*
+	 * cqe is set. data is what was read: command->data if there is one, else a place that is
+	 * valid during this call. error is 0, or -EBADMSG or -ENOMEM if the target has answered but
+	 * its data was lost on the way, so that the command is worth sending again.
+	 */
+	void (*complete)(struct queue *queue, struct command *command, int error, const void *data);
+	/*
+	 * The queue is of no more use: the owner must stop and close it. reason says why and, where
+	 * possible, what to do, without the address. Raised on the queue's loop or the control
+	 * loop, perhaps on both.
+	 */
+	void (*failed)(struct queue *queue, const char *reason);
+	/* The queue has been freed. */
+	void (*closed)(void *owner);
+};
+
+struct queue_params {
+	/* These two stay valid and unchanged until closed. */
+	const struct path_config *path;
+	const struct nexus_config *nexus;
+	const struct queue_events *events;
+	void *owner;
+	struct loop *control;
+	/* For an I/O queue, the connected admin queue, whose address it shares. It closes last. */
+	struct queue *admin;
+	uint16_t qid;
+	uint16_t cntlid;
+	unsigned entries;      /* the most that the controller and the configuration allow */
+	uint32_t max_transfer; /* likewise, at most TRANSFER_MAX */
+	uint32_t capsule_data; /* room for data in an I/O queue's capsule */
+	size_t memory;         /* how much this queue may pin */
+	unsigned thread;       /* the I/O thread that will own it, for steering completions */
+	unsigned attempt;      /* failed attempts so far, for trying alternatives in turn */
+};
+
+/* The first member of a transport's own queue. */
+struct queue {
+	const struct transport_ops *ops;
+	struct queue_params params;
+	struct loop *loop; /* NULL while detached or stopped */
+	unsigned entries;  /* as agreed; one fewer commands may be outstanding */
+	uint32_t max_transfer;
+	const char *protection; /* for status: "memory windows", "TLS 1.3", "none" and so on */
+};
+
+struct transport_ops {
+	const char *name;
+	/* Whether queues lock params.memory, which counts against RLIMIT_MEMLOCK. */
+	bool pins_memory;
+	/* What Identify Controller's SGLS must offer. */
+	uint32_t required_sgls;
+
+	/* Starts to connect. Fails only for want of memory; anything else raises failed. */
+	int (*open)(const struct queue_params *params, struct queue **queue);
+	/* Leaves the present loop, on that loop. */
+	void (*detach)(struct queue *queue);
+	/* Joins a loop, on that loop. */
+	void (*attach)(struct queue *queue, struct loop *loop);
+	/*
+	 * Sends the command by the end of this pass of the loop, batched with others. -EAGAIN means
+	 * that it was not taken, and is worth offering again after the next completion. A queue
+	 * that has failed may take commands and do nothing.
+	 */
+	int (*submit)(struct queue *queue, struct command *command);
+	/*
+	 * On the queue's loop, in any state. Afterwards nothing more is transmitted, no command or
+	 * buffer of the owner's is touched, and no command completes.
+	 */
+	void (*stop)(struct queue *queue);
+	/* On the control loop, after stop. Raises closed, and no other event. */
+	void (*close)(struct queue *queue);
+};
+
+extern const struct transport_ops rdma_transport, tcp_transport;
+
+const struct transport_ops *transport_for(const struct path_config *path);

@@ -1,0 +1,5 @@
+libnvmf_a_SOURCES += \
+	src/wire/layout.h \
+	src/wire/nvme.h \
+	src/wire/rdma.h \
+	src/wire/tcp.h
