@@ -1,0 +1,268 @@
+/* The data may lie at any alignment, so each parser copies it before it reads a field. */
+#include "nvme/parse/identify.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "wire/nvme.h"
+
+#define TRANSFER_SHIFT_MAX 20
+#define BLOCK_SHIFT_MIN 9
+#define BLOCK_SHIFT_MAX 16
+#define CAPSULE_UNIT 16
+#define RETRY_DELAY_UNIT_MS 100
+#define USUAL_ANATT 10
+#define SHORT_FORMAT_LIST 16
+
+static int refuse(const char **why, const char *reason)
+{
+	*why = reason;
+	return -EPROTO;
+}
+
+static bool is_zero(const uint8_t *bytes, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		if (bytes[i])
+			return false;
+	return true;
+}
+
+static int read_capsule_limits(struct controller_info *info, const struct nvme_id_ctrl *id,
+			       const char **why)
+{
+	uint64_t capsule = (uint64_t)le32toh(id->ioccsz) * CAPSULE_UNIT;
+
+	if (id->cntrltype == NVME_CTRL_CNTRLTYPE_DISCOVERY)
+		return refuse(why, "it is a discovery controller, which has no namespaces");
+	if (id->cntrltype == NVME_CTRL_CNTRLTYPE_ADMIN)
+		return refuse(why, "it is an administrative controller, which does no I/O");
+	if (capsule < sizeof(struct sqe))
+		return refuse(why, "its command capsule (IOCCSZ) is too small for a command");
+	if (capsule > UINT32_MAX)
+		return refuse(why, "its command capsule (IOCCSZ) is 4 GiB or more");
+	if (!id->iorcsz)
+		return refuse(why, "its response capsule (IORCSZ) is too small for a response");
+	if ((info->sgls & NVME_CTRL_SGLS_OFFSET) && !id->icdoff)
+		info->capsule_data =
+			(uint32_t)min_u64(capsule - sizeof(struct sqe), info->max_transfer);
+	return 0;
+}
+
+static void read_io_features(struct controller_info *info, const struct nvme_id_ctrl *id)
+{
+	uint16_t optional = le16toh(id->oncs);
+
+	info->extended_formats = le32toh(id->ctratt) & NVME_CTRL_CTRATT_ELBAS;
+	info->write_cache = id->vwc & NVME_CTRL_VWC_PRESENT;
+	info->write_zeroes = optional & NVME_CTRL_ONCS_WRITE_ZEROES;
+	info->deallocate = optional & NVME_CTRL_ONCS_DSM;
+	info->reservations = optional & NVME_CTRL_ONCS_RESERVATIONS;
+	info->ana = id->cmic & NVME_CTRL_CMIC_MULTI_ANA_REPORTING;
+	if (info->ana) {
+		/* With no time at all, every transition would count as stuck. */
+		info->ana_transition = id->anatt ? id->anatt : USUAL_ANATT;
+		info->ana_groups = le32toh(id->nanagrpid);
+	}
+}
+
+int identify_controller(struct controller_info *info, const void *data, unsigned page_shift,
+			bool discovery, const char **why)
+{
+	struct nvme_id_ctrl id;
+	__le16 quiesce;
+
+	memcpy(&id, data, sizeof(id));
+	memcpy(&quiesce, (const uint8_t *)data + ID_CTRL_CQT_OFFSET, sizeof(quiesce));
+
+	uint64_t transfer_shift = id.mdts ? (uint64_t)page_shift + id.mdts : TRANSFER_SHIFT_MAX;
+
+	*info = (struct controller_info){
+		.cntlid = le16toh(id.cntlid),
+		.max_transfer = 1U << min_u64(transfer_shift, TRANSFER_SHIFT_MAX),
+		.sgls = le32toh(id.sgls),
+		.events = le32toh(id.oaes),
+		.max_commands = le16toh(id.maxcmd),
+		.quiesce_ms = le16toh(quiesce),
+		.retry_delay_ms = {le16toh(id.crdt1) * RETRY_DELAY_UNIT_MS,
+				   le16toh(id.crdt2) * RETRY_DELAY_UNIT_MS,
+				   le16toh(id.crdt3) * RETRY_DELAY_UNIT_MS},
+		.traffic_keep_alive = le32toh(id.ctratt) & NVME_CTRL_CTRATT_TBKAS,
+	};
+	text_from_field(info->model, sizeof(info->model), id.mn, sizeof(id.mn));
+	text_from_field(info->serial, sizeof(info->serial), id.sn, sizeof(id.sn));
+	text_from_field(info->firmware, sizeof(info->firmware), id.fr, sizeof(id.fr));
+	text_from_field(info->subnqn, sizeof(info->subnqn), id.subnqn, sizeof(id.subnqn));
+	if (discovery)
+		return 0;
+	read_io_features(info, &id);
+	return read_capsule_limits(info, &id, why);
+}
+
+/*
+ * The upper bits of the index count only beyond 16 formats, but Linux always uses them. Where the
+ * two readings name different formats, neither is safe.
+ */
+static const struct nvme_lbaf *format_in_use(const struct nvme_id_ns *id)
+{
+	unsigned count = id->nlbaf + 1U + id->nulbaf;
+	unsigned lower = id->flbas & NVME_NS_FLBAS_LOWER_MASK;
+	unsigned index = lower | (id->flbas & NVME_NS_FLBAS_HIGHER_MASK) >> 1;
+
+	if (count <= SHORT_FORMAT_LIST && !id->lbaf[index].ds)
+		index = lower;
+	return index < count ? &id->lbaf[index] : NULL;
+}
+
+/* Returns why we cannot serve the namespace, or NULL. */
+static const char *read_geometry(struct namespace_info *info, const struct nvme_id_ns *id)
+{
+	const struct nvme_lbaf *format = format_in_use(id);
+	uint64_t blocks = le64toh(id->nsze);
+
+	if (!format)
+		return "its LBA format is not among those that it lists";
+	if (id->dps & NVME_NS_DPS_PI_MASK)
+		return "it has protection information";
+	if (format->ms)
+		return "it has metadata";
+	if (format->ds < BLOCK_SHIFT_MIN)
+		return "its blocks are smaller than 512 bytes";
+	if (format->ds > BLOCK_SHIFT_MAX)
+		return "its blocks are larger than 64 KiB";
+	if (!blocks)
+		return "its size is zero";
+	if (blocks > (uint64_t)INT64_MAX >> format->ds)
+		return "its size is 8 EiB or more";
+	info->blocks = blocks;
+	info->block_shift = format->ds;
+	return NULL;
+}
+
+void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *data)
+{
+	struct nvme_id_ns id;
+
+	memcpy(&id, data, sizeof(id));
+	*info = (struct namespace_info){.nsid = nsid, .active = id.ncap != 0};
+	if (!info->active)
+		return;
+
+	uint32_t boundary = le16toh(id.noiob);
+
+	memcpy(info->ids.nguid, id.nguid, sizeof(id.nguid));
+	memcpy(info->ids.eui64, id.eui64, sizeof(id.eui64));
+	info->block_shift = BLOCK_SHIFT_MIN;
+	info->unsupported = read_geometry(info, &id);
+	info->boundary = boundary & (boundary - 1) ? 0 : boundary;
+	info->ana_group = le32toh(id.anagrpid);
+	info->write_protected = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
+	info->deallocated_reads_zeros = (id.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S;
+	info->zeroes_may_deallocate = id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES;
+}
+
+/* As on Linux, a descriptor overrides Identify Namespace, unless it is all zeros. */
+static bool take_identifier(uint8_t *identifier, size_t size, const uint8_t *value, size_t length)
+{
+	if (length == size && !is_zero(value, length))
+		memcpy(identifier, value, length);
+	return length == size;
+}
+
+/* Returns whether the length suits the type. */
+static bool take_descriptor(struct namespace_info *info, uint8_t type, const uint8_t *value,
+			    size_t length)
+{
+	struct namespace_ids *ids = &info->ids;
+
+	switch (type) {
+	case NVME_NIDT_EUI64:
+		return take_identifier(ids->eui64, sizeof(ids->eui64), value, length);
+	case NVME_NIDT_NGUID:
+		return take_identifier(ids->nguid, sizeof(ids->nguid), value, length);
+	case NVME_NIDT_UUID:
+		return take_identifier(ids->uuid, sizeof(ids->uuid), value, length);
+	case NVME_NIDT_CSI:
+		if (value[0] == NVME_CSI_ZNS)
+			info->unsupported = "it is zoned";
+		else if (value[0] != NVME_CSI_NVM)
+			info->unsupported = "its command set is not NVM";
+		return length == NVME_NIDT_CSI_LEN;
+	default:
+		return true;
+	}
+}
+
+int identify_descriptors(struct namespace_info *info, const void *data, const char **why)
+{
+	const uint8_t *bytes = data;
+	struct namespace_info updated = *info;
+	struct nvme_ns_id_desc header;
+
+	if (!info->active)
+		return 0;
+	for (size_t offset = 0; offset + sizeof(header) <= IDENTIFY_SIZE; offset += header.nidl) {
+		memcpy(&header, bytes + offset, sizeof(header));
+		offset += sizeof(header);
+		if (!header.nidl)
+			break;
+		if (header.nidl > IDENTIFY_SIZE - offset)
+			return refuse(why, "a namespace descriptor runs past the end of the list");
+		if (!take_descriptor(&updated, header.nidt, bytes + offset, header.nidl))
+			return refuse(why, "a namespace descriptor has the wrong length");
+	}
+	*info = updated;
+	return 0;
+}
+
+int identify_list(uint32_t nsids[IDENTIFY_SIZE / 4], const void *data, uint32_t after,
+		  const char **why)
+{
+	int count;
+
+	for (count = 0; count < IDENTIFY_SIZE / 4; count++) {
+		__le32 entry;
+
+		memcpy(&entry, (const uint8_t *)data + count * sizeof(entry), sizeof(entry));
+
+		uint32_t nsid = le32toh(entry);
+
+		if (!nsid)
+			break;
+		if (nsid == NVME_NSID_ALL)
+			return refuse(why, "the list of namespaces holds the broadcast NSID");
+		if (nsid <= after)
+			return refuse(why, "the list of namespaces does not ascend");
+		nsids[count] = after = nsid;
+	}
+	return count;
+}
+
+unsigned namespace_ids_names(const struct namespace_ids *ids, char names[3][IDS_TEXT_SIZE])
+{
+	char text[UUID_TEXT_SIZE];
+	unsigned count = 0;
+
+	if (!is_zero(ids->uuid, sizeof(ids->uuid))) {
+		text_uuid(text, ids->uuid);
+		text_format(names[count++], IDS_TEXT_SIZE, "uuid.%s", text);
+	}
+	if (!is_zero(ids->nguid, sizeof(ids->nguid))) {
+		text_hex(text, ids->nguid, sizeof(ids->nguid));
+		text_format(names[count++], IDS_TEXT_SIZE, "nguid.%s", text);
+	}
+	if (!is_zero(ids->eui64, sizeof(ids->eui64))) {
+		text_hex(text, ids->eui64, sizeof(ids->eui64));
+		text_format(names[count++], IDS_TEXT_SIZE, "eui.%s", text);
+	}
+	return count;
+}
+
+void namespace_ids_text(const struct namespace_ids *ids, char text[IDS_TEXT_SIZE])
+{
+	char names[3][IDS_TEXT_SIZE];
+
+	text_copy(text, IDS_TEXT_SIZE,
+		  namespace_ids_names(ids, names) ? names[0] : "no identifier");
+}
