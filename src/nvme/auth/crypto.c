@@ -1,0 +1,194 @@
+#include "nvme/auth/crypto.h"
+
+#include <errno.h>
+#include <openssl/core_names.h>
+#include <openssl/dh.h>
+#include <openssl/evp.h>
+#include <string.h>
+
+static const struct {
+	const char *name;
+	unsigned size;
+} hashes[] = {
+	[AUTH_SHA256] = {"SHA256", 32},
+	[AUTH_SHA384] = {"SHA384", 48},
+	[AUTH_SHA512] = {"SHA512", 64},
+};
+
+/* The exponents are those of RFC 7919, appendix A: a full one takes up to 20 times as long. */
+static const struct {
+	const char *name;
+	unsigned size;
+	int exponent_bits;
+} groups[] = {
+	[AUTH_FFDHE2048] = {"ffdhe2048", 256, 225},  [AUTH_FFDHE3072] = {"ffdhe3072", 384, 275},
+	[AUTH_FFDHE4096] = {"ffdhe4096", 512, 325},  [AUTH_FFDHE6144] = {"ffdhe6144", 768, 375},
+	[AUTH_FFDHE8192] = {"ffdhe8192", 1024, 400},
+};
+
+unsigned auth_hash_size(unsigned hash)
+{
+	return hash < ARRAY_SIZE(hashes) ? hashes[hash].size : 0;
+}
+
+unsigned auth_group_size(unsigned group)
+{
+	return group < ARRAY_SIZE(groups) ? groups[group].size : 0;
+}
+
+static EVP_PKEY *generate_pair(enum auth_group group)
+{
+	int bits = groups[group].exponent_bits;
+	OSSL_PARAM parameters[] = {
+		OSSL_PARAM_construct_utf8_string(OSSL_PKEY_PARAM_GROUP_NAME,
+						 (char *)groups[group].name, 0),
+		OSSL_PARAM_construct_int(OSSL_PKEY_PARAM_DH_PRIV_LEN, &bits),
+		OSSL_PARAM_construct_end(),
+	};
+	EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_name(NULL, "DH", NULL);
+	EVP_PKEY *pair = NULL;
+
+	if (context && EVP_PKEY_keygen_init(context) == 1 &&
+	    EVP_PKEY_CTX_set_params(context, parameters) == 1)
+		EVP_PKEY_generate(context, &pair);
+	EVP_PKEY_CTX_free(context);
+	return pair;
+}
+
+static int export_value(const EVP_PKEY *pair, uint8_t *value, size_t size)
+{
+	BIGNUM *number = NULL;
+	bool done = EVP_PKEY_get_bn_param(pair, OSSL_PKEY_PARAM_PUB_KEY, &number) == 1 &&
+		    BN_bn2binpad(number, value, (int)size) > 0;
+
+	BN_free(number);
+	return done ? 0 : -EIO;
+}
+
+/*
+ * The primes are safe, so 1 < value < p - 1 excludes every small subgroup (RFC 7919, section 5.1).
+ * That is OpenSSL's quick check; the full one would cost an exponentiation of full length.
+ */
+static int import_value(EVP_PKEY *peer, const uint8_t *value, size_t length, size_t size)
+{
+	uint8_t padded[AUTH_VALUE_MAX] = {0};
+
+	/* Some releases of SPDK drop leading zeros. */
+	if (length > size)
+		return -EPROTO;
+	memcpy(padded + size - length, value, length);
+	if (EVP_PKEY_set1_encoded_public_key(peer, padded, size) != 1)
+		return -EPROTO;
+
+	EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_pkey(NULL, peer, NULL);
+	int error = !context ? -EIO : EVP_PKEY_public_check_quick(context) == 1 ? 0 : -EPROTO;
+
+	EVP_PKEY_CTX_free(context);
+	return error;
+}
+
+/* Linux and SPDK both hash the shared secret with its leading zeros. */
+static int derive_key(struct auth_session *session, EVP_PKEY *pair, EVP_PKEY *peer)
+{
+	EVP_PKEY_CTX *context = EVP_PKEY_CTX_new_from_pkey(NULL, pair, NULL);
+	uint8_t shared[AUTH_VALUE_MAX];
+	size_t length = sizeof(shared);
+
+	session->augmented = context && EVP_PKEY_derive_init(context) == 1 &&
+			     EVP_PKEY_CTX_set_dh_pad(context, 1) == 1 &&
+			     EVP_PKEY_derive_set_peer_ex(context, peer, 0) == 1 &&
+			     EVP_PKEY_derive(context, shared, &length) == 1 &&
+			     EVP_Q_digest(NULL, hashes[session->hash].name, NULL, shared, length,
+					  session->key, NULL) == 1;
+	OPENSSL_cleanse(shared, sizeof(shared));
+	EVP_PKEY_CTX_free(context);
+	return session->augmented ? 0 : -EIO;
+}
+
+int auth_agree(struct auth_session *session, enum auth_group group, const uint8_t *peer_value,
+	       size_t peer_length, uint8_t *own_value)
+{
+	EVP_PKEY *pair = generate_pair(group), *peer = EVP_PKEY_new();
+	int error = -EIO;
+
+	if (pair && peer && EVP_PKEY_copy_parameters(peer, pair) == 1)
+		error = import_value(peer, peer_value, peer_length, groups[group].size);
+	if (!error)
+		error = export_value(pair, own_value, groups[group].size);
+	if (!error)
+		error = derive_key(session, pair, peer);
+	EVP_PKEY_free(peer);
+	EVP_PKEY_free(pair);
+	return error;
+}
+
+struct part {
+	const void *bytes;
+	size_t length;
+};
+
+static int hmac(unsigned hash, struct part key, const struct part *parts, size_t count,
+		uint8_t *out)
+{
+	OSSL_PARAM parameters[] = {
+		OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, (char *)hashes[hash].name,
+						 0),
+		OSSL_PARAM_construct_end(),
+	};
+	EVP_MAC *mac = EVP_MAC_fetch(NULL, "HMAC", NULL);
+	EVP_MAC_CTX *context = mac ? EVP_MAC_CTX_new(mac) : NULL;
+	bool done = context && EVP_MAC_init(context, key.bytes, key.length, parameters) == 1;
+	size_t length;
+
+	for (size_t i = 0; done && i < count; i++)
+		done = EVP_MAC_update(context, parts[i].bytes, parts[i].length) == 1;
+	done = done && EVP_MAC_final(context, out, &length, hashes[hash].size) == 1;
+	EVP_MAC_CTX_free(context);
+	EVP_MAC_free(mac);
+	return done ? 0 : -EIO;
+}
+
+/* A secret that names a hash is bound to its owner's NQN before use. */
+static int transform(struct secret *key, const struct auth_prover *prover)
+{
+	static const char label[] = "NVMe-over-Fabrics";
+	const struct secret *secret = prover->secret;
+	const struct part parts[] = {{prover->nqn, strlen(prover->nqn)}, {label, strlen(label)}};
+
+	*key = *secret;
+	if (!secret->hash)
+		return 0;
+	key->length = hashes[secret->hash].size;
+	return hmac(secret->hash, (struct part){secret->bytes, secret->length}, parts,
+		    ARRAY_SIZE(parts), key->bytes);
+}
+
+int auth_respond(const struct auth_session *session, const struct auth_prover *prover,
+		 const uint8_t *challenge, uint32_t sequence, uint8_t *response)
+{
+	size_t size = hashes[session->hash].size;
+	uint8_t augmented[AUTH_HASH_MAX], secure_channel = 0;
+	__le32 wire_sequence = htole32(sequence);
+	__le16 wire_transaction = htole16(session->transaction);
+	const struct part parts[] = {
+		{session->augmented ? augmented : challenge, size},
+		{&wire_sequence, sizeof(wire_sequence)},
+		{&wire_transaction, sizeof(wire_transaction)},
+		{&secure_channel, sizeof(secure_channel)},
+		{prover->role, strlen(prover->role)},
+		{prover->nqn, strlen(prover->nqn) + 1},
+		{prover->peer_nqn, strlen(prover->peer_nqn)},
+	};
+	struct secret key;
+	int error = transform(&key, prover);
+
+	if (!error && session->augmented)
+		error = hmac(session->hash, (struct part){session->key, size},
+			     &(struct part){challenge, size}, 1, augmented);
+	if (!error)
+		error = hmac(session->hash, (struct part){key.bytes, key.length}, parts,
+			     ARRAY_SIZE(parts), response);
+	OPENSSL_cleanse(&key, sizeof(key));
+	OPENSSL_cleanse(augmented, sizeof(augmented));
+	return error;
+}
