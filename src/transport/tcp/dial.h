@@ -1,0 +1,53 @@
+/* From a path's names to a connected socket, without blocking the loop. */
+#pragma once
+
+#include <netinet/in.h>
+
+#include "base/loop.h"
+#include "config/config.h"
+
+#define DIAL_MAX_ROUTES 16
+#define DIAL_REASON_SIZE 256
+
+union socket_address {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+};
+
+struct route {
+	union socket_address remote;
+	union socket_address local; /* AF_UNSPEC leaves it to the kernel */
+};
+
+struct routes {
+	struct route list[DIAL_MAX_ROUTES];
+	unsigned count;
+};
+
+struct dial {
+	struct loop *loop;
+	const struct path_config *path;
+	/* Gives away the socket. Never called before dial_start or dial_route returns. */
+	void (*connected)(struct dial *dial, int fd);
+	/* May be called before they return. */
+	void (*failed)(struct dial *dial, const char *reason);
+
+	struct route route; /* being tried, and in the end the one that worked */
+	struct routes routes;
+	unsigned first, tried;
+	struct watch watch;
+	struct lookup *lookup;
+};
+
+void dial_init(struct dial *dial, struct loop *loop, const struct path_config *path,
+	       void (*connected)(struct dial *, int), void (*failed)(struct dial *, const char *));
+/* Tries each of the path's addresses in turn, starting from number first, modulo their count. */
+void dial_start(struct dial *dial, unsigned first);
+/* Tries this route alone. */
+void dial_route(struct dial *dial, const struct route *route);
+/* In any state. No callback follows. */
+void dial_cancel(struct dial *dial);
+
+/* Closes a socket with a reset, discarding whatever it has not yet transmitted. */
+void socket_abort(int fd);

@@ -1,0 +1,140 @@
+/*
+ * The inside of an NVMe/TCP queue, shared by its three parts: queue.c (life and failure), send.c
+ * and receive.c. All of it belongs to the queue's present loop.
+ */
+#pragma once
+
+#include <isa-l/crc.h>
+
+#include "transport/tcp/dial.h"
+#include "transport/tcp/stream.h"
+#include "transport/transport.h"
+#include "wire/tcp.h"
+
+/* A header with its digest and padding: PDO is one byte. */
+#define PDU_HEAD_MAX 256
+
+enum tcp_state {
+	TCP_DIALING,
+	TCP_GREETING, /* waiting for ICResp */
+	TCP_READY,
+	TCP_FAILED,
+	TCP_STOPPED,
+};
+
+/* Starts zeroed, so that the slots of an idle queue are never touched. */
+struct slot {
+	struct command *command; /* NULL while free */
+	struct slot *next;       /* among those that wait to be sent */
+	uint8_t *landing;        /* for read data that has no buffer of the owner's */
+	uint64_t sent_at;        /* the position in the stream after its last batched PDU */
+	uint32_t moved;          /* data received, or batched for sending */
+	uint32_t requested;      /* data that the target has asked for, or got in the capsule */
+	int error;               /* why read data was lost */
+	__le16 tag;              /* of the last R2T */
+	bool waiting;
+	bool announced; /* its command capsule has been batched */
+};
+
+struct sender {
+	struct slot *first, *last;
+	struct batch *batch;    /* only while bytes are in it */
+	uint64_t batched, sent; /* positions in the stream */
+	struct task task;
+	bool blocked; /* waiting for EPOLLOUT */
+};
+
+struct receiver {
+	/* The C2HData PDU under way, if slot is set. With no data remaining, its digest is next. */
+	struct slot *slot;
+	uint32_t remaining, crc;
+	bool success;
+
+	/* A read whose data lies in the receive buffer, in the hope that its response follows. */
+	struct slot *borrower;
+	const uint8_t *borrowed;
+
+	/* Of the reads outstanding. */
+	unsigned large_reads;
+	size_t small_read_bytes;
+
+	/* The start of a header or digest, kept here so that no buffer is held between passes. */
+	unsigned kept;
+	uint8_t keep[PDU_HEAD_MAX];
+};
+
+struct tcp_queue {
+	struct queue base;
+	enum tcp_state state;
+	struct stream stream;
+	struct watch watch;
+	bool watched;
+
+	/* As agreed. The digests are sizes: 0 or PDU_DIGEST_SIZE. */
+	unsigned header_digest, data_digest, alignment;
+	uint32_t max_h2c_data;
+
+	struct sender sender;
+	struct receiver receiver;
+	struct slot *slots;
+
+	struct dial dial;
+	struct task report; /* raises failed or closed */
+	bool reported;
+	char reason[DIAL_REASON_SIZE];
+};
+
+/* CRC32C. The finished digest is the complement. */
+#define DIGEST_SEED UINT32_MAX
+
+static inline uint32_t digest_add(uint32_t crc, const void *bytes, size_t length)
+{
+	return crc32_iscsi((unsigned char *)bytes, (int)length, crc);
+}
+
+static inline __le32 digest_of(const void *bytes, size_t length)
+{
+	return htole32(~digest_add(DIGEST_SEED, bytes, length));
+}
+
+/* queue.c. The transport's open is create, dial and start. */
+struct tcp_queue *tcp_queue_create(const struct queue_params *params);
+/* Takes over a connected, non-blocking socket. */
+void tcp_queue_start(struct tcp_queue *queue, int fd);
+/* Ends all traffic now, and raises failed by the end of the pass. The first reason stands. */
+void tcp_queue_fail(struct tcp_queue *queue, const char *format, ...) PRINTF_LIKE(2, 3);
+/* The same, for an error from the stream. */
+void tcp_queue_broken(struct tcp_queue *queue, int error);
+void tcp_queue_await_room(struct tcp_queue *queue, bool blocked);
+
+static inline bool tcp_queue_is_open(const struct tcp_queue *queue)
+{
+	return queue->state == TCP_GREETING || queue->state == TCP_READY;
+}
+
+/* send.c */
+void tcp_send_greeting(struct tcp_queue *queue);
+/* Lines up the slot's command, or else the data that was requested. */
+void tcp_send_later(struct tcp_queue *queue, struct slot *slot);
+void tcp_send(struct tcp_queue *queue);
+/* Best effort. field is the offset of the field at fault in the offending header. */
+void tcp_send_termination(struct tcp_queue *queue, enum pdu_fault fault, unsigned field,
+			  const void *header, size_t length);
+void tcp_send_release(struct tcp_queue *queue, struct buffer_cache *buffers);
+
+/* Whether we still have to read the command or its data in order to send them. */
+static inline bool tcp_is_sending(const struct tcp_queue *queue, const struct slot *slot)
+{
+	return slot->waiting || slot->sent_at > queue->sender.sent;
+}
+
+/* receive.c */
+void tcp_receive_expect(struct tcp_queue *queue, const struct command *command);
+void tcp_receive(struct tcp_queue *queue);
+void tcp_receive_release(struct tcp_queue *queue, struct buffer_cache *buffers);
+
+/* pdu.c: judges each header. Returns the bytes it took: 0 if they are too few, or on failure. */
+size_t tcp_pdu_take(struct tcp_queue *queue, const uint8_t *bytes, size_t length);
+/* receive.c: what a header that has passed leads to. */
+void tcp_receive_data(struct tcp_queue *queue, struct slot *slot, uint32_t length, bool success);
+void tcp_receive_response(struct tcp_queue *queue, struct slot *slot, const struct cqe *cqe);
