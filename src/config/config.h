@@ -153,3 +153,15 @@ void path_config_label(const struct path_config *path, char label[PATH_LABEL_SIZ
 
 /* A directory name that depends on the NQN alone, and differs for different NQNs. */
 void config_name_from_nqn(char name[CONFIG_NAME_SIZE], const char *nqn);
+
+/* text as a string of the configuration's syntax, quotes included. To be freed; NULL if no memory.
+ */
+char *config_quote(const char *text);
+
+/* Under $XDG_RUNTIME_DIR for a user who is not root and has one, else under /run. */
+#define CONFIG_SOCKET_SIZE 108
+#define CONFIG_SYSTEM_SOCKET "/run/nvmf-fused/control"
+void config_default_control_socket(char path[CONFIG_SOCKET_SIZE]);
+
+/* Fills hostnqn and hostid with what a target gets whose configuration gives neither. */
+int config_host_identity(struct nexus_config *nexus, struct config_error *error);

@@ -1,0 +1,213 @@
+/* Copying, comparing and naming what has been loaded. */
+#include "config/config.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <openssl/sha.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "config/keys.h"
+
+#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._:-"
+#define NAME_LIMIT 100
+#define HASH_DIGITS 32
+
+void target_config_free(struct target_config *target)
+{
+	if (target->paths)
+		explicit_bzero(target->paths, target->path_count * sizeof(*target->paths));
+	free(target->paths);
+	free(target->namespaces);
+	free(target->pins);
+	target->paths = NULL;
+	target->namespaces = NULL;
+	target->pins = NULL;
+	target->path_count = target->namespace_count = target->pin_count = 0;
+}
+
+static void *duplicate(const void *from, size_t size)
+{
+	void *to = size ? malloc(size) : NULL;
+
+	return to ? memcpy(to, from, size) : NULL;
+}
+
+int target_config_copy(struct target_config *to, const struct target_config *from)
+{
+	*to = *from;
+	to->paths = duplicate(from->paths, from->path_count * sizeof(*from->paths));
+	to->namespaces =
+		duplicate(from->namespaces, from->namespace_count * sizeof(*from->namespaces));
+	to->pins = duplicate(from->pins, from->pin_count * sizeof(*from->pins));
+	if ((to->path_count && !to->paths) || (to->namespace_count && !to->namespaces) ||
+	    (to->pin_count && !to->pins)) {
+		target_config_free(to);
+		return -ENOMEM;
+	}
+	return 0;
+}
+
+void config_free(struct config *config)
+{
+	for (unsigned i = 0; i < config->target_count; i++)
+		target_config_free(&config->targets[i]);
+	for (unsigned i = 0; i < config->discovery_count; i++)
+		target_config_free(&config->discovery[i]);
+	free(config->targets);
+	free(config->discovery);
+	config->targets = config->discovery = NULL;
+	config->target_count = config->discovery_count = 0;
+}
+
+static bool have_secrets(const struct target_config *targets, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		for (unsigned j = 0; j < targets[i].path_count; j++) {
+			const struct path_config *path = &targets[i].paths[j];
+
+			if (*path->tls_key || *path->dhchap_secret || *path->dhchap_ctrl_secret)
+				return true;
+		}
+	}
+	return false;
+}
+
+bool config_has_secrets(const struct config *config)
+{
+	return have_secrets(config->targets, config->target_count) ||
+	       have_secrets(config->discovery, config->discovery_count);
+}
+
+static const char *first_difference(enum key_scope scope, enum key_change change, const void *a,
+				    const void *b)
+{
+	for (const struct key *key = keys; key < keys + KEY_COUNT; key++)
+		if (key->scope == scope && key->change == change && key_differs(key, a, b))
+			return key->name;
+	return NULL;
+}
+
+const char *config_needs_restart(const struct config *running, const struct config *wanted)
+{
+	return first_difference(SCOPE_DAEMON, CHANGE_RESTART, running, wanted);
+}
+
+/* One IPv6 address has many spellings, and host names have no letter case. */
+static bool same_address(const char *a, const char *b)
+{
+	const char *scope_a = strchrnul(a, '%'), *scope_b = strchrnul(b, '%');
+	char host_a[CONFIG_ADDRESS_SIZE], host_b[CONFIG_ADDRESS_SIZE];
+	struct in6_addr six_a, six_b;
+
+	if (strcmp(scope_a, scope_b) != 0)
+		return false;
+	text_format(host_a, sizeof(host_a), "%.*s", (int)(scope_a - a), a);
+	text_format(host_b, sizeof(host_b), "%.*s", (int)(scope_b - b), b);
+	if (inet_pton(AF_INET6, host_a, &six_a) == 1 && inet_pton(AF_INET6, host_b, &six_b) == 1)
+		return !memcmp(&six_a, &six_b, sizeof(six_a));
+	return !strcasecmp(host_a, host_b);
+}
+
+bool path_config_same_route(const struct path_config *a, const struct path_config *b)
+{
+	/* A GID is written like an IPv6 address; otherwise the family only narrows a lookup. */
+	return a->transport == b->transport && !strcmp(a->trsvcid, b->trsvcid) &&
+	       same_address(a->traddr, b->traddr) && same_address(a->host_traddr, b->host_traddr) &&
+	       (a->adrfam == b->adrfam || (a->adrfam != ADRFAM_IB && b->adrfam != ADRFAM_IB &&
+					   (a->adrfam == ADRFAM_ANY || b->adrfam == ADRFAM_ANY))) &&
+	       a->port_space == b->port_space && !strcmp(a->host_iface, b->host_iface) &&
+	       !strcmp(a->device, b->device);
+}
+
+bool path_config_needs_reconnect(const struct path_config *a, const struct path_config *b)
+{
+	return first_difference(SCOPE_PATH, CHANGE_RECONNECT, a, b) != NULL;
+}
+
+void path_config_label(const struct path_config *path, char label[PATH_LABEL_SIZE])
+{
+	const char *sources[] = {path->host_traddr, path->host_iface, path->device};
+	const char *joint = " from ";
+	bool six = strchr(path->traddr, ':');
+
+	text_format(label, PATH_LABEL_SIZE, "%s %s%s%s:%s",
+		    path->transport == TRANSPORT_RDMA ? "rdma" : "tcp", six ? "[" : "",
+		    path->traddr, six ? "]" : "", path->trsvcid);
+	for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
+		size_t used = strlen(label);
+
+		if (!*sources[i])
+			continue;
+		text_format(label + used, PATH_LABEL_SIZE - used, "%s%s", joint, sources[i]);
+		joint = " on ";
+	}
+}
+
+/* An NQN that looks like a hashed name is hashed too, or a target could claim another's name. */
+static bool serves_as_name(const char *nqn)
+{
+	size_t length = strlen(nqn);
+	const char *suffix = strrchr(nqn, '_');
+
+	if (suffix && strlen(suffix + 1) == HASH_DIGITS &&
+	    strspn(suffix + 1, "0123456789abcdef") == HASH_DIGITS)
+		return false;
+	return length && length <= NAME_LIMIT && strspn(nqn, NAME_LETTERS) == length &&
+	       *nqn != '.' && *nqn != '-' && strcmp(nqn, "by-id") != 0;
+}
+
+void config_name_from_nqn(char name[CONFIG_NAME_SIZE], const char *nqn)
+{
+	uint8_t digest[SHA256_DIGEST_LENGTH];
+	size_t kept = strnlen(nqn, NAME_LIMIT - HASH_DIGITS - 1);
+
+	memset(name, 0, CONFIG_NAME_SIZE);
+	if (serves_as_name(nqn)) {
+		text_copy(name, CONFIG_NAME_SIZE, nqn);
+		return;
+	}
+	for (size_t i = 0; i < kept; i++)
+		name[i] = strchr(NAME_LETTERS, nqn[i]) ? nqn[i] : '_';
+	if (*name == '.' || *name == '-')
+		*name = '_';
+	name[kept] = '_';
+	SHA256((const uint8_t *)nqn, strlen(nqn), digest);
+	text_hex(name + kept + 1, digest, HASH_DIGITS / 2);
+}
+
+char *config_quote(const char *text)
+{
+	char *quoted = malloc(4 * strlen(text) + 3), *out = quoted;
+
+	if (!quoted)
+		return NULL;
+	*out++ = '"';
+	for (const uint8_t *in = (const uint8_t *)text; *in; in++) {
+		if (*in < ' ' || *in > '~') {
+			out = stpcpy(out, "\\x");
+			text_hex(out, in, 1);
+			out += 2;
+			continue;
+		}
+		if (*in == '"' || *in == '\\')
+			*out++ = '\\';
+		*out++ = *in;
+	}
+	memcpy(out, "\"", 2);
+	return quoted;
+}
+
+void config_default_control_socket(char path[CONFIG_SOCKET_SIZE])
+{
+	static const char below[] = "/nvmf-fused/control";
+	const char *directory = getenv("XDG_RUNTIME_DIR");
+
+	if (geteuid() != 0 && directory && *directory == '/' &&
+	    strlen(directory) + sizeof(below) <= CONFIG_SOCKET_SIZE)
+		text_format(path, CONFIG_SOCKET_SIZE, "%s%s", directory, below);
+	else
+		text_copy(path, CONFIG_SOCKET_SIZE, CONFIG_SYSTEM_SOCKET);
+}

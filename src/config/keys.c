@@ -1,0 +1,263 @@
+#include "config/keys.h"
+
+#include <ctype.h>
+#include <sched.h>
+#include <string.h>
+#include <syslog.h>
+
+#define DAY 86400
+#define LONGEST_NAME 40
+
+#define FIELD(type, member) \
+	.offset = offsetof(struct type, member), .size = sizeof(((struct type *)0)->member)
+#define DAEMON(member, kind, how) \
+	.scope = SCOPE_DAEMON, FIELD(config, member), .type = TYPE_##kind, .change = CHANGE_##how
+#define TARGET(member, kind, how)                                                 \
+	.scope = SCOPE_TARGET, FIELD(target_config, member), .type = TYPE_##kind, \
+	.change = CHANGE_##how
+#define PATH(member, kind, how) \
+	.scope = SCOPE_PATH, FIELD(path_config, member), .type = TYPE_##kind, .change = CHANGE_##how
+#define RANGE(from, to) .least = (from), .most = (to)
+#define WORDS(...) .choices = ((const struct choice[]){__VA_ARGS__, {NULL, 0}})
+
+// clang-format off
+const struct key keys[KEY_COUNT] = {
+	[KEY_MOUNTPOINT] = {"mountpoint", "where the files appear", "/run/nvmf",
+		DAEMON(mountpoint, FILE_NAME, RESTART)},
+	[KEY_CONTROL_SOCKET] = {"control_socket", "where nvmfctl reaches the daemon",
+		DAEMON(control_socket, FILE_NAME, RESTART)},
+	[KEY_THREADS] = {"threads", "number of I/O threads",
+		DAEMON(threads, NUMBER, RESTART), RANGE(1, CONFIG_MAX_THREADS)},
+	[KEY_CPUS] = {"cpus", "CPUs for the I/O threads, as in 2,4-6",
+		DAEMON(cpus, CPUS, RESTART), RANGE(0, CPU_SETSIZE - 1)},
+	[KEY_POLL_US] = {"poll_us", "microseconds to spin before sleeping", "100",
+		DAEMON(poll_us, NUMBER, RESTART), RANGE(0, 1000000)},
+	[KEY_LOG_LEVEL] = {"log_level", "error, warning, info or debug", "info",
+		DAEMON(log_level, CHOICE, RELOAD),
+		WORDS({"error", LOG_ERR}, {"warning", LOG_WARNING}, {"info", LOG_INFO},
+		      {"debug", LOG_DEBUG})},
+	[KEY_DEFAULTS] = {"defaults", .scope = SCOPE_DAEMON, .type = TYPE_SECTION},
+	[KEY_TARGETS] = {"targets", .scope = SCOPE_DAEMON, .type = TYPE_SECTION},
+	[KEY_DISCOVERY] = {"discovery", .scope = SCOPE_DAEMON, .type = TYPE_SECTION},
+
+	[KEY_NAME] = {"name", "the target's directory",
+		TARGET(name, NAME, RECONNECT)},
+	[KEY_NQN] = {"nqn", "the subsystem's NQN",
+		TARGET(nexus.nqn, NQN, RECONNECT), .letter = 'n'},
+	[KEY_HOSTNQN] = {"hostnqn", "this host's NQN",
+		TARGET(nexus.hostnqn, NQN, RECONNECT), .letter = 'q'},
+	[KEY_HOSTID] = {"hostid", "this host's UUID",
+		TARGET(nexus.hostid, UUID, RECONNECT), .letter = 'I'},
+	[KEY_CTRL_LOSS_TMO] = {"ctrl_loss_tmo", "seconds that I/O waits; -1 for ever", "600",
+		TARGET(ctrl_loss_tmo, NUMBER, RELOAD), RANGE(-1, INT_MAX), .letter = 'l'},
+	[KEY_FAST_IO_FAIL_TMO] = {"fast_io_fail_tmo", "seconds until I/O fails early", "off",
+		TARGET(fast_io_fail_tmo, NUMBER, RELOAD), RANGE(-1, INT_MAX), WORDS({"off", -1})},
+	[KEY_IOPOLICY] = {"iopolicy", "failover, round-robin or queue-depth", "failover",
+		TARGET(iopolicy, CHOICE, RELOAD),
+		WORDS({"failover", IOPOLICY_FAILOVER}, {"round-robin", IOPOLICY_ROUND_ROBIN},
+		      {"queue-depth", IOPOLICY_QUEUE_DEPTH})},
+	[KEY_FENCE] = {"fence", "range, strict or off", "range",
+		TARGET(fence, CHOICE, RELOAD),
+		WORDS({"range", FENCE_RANGE}, {"strict", FENCE_STRICT}, {"off", FENCE_OFF})},
+	[KEY_CACHE] = {"cache", "none or page", "none",
+		TARGET(cache, CHOICE, RELOAD), WORDS({"none", CACHE_NONE}, {"page", CACHE_PAGE})},
+	[KEY_READ_ONLY] = {"read_only", "refuse writes", "false",
+		TARGET(read_only, BOOLEAN, RELOAD)},
+	[KEY_BLOCK_DEVICE] = {"block_device", "also make /dev/nvmf/NAME-nsN", "false",
+		TARGET(block_device, BOOLEAN, RELOAD)},
+	[KEY_DEALLOCATE_ZEROES] = {"deallocate_zeroes", "deallocated blocks read as zeros", "false",
+		TARGET(deallocate_zeroes, BOOLEAN, RELOAD)},
+	[KEY_OWNER] = {"owner", "the files' user",
+		TARGET(owner, USER, RELOAD), RANGE(0, UINT32_MAX - 1)},
+	[KEY_GROUP] = {"group", "the files' group",
+		TARGET(group, GROUP, RELOAD), RANGE(0, UINT32_MAX - 1)},
+	[KEY_MODE] = {"mode", "the files' permissions, in octal", "0600",
+		TARGET(mode, MODE, RELOAD), RANGE(0, 0777)},
+	[KEY_MAX_WAITING] = {"max_waiting", "write data held during an outage", "1G",
+		TARGET(max_waiting, SIZE, RELOAD), RANGE(INT64_C(1) << 20, INT64_C(1) << 40)},
+	[KEY_NAMESPACES] = {"namespaces", "NSIDs to serve, as in 1,3-5",
+		TARGET(namespaces, NAMESPACES, RELOAD), RANGE(1, UINT32_MAX - 1)},
+	[KEY_UUID] = {"uuid", "required identity: UUID or ns1=UUID,...",
+		TARGET(pins, PINS, RELOAD), RANGE(1, UINT32_MAX - 1)},
+	[KEY_PATHS] = {"paths", .scope = SCOPE_TARGET, .type = TYPE_SECTION},
+
+	[KEY_TRANSPORT] = {"transport", "rdma or tcp",
+		PATH(transport, CHOICE, RECONNECT), .letter = 't',
+		WORDS({"rdma", TRANSPORT_RDMA}, {"tcp", TRANSPORT_TCP})},
+	[KEY_TRADDR] = {"traddr", "the target's address or host name",
+		PATH(traddr, ADDRESS, RECONNECT), .letter = 'a'},
+	[KEY_TRSVCID] = {"trsvcid", "the target's port", "4420",
+		PATH(trsvcid, PORT, RECONNECT), RANGE(1, 65535), .letter = 's'},
+	[KEY_ADRFAM] = {"adrfam", "any, ipv4, ipv6 or ib", "any",
+		PATH(adrfam, CHOICE, RECONNECT),
+		WORDS({"any", ADRFAM_ANY}, {"ipv4", ADRFAM_IPV4}, {"ipv6", ADRFAM_IPV6},
+		      {"ib", ADRFAM_IB})},
+	[KEY_PORT_SPACE] = {"port_space", "RDMA port space: tcp or ib", "tcp",
+		PATH(port_space, CHOICE, RECONNECT), .fit = FIT_RDMA,
+		WORDS({"tcp", PORT_SPACE_TCP}, {"ib", PORT_SPACE_IB})},
+	[KEY_HOST_TRADDR] = {"host_traddr", "source address", "",
+		PATH(host_traddr, ADDRESS, RECONNECT), .letter = 'w'},
+	[KEY_HOST_IFACE] = {"host_iface", "source network interface", "",
+		PATH(host_iface, TEXT, RECONNECT), .letter = 'f'},
+	[KEY_DEVICE] = {"device", "source RDMA device", "",
+		PATH(device, TEXT, RECONNECT), .fit = FIT_RDMA},
+	[KEY_TOS] = {"tos", "type of service", "-1",
+		PATH(tos, NUMBER, RECONNECT), RANGE(-1, 255), .letter = 'T'},
+	[KEY_NR_IO_QUEUES] = {"nr_io_queues", "I/O queues; 0 for one per thread", "0",
+		PATH(nr_io_queues, NUMBER, RECONNECT), RANGE(0, 65535), .letter = 'i'},
+	[KEY_QUEUE_SIZE] = {"queue_size", "entries of an I/O queue", "128",
+		PATH(queue_size, NUMBER, RECONNECT), RANGE(16, CONFIG_MAX_QUEUE_SIZE),
+		.letter = 'Q'},
+	[KEY_KEEP_ALIVE_TMO] = {"keep_alive_tmo", "keep-alive timeout in seconds", "5",
+		PATH(keep_alive_tmo, NUMBER, RECONNECT), RANGE(0, DAY), .letter = 'k'},
+	[KEY_RECONNECT_DELAY] = {"reconnect_delay", "most seconds between attempts", "10",
+		PATH(reconnect_delay, NUMBER, RELOAD), RANGE(1, DAY)},
+	[KEY_IO_TIMEOUT] = {"io_timeout", "seconds that a command may take", "30",
+		PATH(io_timeout, NUMBER, RELOAD), RANGE(1, DAY)},
+	[KEY_HDR_DIGEST] = {"hdr_digest", "TCP header digests", "false",
+		PATH(hdr_digest, BOOLEAN, RECONNECT), .fit = FIT_TCP, .letter = 'g'},
+	[KEY_DATA_DIGEST] = {"data_digest", "TCP data digests", "false",
+		PATH(data_digest, BOOLEAN, RECONNECT), .fit = FIT_TCP, .letter = 'G'},
+	[KEY_MEMORY_WINDOWS] = {"memory_windows", "an RDMA key for each command", "true",
+		PATH(memory_windows, BOOLEAN, RECONNECT), .fit = FIT_RDMA},
+	/* These have no fit, which would drop protection silently; draft_finish.c checks them. */
+	[KEY_TLS] = {"tls", "TLS 1.3 on TCP", "false",
+		PATH(tls, BOOLEAN, RECONNECT)},
+	[KEY_TLS_KEY] = {"tls_key", "NVMeTLSkey-1 key; prefer the file",
+		PATH(tls_key, SECRET, RECONNECT)},
+	[KEY_TLS_KEY_FILE] = {"tls_key_file", "file that holds it",
+		PATH(tls_key, SECRET_FILE, RECONNECT)},
+	[KEY_TLS_KEY_CREDENTIAL] = {"tls_key_credential", "systemd credential that holds it",
+		PATH(tls_key, SECRET_CREDENTIAL, RECONNECT)},
+
+	[KEY_TLS_IDENTITY] = {"tls_identity", "PSK identity version: auto, 0 or 1", "auto",
+		PATH(tls_identity, NUMBER, RECONNECT), RANGE(-1, 1), WORDS({"auto", -1}),
+		.fit = FIT_TCP},
+	[KEY_DHCHAP_SECRET] = {"dhchap_secret", "the host's DHHC-1 key; prefer the file",
+		PATH(dhchap_secret, SECRET, RECONNECT), .letter = 'S'},
+	[KEY_DHCHAP_SECRET_FILE] = {"dhchap_secret_file", "file that holds it",
+		PATH(dhchap_secret, SECRET_FILE, RECONNECT)},
+	[KEY_DHCHAP_SECRET_CREDENTIAL] = {"dhchap_secret_credential",
+		"systemd credential that holds it",
+		PATH(dhchap_secret, SECRET_CREDENTIAL, RECONNECT)},
+	[KEY_DHCHAP_CTRL_SECRET] = {"dhchap_ctrl_secret", "the target's key; prefer the file",
+		PATH(dhchap_ctrl_secret, SECRET, RECONNECT), .letter = 'C'},
+	[KEY_DHCHAP_CTRL_SECRET_FILE] = {"dhchap_ctrl_secret_file", "file that holds it",
+		PATH(dhchap_ctrl_secret, SECRET_FILE, RECONNECT)},
+	[KEY_DHCHAP_CTRL_SECRET_CREDENTIAL] = {"dhchap_ctrl_secret_credential",
+		"systemd credential that holds it",
+		PATH(dhchap_ctrl_secret, SECRET_CREDENTIAL, RECONNECT)},
+};
+// clang-format on
+
+static int folded(char letter)
+{
+	return letter == '-' ? '_' : tolower((unsigned char)letter);
+}
+
+bool key_words_match(const char *word, const char *text, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		if (!word[i] || folded(word[i]) != folded(text[i]))
+			return false;
+	return !word[length];
+}
+
+const struct key *key_find(const char *name, size_t length)
+{
+	for (const struct key *key = keys; key < keys + KEY_COUNT; key++)
+		if (key_words_match(key->name, name, length))
+			return key;
+	return NULL;
+}
+
+/* Edit distance in which swapping two neighbours counts once. */
+static unsigned distance(const char *a, const char *b)
+{
+	unsigned char cost[LONGEST_NAME + 1][LONGEST_NAME + 1];
+	size_t rows = strnlen(a, LONGEST_NAME), columns = strnlen(b, LONGEST_NAME);
+
+	for (size_t i = 0; i <= rows; i++) {
+		for (size_t j = 0; j <= columns; j++) {
+			uint64_t best = i + j;
+
+			if (i && j) {
+				best = cost[i - 1][j - 1] + (folded(a[i - 1]) != b[j - 1]);
+				best = min_u64(best, min_u64(cost[i - 1][j], cost[i][j - 1]) + 1);
+			}
+			if (i > 1 && j > 1 && folded(a[i - 1]) == b[j - 2] &&
+			    folded(a[i - 2]) == b[j - 1])
+				best = min_u64(best, cost[i - 2][j - 2] + 1);
+			cost[i][j] = best;
+		}
+	}
+	return cost[rows][columns];
+}
+
+const struct key *key_nearest(const char *name)
+{
+	/* What other tools call the same things. */
+	static const struct choice synonyms[] = {
+		{"address", KEY_TRADDR},
+		{"addr", KEY_TRADDR},
+		{"host", KEY_TRADDR},
+		{"ip", KEY_TRADDR},
+		{"port", KEY_TRSVCID},
+		{"trtype", KEY_TRANSPORT},
+		{"subnqn", KEY_NQN},
+		{"subsysnqn", KEY_NQN},
+		{"user", KEY_OWNER},
+		{"nsid", KEY_NAMESPACES},
+		{"kato", KEY_KEEP_ALIVE_TMO},
+		{"dhchap_key", KEY_DHCHAP_SECRET},
+		{"dhchap_ctrl_key", KEY_DHCHAP_CTRL_SECRET},
+	};
+	const struct key *nearest = NULL;
+	size_t length = strlen(name), least = length / 2 + 1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(synonyms); i++)
+		if (key_words_match(synonyms[i].word, name, length))
+			return &keys[synonyms[i].value];
+	for (const struct key *key = keys; key < keys + KEY_COUNT; key++) {
+		unsigned edits = distance(name, key->name);
+
+		if (edits < least) {
+			least = edits;
+			nearest = key;
+		}
+	}
+	return length > LONGEST_NAME ? NULL : nearest;
+}
+
+enum key_id key_principal(const struct key *key)
+{
+	while (key->type == TYPE_SECRET_FILE || key->type == TYPE_SECRET_CREDENTIAL)
+		key--;
+	return (enum key_id)(key - keys);
+}
+
+bool key_differs(const struct key *key, const void *a, const void *b)
+{
+	const char *first = (const char *)a + key->offset, *second = (const char *)b + key->offset;
+
+	switch (key->type) {
+	case TYPE_PORT:
+	case TYPE_TEXT:
+	case TYPE_NAME:
+	case TYPE_NQN:
+	case TYPE_FILE_NAME:
+	case TYPE_ADDRESS:
+	case TYPE_SECRET:
+	case TYPE_SECRET_FILE:
+	case TYPE_SECRET_CREDENTIAL:
+		return strcmp(first, second) != 0;
+	case TYPE_CPUS: {
+		unsigned count = ((const struct config *)a)->cpu_count;
+
+		return count != ((const struct config *)b)->cpu_count ||
+		       memcmp(first, second, count * sizeof(int)) != 0;
+	}
+	default:
+		return memcmp(first, second, key->size) != 0;
+	}
+}

@@ -1,0 +1,143 @@
+/* The one table of keys, which files, flags, --help and reload all work from. */
+#pragma once
+
+#include "config/config.h"
+
+enum key_id {
+	KEY_MOUNTPOINT,
+	KEY_CONTROL_SOCKET,
+	KEY_THREADS,
+	KEY_CPUS,
+	KEY_POLL_US,
+	KEY_LOG_LEVEL,
+	KEY_DEFAULTS,
+	KEY_TARGETS,
+	KEY_DISCOVERY,
+
+	KEY_NAME,
+	KEY_NQN,
+	KEY_HOSTNQN,
+	KEY_HOSTID,
+	KEY_CTRL_LOSS_TMO,
+	KEY_FAST_IO_FAIL_TMO,
+	KEY_IOPOLICY,
+	KEY_FENCE,
+	KEY_CACHE,
+	KEY_READ_ONLY,
+	KEY_BLOCK_DEVICE,
+	KEY_DEALLOCATE_ZEROES,
+	KEY_OWNER,
+	KEY_GROUP,
+	KEY_MODE,
+	KEY_MAX_WAITING,
+	KEY_NAMESPACES,
+	KEY_UUID,
+	KEY_PATHS,
+
+	KEY_TRANSPORT,
+	KEY_TRADDR,
+	KEY_TRSVCID,
+	KEY_ADRFAM,
+	KEY_PORT_SPACE,
+	KEY_HOST_TRADDR,
+	KEY_HOST_IFACE,
+	KEY_DEVICE,
+	KEY_TOS,
+	KEY_NR_IO_QUEUES,
+	KEY_QUEUE_SIZE,
+	KEY_KEEP_ALIVE_TMO,
+	KEY_RECONNECT_DELAY,
+	KEY_IO_TIMEOUT,
+	KEY_HDR_DIGEST,
+	KEY_DATA_DIGEST,
+	KEY_MEMORY_WINDOWS,
+	KEY_TLS,
+	KEY_TLS_IDENTITY,
+	KEY_TLS_KEY,
+	KEY_TLS_KEY_FILE,
+	KEY_TLS_KEY_CREDENTIAL,
+	KEY_DHCHAP_SECRET,
+	KEY_DHCHAP_SECRET_FILE,
+	KEY_DHCHAP_SECRET_CREDENTIAL,
+	KEY_DHCHAP_CTRL_SECRET,
+	KEY_DHCHAP_CTRL_SECRET_FILE,
+	KEY_DHCHAP_CTRL_SECRET_CREDENTIAL,
+	KEY_COUNT
+};
+
+/* Which struct holds the value: config, target_config or path_config. */
+enum key_scope {
+	SCOPE_DAEMON,
+	SCOPE_TARGET,
+	SCOPE_PATH
+};
+
+enum key_type {
+	TYPE_SECTION, /* holds other keys */
+	TYPE_BOOLEAN,
+	TYPE_NUMBER,
+	TYPE_CHOICE,
+	TYPE_SIZE,
+	TYPE_MODE,
+	TYPE_PORT,
+	TYPE_CPUS,
+	TYPE_NAMESPACES,
+	/* From here on a value is text, which a file must quote. */
+	TYPE_TEXT,
+	TYPE_NAME,
+	TYPE_NQN,
+	TYPE_FILE_NAME,
+	TYPE_ADDRESS,
+	TYPE_USER,
+	TYPE_GROUP,
+	TYPE_UUID,
+	TYPE_PINS,
+	TYPE_SECRET,
+	TYPE_SECRET_FILE,
+	TYPE_SECRET_CREDENTIAL,
+};
+
+/* What it takes to bring a new value into force. */
+enum key_change {
+	CHANGE_RELOAD,
+	CHANGE_RECONNECT,
+	CHANGE_RESTART
+};
+
+enum key_fit {
+	FIT_ANY,
+	FIT_RDMA,
+	FIT_TCP
+};
+
+struct choice {
+	const char *word;
+	int value;
+};
+
+struct key {
+	const char *name;
+	const char *help;
+	const char *preset; /* the default as a user would write it, if it is a constant */
+	const struct choice *choices; /* ends with a NULL word; for a number, words beside it */
+	int64_t least, most;
+	size_t offset, size;
+	enum key_scope scope;
+	enum key_type type;
+	enum key_change change;
+	enum key_fit fit;
+	char letter; /* nvme-connect's short flag */
+};
+
+extern const struct key keys[KEY_COUNT];
+
+/* Takes - for _, in either letter case. NULL if there is no such key. */
+const struct key *key_find(const char *name, size_t length);
+/* What a misspelt name most likely meant, or NULL if nothing is near. */
+const struct key *key_nearest(const char *name);
+/* The key whose value this one sets: tls_key for tls_key_file. For most, the key itself. */
+enum key_id key_principal(const struct key *key);
+/* Compares the key's value in two structs of its scope. */
+bool key_differs(const struct key *key, const void *a, const void *b);
+/* Equality that takes - for _, in either letter case. */
+bool key_words_match(const char *word, const char *text, size_t length);

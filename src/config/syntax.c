@@ -1,0 +1,409 @@
+#include "config/syntax.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/keys.h"
+
+#define DIGITS "0123456789"
+#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "_-"
+#define CURLY_QUOTES "curly quotes, as word processors make them; use straight double quotes (\")"
+
+enum expecting {
+	EXPECT_KEY,
+	EXPECT_EQUALS,
+	EXPECT_VALUE,
+	EXPECT_ITEM,
+	EXPECT_COMMA
+};
+
+/* An open bracket. The file itself is the outermost, with neither character. */
+struct bracket {
+	char opener, closer;
+	unsigned line, items;
+	const struct key *key; /* the latest at this depth; NULL if unknown */
+	unsigned first_line[KEY_COUNT];
+};
+
+/* No message quotes the input: any part of it may be a secret. */
+struct scanner {
+	const char *in;
+	char *out;
+	struct place place;
+	struct config_error *error;
+	enum expecting expecting;
+	unsigned key_line;
+	struct bracket *top, brackets[SYNTAX_MAX_DEPTH + 1];
+};
+
+#define refuse(scanner, ...) report_error((scanner)->error, &(scanner)->place, __VA_ARGS__)
+
+static void copy(struct scanner *scanner, size_t length)
+{
+	scanner->out = mempcpy(scanner->out, scanner->in, length);
+	scanner->in += length;
+}
+
+static bool in_list(const struct scanner *scanner)
+{
+	return scanner->top->opener == '(' || scanner->top->opener == '[';
+}
+
+static const char *key_name(const struct scanner *scanner)
+{
+	return scanner->top->key ? scanner->top->key->name : "this key";
+}
+
+static bool is_curly_double(const char *at)
+{
+	return !strncmp(at, "\xe2\x80", 2) && at[2] && strchr("\x9c\x9d\x9e\x9f", at[2]);
+}
+
+/* Also the single ones, guillemets, and the bytes of Windows-1252. */
+static bool is_curly(const char *at)
+{
+	return is_curly_double(at) || (*at && strchr("\x84\x91\x92\x93\x94", *at)) ||
+	       (!strncmp(at, "\xe2\x80", 2) && at[2] && strchr("\x98\x99\x9a", at[2])) ||
+	       !strncmp(at, "\xc2\xab", 2) || !strncmp(at, "\xc2\xbb", 2);
+}
+
+static bool starts_comment(const char *at)
+{
+	return *at == '#' || (at[0] == '/' && (at[1] == '/' || at[1] == '*'));
+}
+
+/* Passes bytes that mean nothing, apart from their line ends. */
+static void skip(struct scanner *scanner, size_t length)
+{
+	for (; length; length--, scanner->in++) {
+		if (*scanner->in == '\n' || (*scanner->in == '\r' && scanner->in[1] != '\n')) {
+			*scanner->out++ = '\n';
+			scanner->place.line++;
+		}
+	}
+}
+
+static int skip_space(struct scanner *scanner)
+{
+	for (;;) {
+		const char *at = scanner->in;
+
+		if (source_space(at)) {
+			skip(scanner, source_space(at));
+		} else if (!strncmp(at, "/*", 2)) {
+			const char *end = strstr(at + 2, "*/");
+
+			if (!end)
+				return refuse(scanner,
+					      "this comment is never closed: */ is missing");
+			skip(scanner, end + 2 - at);
+		} else if (starts_comment(at)) {
+			skip(scanner, strcspn(at, "\r\n"));
+		} else {
+			return 0;
+		}
+	}
+}
+
+static int count_item(struct scanner *scanner)
+{
+	if (++scanner->top->items > SYNTAX_MAX_ITEMS)
+		return refuse(scanner, "too many entries: the limit for one list or group is %d",
+			      SYNTAX_MAX_ITEMS);
+	return 0;
+}
+
+static void end_value(struct scanner *scanner)
+{
+	scanner->expecting = in_list(scanner) ? EXPECT_COMMA : EXPECT_KEY;
+	if (!in_list(scanner))
+		*scanner->out++ = ';';
+}
+
+static int open_bracket(struct scanner *scanner)
+{
+	char opener = *scanner->in++;
+	const struct key *key = scanner->top->key;
+
+	if (scanner->top == &scanner->brackets[SYNTAX_MAX_DEPTH])
+		return refuse(scanner, "brackets are nested too deeply: the limit is %d",
+			      SYNTAX_MAX_DEPTH);
+	*++scanner->top = (struct bracket){
+		.opener = opener,
+		.closer = strchr("{}()[]", opener)[1],
+		.line = scanner->place.line,
+		.key = opener == '{' ? NULL : key,
+	};
+	*scanner->out++ = opener == '{' ? '{' : '(';
+	scanner->expecting = opener == '{' ? EXPECT_KEY : EXPECT_ITEM;
+	return 0;
+}
+
+static int close_bracket(struct scanner *scanner)
+{
+	const struct bracket *top = scanner->top;
+	char closer = *scanner->in++;
+
+	if (!top->opener)
+		return refuse(scanner,
+			      "this '%c' closes nothing: an opening bracket is missing, or "
+			      "this one is extra",
+			      closer);
+	if (closer != top->closer)
+		return refuse(scanner,
+			      "missing bracket: found '%c' while the '%c' of line %u still "
+			      "needs its '%c'",
+			      closer, top->opener, top->line, top->closer);
+	*scanner->out++ = closer == '}' ? '}' : ')';
+	scanner->top--;
+	end_value(scanner);
+	return 0;
+}
+
+/* The part between one pair of quotes. Adds what it will become to *length. */
+static int scan_quoted(struct scanner *scanner, size_t *length)
+{
+	const char *at = scanner->in + 1;
+
+	for (; *at != '"'; at++, (*length)++) {
+		if (is_curly_double(at))
+			return refuse(scanner, CURLY_QUOTES);
+		if (!*at || *at == '\n' || *at == '\r')
+			return refuse(scanner, "a closing double quote is missing on this line");
+		if (*at != '\\')
+			continue;
+		if (!strncasecmp(at, "\\x00", 4))
+			return refuse(scanner, "a string cannot hold \\x00");
+		if (at[1] == 'x' && isxdigit((unsigned char)at[2]) &&
+		    isxdigit((unsigned char)at[3]))
+			at += 3;
+		else if (at[1] && strchr("\\\"nrtf", at[1]))
+			at++;
+		else
+			return refuse(scanner,
+				      "unknown escape in a string; write a backslash as \\\\");
+	}
+	copy(scanner, at + 1 - scanner->in);
+	if (isalnum((unsigned char)*scanner->in))
+		return refuse(scanner,
+			      "text follows a string directly: a double quote or ';' is missing");
+	return 0;
+}
+
+static int scan_string(struct scanner *scanner)
+{
+	size_t length = 0;
+	int result;
+
+	/* Neighbouring strings join, which in a list would hide a missing comma. */
+	do {
+		result = scan_quoted(scanner, &length);
+		if (!result && length > SYNTAX_MAX_VALUE)
+			result = refuse(scanner, "this value is too long: the limit is %d bytes",
+					SYNTAX_MAX_VALUE);
+		if (!result)
+			result = skip_space(scanner);
+	} while (!result && *scanner->in == '"' && !in_list(scanner) &&
+		 !(scanner->top->key && scanner->top->key->type < TYPE_TEXT));
+	end_value(scanner);
+	return result;
+}
+
+static int refuse_unquoted(struct scanner *scanner)
+{
+	const struct key *key = scanner->top->key;
+
+	return refuse(scanner, "unquoted %s: the value of %s needs double quotes around it",
+		      key && key->type == TYPE_ADDRESS ? "address" : "text", key_name(scanner));
+}
+
+static int scan_word(struct scanner *scanner)
+{
+	const struct key *key = scanner->top->key;
+	const char *word = scanner->in;
+	size_t length = 0;
+
+	while (word[length] && !strchr(";,(){}[]\"\\=", word[length]) &&
+	       !source_space(word + length) && !starts_comment(word + length))
+		length++;
+	if (!length || word[length + strspn(word + length, " \t")] == '=') {
+		if (scanner->place.line == scanner->key_line && length)
+			return refuse_unquoted(scanner);
+		if (!in_list(scanner)) {
+			scanner->place.line = scanner->key_line;
+			return refuse(scanner, "%s has no value", key_name(scanner));
+		}
+		if (!length)
+			return refuse(scanner, "a value is missing in this list");
+	}
+	if (in_list(scanner) && word[length + strspn(word + length, " \t")] == '=')
+		return refuse(scanner,
+			      "missing bracket: a key in a list needs a '{' before it, or "
+			      "the '%c' of line %u needs its '%c'",
+			      scanner->top->opener, scanner->top->line, scanner->top->closer);
+	if (key && key->type >= TYPE_TEXT && strspn(word, DIGITS) < length)
+		return refuse_unquoted(scanner);
+	if (length > SYNTAX_MAX_VALUE)
+		return refuse(scanner, "this value is too long: the limit is %d bytes",
+			      SYNTAX_MAX_VALUE);
+	*scanner->out++ = '"';
+	copy(scanner, length);
+	*scanner->out++ = '"';
+	end_value(scanner);
+	return 0;
+}
+
+static int scan_value(struct scanner *scanner)
+{
+	const struct key *key = scanner->top->key;
+
+	if (*scanner->in == '"')
+		return scan_string(scanner);
+	if (*scanner->in == '[' && key && key->type == TYPE_ADDRESS &&
+	    scanner->in[1 + strspn(scanner->in + 1, " ")] != '"')
+		return refuse_unquoted(scanner);
+	if (strchr("{([", *scanner->in))
+		return open_bracket(scanner);
+	return scan_word(scanner);
+}
+
+static int scan_key(struct scanner *scanner)
+{
+	struct bracket *top = scanner->top;
+	size_t length = strspn(scanner->in, NAME_LETTERS);
+
+	if (*scanner->in == ';' || *scanner->in == ',') {
+		scanner->in++;
+		return 0;
+	}
+	if (*scanner->in == '@')
+		return refuse(scanner,
+			      "@include is not supported; put further files in the "
+			      "configuration's .d directory, with names that end in .conf");
+	if (*scanner->in == '{' && top->opener)
+		return refuse(scanner,
+			      "missing bracket: found '{' while the '{' of line %u still "
+			      "needs its '}'",
+			      top->line);
+	if (*scanner->in == '"')
+		return refuse(scanner, "expected a key, found a string; keys take no quotes");
+	if (!isalpha((unsigned char)*scanner->in) && top->key &&
+	    scanner->key_line == scanner->place.line)
+		return refuse(scanner,
+			      "unexpected text after the value of %s; several values need "
+			      "[ ] around them",
+			      key_name(scanner));
+	if (!isalpha((unsigned char)*scanner->in))
+		return refuse(scanner, "expected a key, as in: key = value;");
+	if (length > SYNTAX_MAX_VALUE)
+		return refuse(scanner, "this key is too long: the limit is %d bytes",
+			      SYNTAX_MAX_VALUE);
+	top->key = key_find(scanner->in, length);
+	scanner->key_line = scanner->place.line;
+	if (top->key) {
+		unsigned *first = &top->first_line[top->key - keys];
+
+		if (*first)
+			return refuse(scanner, "duplicate key: %s is already set on line %u",
+				      top->key->name, *first);
+		*first = scanner->place.line;
+	}
+	copy(scanner, length);
+	scanner->expecting = EXPECT_EQUALS;
+	return count_item(scanner);
+}
+
+static int refuse_no_equals(struct scanner *scanner)
+{
+	scanner->place.line = scanner->key_line;
+	if (scanner->top->key)
+		return refuse(scanner, "'=' is missing after %s", key_name(scanner));
+	return refuse(
+		scanner,
+		"expected key = value; a comment starts with #, and text needs double quotes");
+}
+
+static int scan_token(struct scanner *scanner)
+{
+	const struct bracket *top = scanner->top;
+	char next = *scanner->in;
+
+	if (is_curly(scanner->in))
+		return refuse(scanner, CURLY_QUOTES);
+	if (next == '\'' || next == '`')
+		return refuse(scanner,
+			      "single quotes do not make a string; use double quotes (\")");
+	if (strchr("})]", next) && scanner->expecting != EXPECT_EQUALS &&
+	    scanner->expecting != EXPECT_VALUE)
+		return close_bracket(scanner);
+
+	switch (scanner->expecting) {
+	case EXPECT_KEY:
+		return scan_key(scanner);
+	case EXPECT_EQUALS:
+		if (next != '=' && next != ':')
+			return refuse_no_equals(scanner);
+		copy(scanner, 1);
+		scanner->expecting = EXPECT_VALUE;
+		return 0;
+	case EXPECT_VALUE:
+		return scan_value(scanner);
+	case EXPECT_ITEM:
+		/* Written only now, which drops a trailing one. */
+		if (top->items)
+			*scanner->out++ = ',';
+		return count_item(scanner) ? -EINVAL : scan_value(scanner);
+	default:
+		if (next != ',')
+			return refuse(scanner,
+				      "missing comma between entries, or missing bracket: the "
+				      "'%c' of line %u needs its '%c'",
+				      top->opener, top->line, top->closer);
+		scanner->in++;
+		scanner->expecting = EXPECT_ITEM;
+		return 0;
+	}
+}
+
+static int scan_end(struct scanner *scanner)
+{
+	if (scanner->top->opener) {
+		scanner->place.line = scanner->top->line;
+		return refuse(scanner,
+			      "missing bracket: the '%c' on this line is never closed by a '%c'",
+			      scanner->top->opener, scanner->top->closer);
+	}
+	if (scanner->expecting == EXPECT_EQUALS)
+		return refuse_no_equals(scanner);
+	scanner->place.line = scanner->key_line;
+	if (scanner->expecting == EXPECT_VALUE)
+		return refuse(scanner, "%s has no value", key_name(scanner));
+	return 0;
+}
+
+int syntax_clean(struct source *clean, const struct source *source, const char *file,
+		 struct config_error *error)
+{
+	struct scanner scanner = {.in = source->text, .place = {file, 1}, .error = error};
+	int result;
+
+	/* At worst a word of one byte gains two quotes and a separator. */
+	*clean = (struct source){.text = calloc(4, source->length + 1)};
+	if (!clean->text)
+		return report_no_memory(error);
+	scanner.out = clean->text;
+	scanner.top = scanner.brackets;
+	result = skip_space(&scanner);
+	while (!result && *scanner.in) {
+		result = scan_token(&scanner);
+		if (!result)
+			result = skip_space(&scanner);
+	}
+	if (!result)
+		result = scan_end(&scanner);
+	clean->length = scanner.out - clean->text;
+	if (result)
+		source_free(clean);
+	return result;
+}

@@ -1,0 +1,310 @@
+#include "config/value.h"
+
+#include <ctype.h>
+#include <grp.h>
+#include <inttypes.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define DIGITS "0123456789"
+
+static const struct choice *find_choice(const struct choice *choice, const char *text)
+{
+	for (; choice && choice->word; choice++)
+		if (key_words_match(choice->word, text, strlen(text)))
+			return choice;
+	return NULL;
+}
+
+/* Decimal or hexadecimal, with libconfig's L allowed. Returns what follows, or NULL. */
+static const char *parse_number(const char *text, int64_t *number)
+{
+	const char *digits = text + (*text == '-' || *text == '+');
+	char *end;
+
+	if (!isdigit((unsigned char)*digits))
+		return NULL;
+	errno = 0;
+	*number = strtoll(text, &end, strncasecmp(digits, "0x", 2) ? 10 : 16);
+	if (errno)
+		return NULL;
+	return end + min_u64(strspn(end, "L"), 2);
+}
+
+int value_number(const struct value *value, int64_t *number)
+{
+	const struct key *key = value->key;
+	const struct choice *choice = find_choice(key->choices, value->text);
+	const char *rest = parse_number(value->text, number);
+	char what[128];
+
+	if (choice) {
+		*number = choice->value;
+		return 0;
+	}
+	if (rest && !*rest && *number >= key->least && *number <= key->most) {
+		/* nvme-cli would read it as octal, libconfig as decimal. */
+		if (value->text[0] == '0' && isdigit((unsigned char)value->text[1]) && *number > 7)
+			return value_refuse(value,
+					    "written without a leading zero, which may mean octal");
+		return 0;
+	}
+	text_format(what, sizeof(what), "%s%sa whole number from %" PRId64 " to %" PRId64,
+		    key->choices ? key->choices->word : "", key->choices ? " or " : "", key->least,
+		    key->most);
+	return value_refuse(value, what);
+}
+
+static int store_choice(const struct value *value, int *field)
+{
+	const struct choice *choice = find_choice(value->key->choices, value->text);
+	char what[128] = "";
+
+	if (choice) {
+		*field = choice->value;
+		return 0;
+	}
+	for (choice = value->key->choices; choice->word; choice++) {
+		size_t used = strlen(what);
+		const char *joint = choice[1].word ? ", " : " or ";
+
+		text_format(what + used, sizeof(what) - used, "%s\"%s\"", used ? joint : "",
+			    choice->word);
+	}
+	return value_refuse(value, what);
+}
+
+static int store_boolean(const struct value *value, bool *field)
+{
+	static const struct choice words[] = {{"true", 1}, {"yes", 1},   {"on", 1},
+					      {"1", 1},    {"false", 0}, {"no", 0},
+					      {"off", 0},  {"0", 0},     {NULL, 0}};
+	const struct choice *choice = find_choice(words, value->text);
+
+	if (!choice)
+		return value_refuse(value, "true or false (or yes, no, on, off)");
+	*field = choice->value;
+	return 0;
+}
+
+static int store_size(const struct value *value, uint64_t *field)
+{
+	static const char units[] = "KMGT";
+	int64_t number = 0;
+	const char *rest = parse_number(value->text, &number);
+	size_t shift = 0;
+
+	if (rest) {
+		const char *unit;
+
+		rest += strspn(rest, " ");
+		unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+		if (unit) {
+			shift = 10 * (unit - units + 1);
+			rest += strcasecmp(rest + 1, "iB") ? 1 : 2;
+		}
+		rest += toupper((unsigned char)*rest) == 'B';
+	}
+	if (!rest || *rest || number < 0 || number > value->key->most >> shift ||
+	    number << shift < value->key->least)
+		return value_refuse(value, "a size from 1M to 1T, in bytes or as in \"512M\"");
+	*field = number << shift;
+	return 0;
+}
+
+static int store_mode(const struct value *value, mode_t *field)
+{
+	const char *digits = value->text + (strncasecmp(value->text, "0o", 2) ? 0 : 2);
+	unsigned long mode = strtoul(digits, NULL, 8);
+
+	if (!*digits || digits[strspn(digits, "01234567")] || mode > (uint64_t)value->key->most)
+		return value_refuse(value, "octal permissions up to 0777, such as 0640");
+	*field = mode;
+	return 0;
+}
+
+static int store_text(const struct value *value, char *field)
+{
+	if (!*value->text && value->key->type != TYPE_TEXT &&
+	    value->key != &keys[KEY_CONTROL_SOCKET])
+		return report_error(value->error, value->place, "%s is empty", value->key->name);
+	if (strlen(value->text) >= value->key->size)
+		return report_error(value->error, value->place,
+				    "%s is too long: the limit is %zu bytes", value->key->name,
+				    value->key->size - 1);
+	for (const char *at = value->text; *at; at++)
+		if (iscntrl((unsigned char)*at))
+			return value_refuse(value, "free of control characters");
+	strncpy(field, value->text, value->key->size);
+	return 0;
+}
+
+static int store_name(const struct value *value, char *field)
+{
+	char escaped[4 * CONFIG_NAME_SIZE];
+	int result = store_text(value, field);
+
+	if (result)
+		return result;
+	if (!strcmp(field, ".") || !strcmp(field, "..") || !strcmp(field, "by-id"))
+		return report_error(value->error, value->place, "the name \"%s\" is reserved",
+				    field);
+	if (strchr(field, '/'))
+		return value_refuse(value, "a directory's name without '/'");
+	text_escape(escaped, sizeof(escaped), field, strlen(field));
+	if (strcmp(escaped, field) != 0)
+		return value_refuse(value, "UTF-8 without control or invisible characters");
+	return 0;
+}
+
+/* Absolute, and with single slashes only between names, so that equal paths compare equal. */
+static int store_file_name(const struct value *value, char *field)
+{
+	char whole[2 * PATH_MAX + 2] = "", *out = whole;
+	struct value absolute = *value;
+	size_t used;
+
+	if (!*value->text)
+		return store_text(value, field);
+	if (*value->text != '/' && value->place->file)
+		return value_refuse(value, "an absolute path");
+	if (*value->text != '/' && !getcwd(whole, PATH_MAX))
+		return value_refuse(value, "an absolute path, as the working directory is gone");
+	used = strlen(whole);
+	text_format(whole + used, sizeof(whole) - used, "/%s", value->text);
+	for (const char *in = whole; *in; in++) {
+		if (in[0] == '/' && in[1] == '.' && (in[2] == '/' || !in[2]))
+			in++;
+		else if (in[0] != '/' || (in[1] && in[1] != '/'))
+			*out++ = *in;
+	}
+	*out = '\0';
+	if (!*whole)
+		return value_refuse(value, "something below the root directory");
+	absolute.text = whole;
+	return store_text(&absolute, field);
+}
+
+/* Returns 0, ENOENT, or what the lookup did. */
+static int look_up_account(const struct value *value, char *buffer, size_t size, uint32_t *id)
+{
+	struct passwd user, *found_user = NULL;
+	struct group group, *found_group = NULL;
+	int result = value->key->type == TYPE_USER
+			     ? getpwnam_r(value->text, &user, buffer, size, &found_user)
+			     : getgrnam_r(value->text, &group, buffer, size, &found_group);
+
+	if (!found_user && !found_group)
+		return result ? result : ENOENT;
+	*id = found_user ? user.pw_uid : group.gr_gid;
+	return 0;
+}
+
+static int store_account(const struct value *value, uint32_t *field)
+{
+	int64_t number = 0;
+	char *buffer;
+	int result;
+
+	if (!value->text[strspn(value->text, "-" DIGITS)]) {
+		result = value_number(value, &number);
+		*field = number;
+		return result;
+	}
+	/* A group's entry lists all its members. */
+	buffer = malloc(4 * MIB);
+	if (!buffer)
+		return report_no_memory(value->error);
+	result = look_up_account(value, buffer, 4 * MIB, field);
+	free(buffer);
+	if (result == ENOENT)
+		return report_error(value->error, value->place, "%s: there is no %s named \"%s\"",
+				    value->key->name,
+				    value->key->type == TYPE_USER ? "user" : "group",
+				    report_shown(value->text));
+	if (result)
+		return report_error(value->error, value->place, "%s: cannot look up \"%s\": %s",
+				    value->key->name, report_shown(value->text), strerror(result));
+	return 0;
+}
+
+bool value_parse_uuid(const char *text, uint8_t uuid[16])
+{
+	bool dashes = strlen(text) == UUID_TEXT_SIZE - 1;
+
+	for (int i = 0; i < 16; i++, text += 2) {
+		if (dashes && (i == 4 || i == 6 || i == 8 || i == 10) && *text++ != '-')
+			return false;
+		if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
+			return false;
+		uuid[i] = strtoul((const char[]){text[0], text[1], '\0'}, NULL, 16);
+	}
+	return !*text;
+}
+
+int value_uuid(const struct value *value, uint8_t uuid[16])
+{
+	static const uint8_t nil[16];
+	/* As the links in by-id spell it. */
+	const char *text = value->text + (strncmp(value->text, "uuid.", 5) ? 0 : 5);
+
+	if (!value_parse_uuid(text, uuid))
+		return value_refuse(value,
+				    "a UUID such as \"6f1c2a4e-8b0d-4c57-9e3a-1d2b3c4d5e6f\"");
+	if (!memcmp(uuid, nil, sizeof(nil)))
+		return value_refuse(value, "a UUID other than all zeros");
+	return 0;
+}
+
+int value_store(const struct value *value, void *field)
+{
+	const struct key *key = value->key;
+	int64_t number = 0;
+	int result;
+
+	if (key->type != TYPE_SECRET && report_has_secret_prefix(value->text))
+		return report_error(value->error, value->place,
+				    "%s was given a secret, which belongs in dhchap_secret, "
+				    "dhchap_ctrl_secret or tls_key",
+				    key->name);
+	switch (key->type) {
+	case TYPE_BOOLEAN:
+		return store_boolean(value, field);
+	case TYPE_NUMBER:
+		result = value_number(value, &number);
+		*(int *)field = (int)number;
+		return result;
+	case TYPE_PORT:
+		result = value_number(value, &number);
+		memset(field, 0, key->size);
+		text_format(field, key->size, "%d", (int)number);
+		return result;
+	case TYPE_CHOICE:
+		return store_choice(value, field);
+	case TYPE_SIZE:
+		return store_size(value, field);
+	case TYPE_MODE:
+		return store_mode(value, field);
+	case TYPE_NAME:
+		return store_name(value, field);
+	case TYPE_FILE_NAME:
+		return store_file_name(value, field);
+	case TYPE_ADDRESS:
+		return value_store_address(value, field);
+	case TYPE_USER:
+	case TYPE_GROUP:
+		return store_account(value, field);
+	case TYPE_UUID:
+		return value_uuid(value, field);
+	case TYPE_SECRET:
+	case TYPE_SECRET_FILE:
+	case TYPE_SECRET_CREDENTIAL:
+		return value_store_secret(value, field);
+	default:
+		return store_text(value, field);
+	}
+}
