@@ -1,0 +1,110 @@
+# shellcheck shell=bash disable=SC2034
+# The daemon under test. One that is still running when its case returns is stopped and checked.
+
+NQN=nqn.2026-01.test.nvmf-fused:disk
+MNT=$SCRATCH/mnt
+CONFIG=$SCRATCH/nvmf-fused.conf
+CONTROL=$SCRATCH/control
+DAEMON=$BUILD/nvmf-fused
+DAEMON_LOG=$SCRATCH/daemon.log
+NOTIFICATIONS=$SCRATCH/notify.log
+DAEMON_PID=
+DAEMON_WRAPPER=() # a command that ends by executing its arguments, such as prlimit
+THREADS=${TEST_THREADS:-2}
+SEED=${TEST_SEED:-1}
+
+# target_entry NAME NQN TRANSPORT ADDRESS PORT [SETTINGS]: prints one element of `targets`.
+target_entry() {
+	echo "{ name = \"$1\"; nqn = \"$2\"; transport = \"$3\"; traddr = \"$4\"; trsvcid = $5; ${6:-} }"
+}
+
+# write_config [ENTRY...]: with these targets. Further top-level settings can be appended.
+write_config() {
+	local IFS=,
+	mkdir -p "$MNT"
+	cat >"$CONFIG" <<-END
+		mountpoint = "$MNT";
+		control_socket = "$CONTROL";
+		threads = $THREADS;
+		targets = ( $* );
+	END
+}
+
+# launch_daemon [ARGUMENT...]: without waiting. With no argument it reads $CONFIG.
+launch_daemon() {
+	[[ -z $DAEMON_PID ]] || fail "a daemon is running already"
+	(($#)) || set -- --config "$CONFIG"
+	: >"$NOTIFICATIONS"
+	[[ -S $SCRATCH/notify ]] || notify-sink "$SCRATCH/notify" >>"$NOTIFICATIONS"
+	NOTIFY_SOCKET=$SCRATCH/notify "${DAEMON_WRAPPER[@]}" "$DAEMON" "$@" >>"$DAEMON_LOG" 2>&1 &
+	DAEMON_PID=$!
+}
+
+daemon_alive_or_fail() {
+	running "$DAEMON_PID" || fail "the daemon has ended"
+}
+
+daemon_ready() {
+	[[ $(<"$NOTIFICATIONS") != *READY=1* ]] || return 0
+	daemon_alive_or_fail
+	return 1
+}
+
+# start_daemon [ARGUMENT...]: returns once it has said that it is ready.
+# shellcheck disable=SC2120
+start_daemon() {
+	launch_daemon "$@"
+	wait_for daemon_ready
+}
+
+# daemon_logged TEXT...: whether one line of the log holds every TEXT.
+daemon_logged() {
+	local line text
+	while read -r line; do
+		for text; do
+			[[ $line == *"$text"* ]] || continue 2
+		done
+		return 0
+	done <"$DAEMON_LOG"
+	[[ -z $DAEMON_PID ]] || daemon_alive_or_fail
+	return 1
+}
+
+is_mounted() {
+	[[ $(</proc/self/mounts) == *" $1 "* ]]
+}
+
+# reap_daemon STATUS: waits for it to end, with that status.
+reap_daemon() {
+	local status=0
+	wait_for not running "$DAEMON_PID"
+	wait "$DAEMON_PID" || status=$?
+	DAEMON_PID=
+	((status == $1)) || fail "the daemon ended with status $status, not $1"
+}
+
+stop_daemon() {
+	if running "$DAEMON_PID"; then
+		kill -TERM "$DAEMON_PID"
+	else
+		reap_daemon 0
+		fail "the daemon ended before it was told to"
+	fi
+	reap_daemon 0
+	not is_mounted "$MNT" || fail "the daemon left $MNT mounted"
+}
+
+kill_daemon() {
+	kill -KILL "$DAEMON_PID"
+	reap_daemon 137
+}
+
+# ctl ARGUMENT...: nvmfctl, for this daemon.
+ctl() {
+	"$BUILD/nvmfctl" --socket "$CONTROL" "$@"
+}
+
+# limit_locked_memory BYTES: for daemons started from now on, without root's exemption.
+limit_locked_memory() {
+	DAEMON_WRAPPER=(prlimit "--memlock=$1" setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock)
+}

@@ -1,0 +1,208 @@
+/*
+ * file-op FILE OPERATION...
+ *
+ * Makes exactly the system calls that a test names, and prints their results on one line: a count
+ * for read and write, else "ok", or the name of the error. Numbers may end in K, M, G or T.
+ *
+ *   open FLAG,...               ro, rw, trunc, append, direct, sync, dsync. Earlier ones stay open
+ *   use N                       goes back to the Nth descriptor, counted from 0
+ *   read OFFSET LENGTH
+ *   expect OFFSET LENGTH BYTE   reads; "differs" unless there are LENGTH bytes, all BYTE
+ *   write OFFSET LENGTH BYTE
+ *   map-expect, map-write       the same through a shared mapping, with msync
+ *   punch OFFSET LENGTH, zero OFFSET LENGTH, truncate LENGTH, fsync, fdatasync
+ *   lock OFFSET LENGTH          an exclusive lock of this descriptor, without waiting
+ */
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define MAX_DESCRIPTORS 16
+#define PAGE 4096
+
+struct script {
+	const char *path;
+	char **words;
+	int descriptors[MAX_DESCRIPTORS];
+	int descriptor_count;
+	int fd;
+};
+
+static char *next_word(struct script *script)
+{
+	if (!*script->words)
+		errx(64, "the last operation lacks an argument");
+	return *script->words++;
+}
+
+static off_t next_number(struct script *script)
+{
+	static const char units[] = "KMGT";
+	const char *word = next_word(script);
+	char *end;
+	off_t value = strtoll(word, &end, 0);
+	const char *unit = *end ? strchr(units, *end) : NULL;
+
+	if (end == word || value < 0 || (*end && (!unit || end[1])))
+		errx(64, "'%s' is not a number", word);
+	return unit ? value << (10 * (unit - units + 1)) : value;
+}
+
+static void report(long result)
+{
+	fputs(result < 0 ? strerrorname_np(errno) : "ok", stdout);
+}
+
+static void report_count(ssize_t result)
+{
+	if (result < 0)
+		report(result);
+	else
+		printf("%zd", result);
+}
+
+static void report_content(const unsigned char *data, off_t have, off_t length, int byte)
+{
+	off_t same = 0;
+
+	while (same < have && data[same] == byte)
+		same++;
+	fputs(same == length ? "ok" : "differs", stdout);
+}
+
+static int open_flag(const char *name)
+{
+	static const struct {
+		const char *name;
+		int flag;
+	} flags[] = {
+		{"ro", O_RDONLY},     {"rw", O_RDWR},   {"trunc", O_TRUNC}, {"append", O_APPEND},
+		{"direct", O_DIRECT}, {"sync", O_SYNC}, {"dsync", O_DSYNC},
+	};
+
+	for (size_t i = 0; i < sizeof(flags) / sizeof(*flags); i++) {
+		if (strcmp(name, flags[i].name) == 0)
+			return flags[i].flag;
+	}
+	errx(64, "unknown flag '%s'", name);
+}
+
+static void run_open(struct script *script)
+{
+	char *names = next_word(script);
+	int flags = 0;
+
+	while (names)
+		flags |= open_flag(strsep(&names, ","));
+	if (script->descriptor_count == MAX_DESCRIPTORS)
+		errx(64, "too many descriptors");
+	script->fd = open(script->path, flags);
+	script->descriptors[script->descriptor_count++] = script->fd;
+	report(script->fd);
+}
+
+static void run_use(struct script *script)
+{
+	off_t index = next_number(script);
+
+	if (index >= script->descriptor_count)
+		errx(64, "no such descriptor");
+	script->fd = script->descriptors[index];
+	report(0);
+}
+
+static void run_transfer(struct script *script, const char *name, off_t offset, off_t length)
+{
+	int byte = strcmp(name, "read") == 0 ? 0 : (int)next_number(script);
+	unsigned char *data = aligned_alloc(PAGE, (length / PAGE + 1) * PAGE);
+
+	if (!data)
+		err(1, "buffer");
+	if (strcmp(name, "write") == 0) {
+		memset(data, byte, length);
+		report_count(pwrite(script->fd, data, length, offset));
+	} else {
+		memset(data, ~byte, length);
+		ssize_t count = pread(script->fd, data, length, offset);
+
+		if (count < 0 || strcmp(name, "read") == 0)
+			report_count(count);
+		else
+			report_content(data, count, length, byte);
+	}
+	free(data);
+}
+
+static void run_mapped(struct script *script, bool writing, off_t offset, off_t length)
+{
+	int byte = (int)next_number(script);
+	off_t lead = offset % PAGE;
+	unsigned char *map = mmap(NULL, lead + length, PROT_READ | (writing ? PROT_WRITE : 0),
+				  MAP_SHARED, script->fd, offset - lead);
+
+	if (map == MAP_FAILED) {
+		report(-1);
+		return;
+	}
+	if (writing) {
+		memset(map + lead, byte, length);
+		report(msync(map, lead + length, MS_SYNC));
+	} else {
+		report_content(map + lead, length, length, byte);
+	}
+	munmap(map, lead + length);
+}
+
+static void run_on_range(struct script *script, const char *name)
+{
+	off_t offset = next_number(script);
+	off_t length = next_number(script);
+	struct flock lock = {.l_type = F_WRLCK, .l_start = offset, .l_len = length};
+	int fd = script->fd;
+
+	if (strcmp(name, "read") == 0 || strcmp(name, "expect") == 0 || strcmp(name, "write") == 0)
+		run_transfer(script, name, offset, length);
+	else if (strcmp(name, "map-expect") == 0 || strcmp(name, "map-write") == 0)
+		run_mapped(script, strcmp(name, "map-write") == 0, offset, length);
+	else if (strcmp(name, "punch") == 0)
+		report(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length));
+	else if (strcmp(name, "zero") == 0)
+		report(fallocate(fd, FALLOC_FL_ZERO_RANGE, offset, length));
+	else if (strcmp(name, "lock") == 0)
+		report(fcntl(fd, F_OFD_SETLK, &lock));
+	else
+		errx(64, "unknown operation '%s'", name);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 3)
+		errx(64, "usage: file-op FILE OPERATION...");
+	struct script script = {.path = argv[1], .words = argv + 2, .fd = -1};
+
+	while (*script.words) {
+		const char *name = next_word(&script);
+
+		if (strcmp(name, "open") == 0)
+			run_open(&script);
+		else if (strcmp(name, "use") == 0)
+			run_use(&script);
+		else if (strcmp(name, "truncate") == 0)
+			report(ftruncate(script.fd, next_number(&script)));
+		else if (strcmp(name, "fsync") == 0)
+			report(fsync(script.fd));
+		else if (strcmp(name, "fdatasync") == 0)
+			report(fdatasync(script.fd));
+		else
+			run_on_range(&script, name);
+		putchar(*script.words ? ' ' : '\n');
+		fflush(stdout);
+	}
+	return 0;
+}
