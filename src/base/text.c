@@ -23,9 +23,30 @@ void text_copy(char *out, size_t size, const char *text)
 
 static bool is_hidden(uint32_t code)
 {
-	return code < 0xa0 || (code >= 0x200b && code <= 0x200f) ||
-	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2060 && code <= 0x2069) ||
-	       code == 0xfeff;
+	static const struct {
+		uint32_t first, last;
+	} ranges[] = {
+		{0x0080, 0x009f},   /* controls */
+		{0x00ad, 0x00ad},   /* soft hyphen */
+		{0x034f, 0x034f},   /* grapheme joiner */
+		{0x061c, 0x061c},   /* Arabic letter mark */
+		{0x115f, 0x1160},   /* Hangul fillers */
+		{0x180b, 0x180f},   /* Mongolian selectors */
+		{0x200b, 0x200f},   /* zero width, direction marks */
+		{0x2028, 0x202e},   /* line breaks, direction overrides */
+		{0x2060, 0x206f},   /* invisible operators, direction isolates */
+		{0x3164, 0x3164},   /* Hangul filler */
+		{0xfe00, 0xfe0f},   /* variation selectors */
+		{0xfeff, 0xfeff},   /* byte-order mark */
+		{0xffa0, 0xffa0},   /* Hangul filler */
+		{0xfff0, 0xfffb},   /* annotations */
+		{0xe0000, 0xe0fff}, /* tags, more selectors */
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
+		if (code >= ranges[i].first && code <= ranges[i].last)
+			return true;
+	return false;
 }
 
 /* The length of the visible character at text, or 0 if there is none. */
