@@ -162,6 +162,12 @@ void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *
 	info->zeroes_may_deallocate = id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES;
 }
 
+void identify_check_transfer(struct namespace_info *info, uint32_t max_transfer)
+{
+	if (info->active && !info->unsupported && !(max_transfer >> info->block_shift))
+		info->unsupported = "its blocks are larger than the transfer limit";
+}
+
 /* As on Linux, a descriptor overrides Identify Namespace, unless it is all zeros. */
 static bool take_identifier(uint8_t *identifier, size_t size, const uint8_t *value, size_t length)
 {

@@ -53,6 +53,8 @@ int identify_controller(struct controller_info *info, const void *data, unsigned
 			bool discovery, const char **why);
 /* CNS 0. Absurd values cost only this namespace: they set unsupported. */
 void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *data);
+/* Sets unsupported if not even one block fits the transfer limit in force on a path. */
+void identify_check_transfer(struct namespace_info *info, uint32_t max_transfer);
 /* CNS 3, after identify_namespace: adds identifiers, and refuses other command sets. */
 int identify_descriptors(struct namespace_info *info, const void *data, const char **why);
 /* CNS 2: returns how many NSIDs it stored. They must ascend from above after. */
