@@ -41,7 +41,7 @@ static int fit_transport(struct draft *draft)
 		changed = key_differs(key, &before, &draft->path);
 		explicit_bzero(&before, sizeof(before));
 		/* "hdr_digest = false" asks for nothing that RDMA lacks. */
-		if (own(draft, id) && (changed || id == KEY_MEMORY_WINDOWS || id == KEY_PORT_SPACE))
+		if (own(draft, id) && changed)
 			return refuse_key(draft, id,
 					  "%s%s is for %s only, and this path's transport is %s",
 					  key->name, family ? " \"ib\"" : "", tcp ? "rdma" : "tcp",

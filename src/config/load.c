@@ -44,7 +44,7 @@ static int apply_list(struct loader *loader, struct draft *draft, const struct k
 		      const config_setting_t *list)
 {
 	struct place place = place_of(loader, list);
-	char text[2 * SYNTAX_MAX_VALUE + 2];
+	char text[2 * SYNTAX_MAX_VALUE + 3];
 	int result = 0;
 
 	if (key->type != TYPE_PINS && key->type != TYPE_CPUS && key->type != TYPE_NAMESPACES)
@@ -67,7 +67,9 @@ static int apply_list(struct loader *loader, struct draft *draft, const struct k
 		if (!value)
 			return report_error(loader->error, &place,
 					    "%s has brackets inside brackets", key->name);
-		text_format(text, sizeof(text), "%s%s%s", name ? name : "", name ? "=" : "", value);
+		/* The comma marks it as an item, which a word such as "all" cannot be. */
+		text_format(text, sizeof(text), "%s%s%s,", name ? name : "", name ? "=" : "",
+			    value);
 		result = (i ? draft_append : draft_set)(draft, key, text, &place);
 	}
 	return result;

@@ -22,6 +22,7 @@ enum expecting {
 struct bracket {
 	char opener, closer;
 	unsigned line, items;
+	char *comma;           /* written after the latest item of a list */
 	const struct key *key; /* the latest at this depth; NULL if unknown */
 	unsigned first_line[KEY_COUNT];
 };
@@ -117,8 +118,8 @@ static int count_item(struct scanner *scanner)
 static void end_value(struct scanner *scanner)
 {
 	scanner->expecting = in_list(scanner) ? EXPECT_COMMA : EXPECT_KEY;
-	if (!in_list(scanner))
-		*scanner->out++ = ';';
+	scanner->top->comma = scanner->out;
+	*scanner->out++ = in_list(scanner) ? ',' : ';';
 }
 
 static int open_bracket(struct scanner *scanner)
@@ -155,7 +156,11 @@ static int close_bracket(struct scanner *scanner)
 			      "missing bracket: found '%c' while the '%c' of line %u still "
 			      "needs its '%c'",
 			      closer, top->opener, top->line, top->closer);
-	*scanner->out++ = closer == '}' ? '}' : ')';
+	/* On the last item's line, since libconfig places a value by the token after it. */
+	if (in_list(scanner) && top->items)
+		*top->comma = ')';
+	else
+		*scanner->out++ = closer == '}' ? '}' : ')';
 	scanner->top--;
 	end_value(scanner);
 	return 0;
@@ -193,19 +198,22 @@ static int scan_quoted(struct scanner *scanner, size_t *length)
 
 static int scan_string(struct scanner *scanner)
 {
+	const struct key *key = scanner->top->key;
+	/* Neighbouring strings join. Except in long values, that would only hide a mistake. */
+	bool joins =
+		!in_list(scanner) && (!key || key->type == TYPE_NQN || key->type == TYPE_SECRET ||
+				      key->type == TYPE_FILE_NAME || key->type == TYPE_SECRET_FILE);
 	size_t length = 0;
 	int result;
 
-	/* Neighbouring strings join, which in a list would hide a missing comma. */
 	do {
 		result = scan_quoted(scanner, &length);
 		if (!result && length > SYNTAX_MAX_VALUE)
 			result = refuse(scanner, "this value is too long: the limit is %d bytes",
 					SYNTAX_MAX_VALUE);
-		if (!result)
+		if (!result && joins)
 			result = skip_space(scanner);
-	} while (!result && *scanner->in == '"' && !in_list(scanner) &&
-		 !(scanner->top->key && scanner->top->key->type < TYPE_TEXT));
+	} while (!result && joins && *scanner->in == '"');
 	end_value(scanner);
 	return result;
 }
@@ -287,12 +295,14 @@ static int scan_key(struct scanner *scanner)
 			      "needs its '}'",
 			      top->line);
 	if (*scanner->in == '"')
-		return refuse(scanner, "expected a key, found a string; keys take no quotes");
+		return refuse(
+			scanner,
+			"expected a key, found a string; keys take no quotes and have one value");
 	if (!isalpha((unsigned char)*scanner->in) && top->key &&
 	    scanner->key_line == scanner->place.line)
 		return refuse(scanner,
-			      "unexpected text after the value of %s; several values need "
-			      "[ ] around them",
+			      "unexpected text after the value of %s; a list needs [ ] around it, "
+			      "and numbers take no separators",
 			      key_name(scanner));
 	if (!isalpha((unsigned char)*scanner->in))
 		return refuse(scanner, "expected a key, as in: key = value;");
@@ -350,9 +360,7 @@ static int scan_token(struct scanner *scanner)
 	case EXPECT_VALUE:
 		return scan_value(scanner);
 	case EXPECT_ITEM:
-		/* Written only now, which drops a trailing one. */
-		if (top->items)
-			*scanner->out++ = ',';
+
 		return count_item(scanner) ? -EINVAL : scan_value(scanner);
 	default:
 		if (next != ',')
