@@ -5,7 +5,7 @@
 backtrace() {
 	local depth=$1 frame
 	while frame=$(caller "$depth"); do
-		[[ $frame == */run-case ]] || echo "  at ${frame##*/}:${frame%% *}"
+		[[ $frame == */run-case || $frame == */lib/assert.sh ]] || echo "  at ${frame##*/}:${frame%% *}"
 		depth=$((depth + 1))
 	done >&2
 }

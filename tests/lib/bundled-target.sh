@@ -55,3 +55,8 @@ stop_targets() {
 bundled_entry() {
 	target_entry "$1" "$NQN" tcp 127.0.0.1 "$TARGET_PORT" "${2:-}"
 }
+
+# ask WORD...: a request to the target started last.
+ask() {
+	"$BUILD/nvmf-test-target" --ask "$TARGET_CONTROL" "$@"
+}

@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Namespaces that the Linux target cannot be made to offer.
+
+serve() {
+	write_config "$(bundled_entry disk "${1:-}")"
+	start_daemon
+	DISK=$MNT/disk/ns1
+}
+
+test_unusable_namespace_is_left_out() {
+	start_target --ram 1M --ram "1M,$1" --ram 1M
+	serve
+	daemon_logged "is left out"
+	assert_prints $'ns1\nns3' ls "$MNT/disk"
+}
+variants test_unusable_namespace_is_left_out metadata=8 zoned=1
+
+test_write_protected_namespace() {
+	start_target --ram 1M,read-only=1
+	serve
+	assert_matches "$(file-op "$DISK" open rw open ro read 0 512)" '^(EROFS|EACCES) ok 512$'
+}
+
+test_a_link_for_each_identifier() {
+	local kind value
+	start_target --ram 1M --ram 1M
+	serve
+	for kind in uuid nguid eui; do
+		value=$(ask ns show 2 | sed -n "s/^$kind //p")
+		assert_prints "$MNT/disk/ns2" realpath -e "$MNT/by-id/$kind.$value"
+	done
+}
+
+# Here Deallocate succeeds and leaves the data, as it may unless DLFEAT says otherwise.
+test_deallocate_is_not_taken_for_zeros() {
+	start_target --write-zeroes 0 --ram 4M,dlfeat=0
+	serve
+	assert_prints "ok 1048576 EOPNOTSUPP ok" file-op "$DISK" open rw \
+		write 0 1M 1 punch 100 500K expect 0 1M 1
+	assert_prints "ok 10 ok" file-op "$DISK" open rw,trunc write 900K 10 2 expect 0 900K 0
+}
+
+test_deallocate_punches_where_it_promises_zeros() {
+	start_target --write-zeroes 0 --ram 4M,dlfeat=1
+	serve
+	assert_prints "ok 1048576 ok ok ok ok" file-op "$DISK" open rw \
+		write 0 1M 1 punch 100 500K expect 0 100 1 expect 100 500K 0 expect 512100 4K 1
+	ask wait dsm 1
+}
+
+# Write Zeroes counts blocks in 16 bits.
+test_zeroing_more_than_one_command_can() {
+	start_target --ram 128M,dlfeat=0
+	serve
+	assert_prints "ok 104857600 ok ok ok ok" file-op "$DISK" open rw \
+		write 0 100M 1 punch 1M 98M expect 0 1M 1 expect 1M 98M 0 expect 99M 1M 1
+}
+
+test_targets_with_narrow_limits() {
+	start_target "$@" --ram 8M
+	serve 'hdr_digest = true; data_digest = true;'
+	io-model --seed "$SEED" --size $((1 << 20)) --operations 300 "$DISK"
+	ask wait data-digests 2
+	assert_prints 0 ask get violations
+}
+variants test_targets_with_narrow_limits "--mdts 1" "--mdts 0" "--queues 1 --queue-size 4" \
+	"--in-capsule 0 --maxh2cdata 4K --r2t-size 12K" "--c2h-size 1K --success-flag 0" \
+	"--send-size 777 --cpda 7" "--noiob 16"
