@@ -29,3 +29,4 @@ include src/nvme/parse/local.mk
 include src/nvme/auth/local.mk
 include tests/local.mk
 include tests/target/local.mk
+include tests/bench/local.mk

@@ -1,0 +1,65 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# The modes that run in the lab's guest, over Soft-RoCE to the Linux target on null_blk.
+
+ADDRESS=192.0.2.1
+
+start_linux_target() {
+	# shellcheck source=tests/lab/target.sh
+	. "$top/tests/lab/target.sh"
+	modprobe null_blk nr_devices=1 gb=1
+	rdma_link 0 $ADDRESS
+	target_subsystem "$NQN"
+	target_namespace "$NQN" 1 /dev/nullb0
+	target_port 1 rdma $ADDRESS 4420 "$NQN"
+	note "Soft-RoCE in a guest is not a real card: only the ratios mean anything." \
+		"null_blk keeps no data, so none is written beforehand."
+}
+
+start_linux_initiator() {
+	modprobe nvme-rdma
+	nvme connect -t rdma -a $ADDRESS -s 4420 -n "$NQN" --hostnqn "$NQN-host" \
+		--hostid 11111111-2222-4333-8444-555555555555 >nvme.log 2>&1 || die "nvme connect failed"
+	PID=$$
+	await /dev/nvme0n1 test -b /dev/nvme0n1
+}
+
+start_export() {
+	: >export.file
+	launch export qemu-storage-daemon \
+		--blockdev driver=host_device,node-name=disk,filename=/dev/nvme0n1,cache.direct=on,aio=native \
+		--export type=fuse,id=export,node-name=disk,mountpoint=export.file,writable=on
+	await "the export" test -s export.file
+	contender export export.file "$PID"
+}
+
+measure_pinned() {
+	read_usage "${pid_of[$1]}"
+	figure "$1: pinned memory" "$PINNED_KIB/1024" MiB 32
+}
+
+bench_rdma() {
+	begin "Soft-RoCE to the Linux target on null_blk"
+	start_linux_target
+	start_linux_initiator
+	if listed "$with" ours; then start_daemon ours rdma $ADDRESS 4420; fi
+	if listed "$with" linux; then contender linux /dev/nvme0n1; fi
+	if listed "$with" export; then start_export; fi
+	goal ours linux randread-32=0.9 randwrite-32=0.9 randread-1=0.7 read-1m=0.9 write-1m=0.9
+	goal ours export randread-32=3 randwrite-32=3 randread-1=1.6 read-1m=1.3 write-1m=1.3
+	race_chosen "${STANDARD_WORKS[@]}"
+	if listed "$with" ours; then
+		measure_pinned ours
+		measure_idle ours
+	fi
+}
+
+bench_windows() {
+	begin "Memory windows, over Soft-RoCE to the Linux target on null_blk"
+	start_linux_target
+	start_daemon windows rdma $ADDRESS 4420 "memory_windows = true;"
+	start_daemon no-windows rdma $ADDRESS 4420 "memory_windows = false;"
+	goal windows no-windows "${STANDARD_WORKS[@]}"
+	race_chosen "${STANDARD_WORKS[@]}"
+	measure_pinned windows
+	measure_pinned no-windows
+}

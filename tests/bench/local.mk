@@ -1,0 +1,11 @@
+noinst_PROGRAMS += tests/bench/ram-fuse
+tests_bench_ram_fuse_LDADD = $(DEPS_LIBS)
+
+EXTRA_DIST += \
+	tests/bench/lab.sh \
+	tests/bench/measure.sh \
+	tests/bench/native.sh \
+	tests/bench/processes.sh \
+	tests/bench/report.jq \
+	tests/bench/scale.sh \
+	tests/bench/table.jq

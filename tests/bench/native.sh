@@ -1,0 +1,74 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# The modes that run on this machine: against nbdfuse and the ceiling, and on a user's own target.
+
+nbdkit_listens() {
+	PORT=$(ss -Hltnp | sed -n "/pid=$PID,/s/.* 127\.0\.0\.1:\([0-9]*\) .*/\1/p")
+	[[ -n $PORT ]]
+}
+
+start_nbdfuse() {
+	launch nbdkit nbdkit --foreground --ipaddr 127.0.0.1 --port 0 memory "$DATA_BYTES"
+	await nbdkit nbdkit_listens
+	mkdir nbdfuse
+	launch nbdfuse nbdfuse nbdfuse/disk --tcp 127.0.0.1 "$PORT"
+	await nbdfuse/disk test -e nbdfuse/disk
+	contender nbdfuse nbdfuse/disk "$PID"
+}
+
+start_ceiling() {
+	mkdir ceiling
+	launch ceiling "$build/tests/bench/ram-fuse" ceiling "$DATA_BYTES"
+	await ceiling/disk test -e ceiling/disk
+	contender ceiling ceiling/disk "$PID"
+	note "The ceiling's memory includes the $((DATA_BYTES >> 20)) MiB that it serves."
+}
+
+bench_native() {
+	begin "Loopback TCP to a target in RAM"
+	if listed "$with" ours; then
+		start_target --nqn "$NQN" --ram "$DATA_BYTES"
+		start_daemon ours tcp 127.0.0.1 "$PORT"
+	fi
+	if listed "$with" nbdfuse; then start_nbdfuse; fi
+	if listed "$with" ceiling; then start_ceiling; fi
+	goal ours nbdfuse randread-32=4.5 randwrite-32=4.5 randread-1=2 read-1m=1.5 write-1m=1
+	goal ours ceiling randread-32=0.65 randwrite-32=0.65 randread-1 read-1m=0.4 write-1m=0.4
+	prefill
+	race_chosen "${STANDARD_WORKS[@]}"
+}
+
+our_mounts() {
+	findmnt -J -l -o ID,MAJ:MIN,SOURCE,FSTYPE,TARGET |
+		jq -c '[.filesystems[] | select(.source + .fstype | contains("nvmf"))]'
+}
+
+# has_namespace MOUNTS: sets FILE to the chosen namespace, in a mount that is not among MOUNTS.
+has_namespace() {
+	local mountpoint files
+	mountpoint=$(our_mounts | jq -r --argjson old "$1" '(. - $old)[0].target // empty')
+	files=("$mountpoint"/*/ns[0-9]*)
+	[[ -z $namespace ]] || files=("$mountpoint/$namespace")
+	FILE=${files[0]}
+	[[ -n $mountpoint && -f $FILE ]]
+}
+
+bench_config() {
+	local mounts size
+	begin "Your own target"
+	mounts=$(our_mounts)
+	launch ours "$build/nvmf-fused" --config "$config"
+	await "${namespace:-a namespace}" has_namespace "$mounts"
+	contender ours "$FILE" "$PID"
+	size=$(stat -L -c %s ours.disk)
+	if [[ -n $write ]]; then
+		((size < 1 << 30)) || size=$((1 << 30))
+		fio_options=(--size="$size")
+		note "The first $((size >> 20)) MiB of $FILE were overwritten."
+		prefill
+		race_chosen "${STANDARD_WORKS[@]}"
+	else
+		fio_options=(--size="$size" --readonly)
+		note "$FILE was only read. A target may be faster on blocks that were never written."
+		race_chosen randread-32 randread-1 read-1m
+	fi
+}

@@ -1,0 +1,105 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Starts and ends the benchmark's processes, and reads what they use. All files are in $work.
+
+NQN=nqn.2026-01.com.example:bench
+DATA_BYTES=$((256 << 20))
+TICKS=$(getconf CLK_TCK)
+started=()
+
+die() {
+	local log
+	echo "scripts/bench: $*" >&2
+	for log in "$work"/*.log; do
+		[[ ! -s $log ]] || tail -v -n 10 "$log" >&2
+	done
+	exit 1
+}
+
+progress() {
+	[[ ! -t 2 ]] || printf '\r\033[K%s' "$*" >&2
+}
+
+# launch NAME COMMAND...: in the background. Sets PID.
+launch() {
+	: >"$1.log"
+	"${@:2}" >>"$1.log" 2>&1 &
+	PID=$!
+	started=("$PID" "${started[@]}")
+}
+
+# await WHAT COMMAND...: until COMMAND succeeds, for as long as the process launched last lives.
+await() {
+	local end=$((SECONDS + 60))
+	until "${@:2}"; do
+		if ! kill -0 "$PID" 2>/dev/null || ((SECONDS > end)); then die "$1 did not appear"; fi
+		sleep 0.02
+	done
+}
+
+# Ends all processes, newest first, so that each outlives its clients.
+stop_all() {
+	local pid path
+	for pid in "${started[@]}"; do
+		kill "$pid" 2>/dev/null || :
+		timeout 20 tail -s 0.05 --pid="$pid" -f /dev/null || kill -KILL "$pid"
+		wait "$pid" || :
+	done
+	started=()
+	findmnt -J -l -o TARGET | jq -r --arg work "$work/" \
+		'.filesystems[].target | select(startswith($work))' | while read -r path; do
+		fusermount3 -uz "$path"
+	done
+}
+
+# start_target ARGUMENT...: the bundled one. Sets PORT.
+start_target() {
+	launch target "$build/nvmf-test-target" --listen 127.0.0.1:0 "$@"
+	await "the target" grep -q '^listening ' target.log
+	PORT=$(sed -n 's/^listening .*://p' target.log)
+}
+
+# entry NAME NQN TRANSPORT ADDRESS PORT [SETTINGS]
+entry() {
+	echo "{ name = \"$1\"; nqn = \"$2\"; transport = \"$3\"; traddr = \"$4\"; trsvcid = $5; ${6:-} }"
+}
+
+# launch_daemon NAME ENTRIES [SETTINGS]: mounted on the directory NAME.
+launch_daemon() {
+	mkdir -p "$1"
+	cat >"$1.conf" <<-END
+		mountpoint = "$work/$1";
+		control_socket = "$work/$1.control";
+		targets = ( $2 );
+		${3:-} $settings
+	END
+	launch "$1" "$build/nvmf-fused" --config "$1.conf"
+}
+
+# start_daemon NAME TRANSPORT ADDRESS PORT [TARGET-SETTINGS [SETTINGS]]: a contender for $NQN.
+start_daemon() {
+	launch_daemon "$1" "$(entry disk "$NQN" "$2" "$3" "$4" "${5:-}")" "${6:-}"
+	await "$1/disk/ns1" test -e "$1/disk/ns1"
+	contender "$1" "$1/disk/ns1" "$PID"
+}
+
+# read_usage PID: sets CPU_US, SWITCHES, and RSS_KIB, PEAK_KIB and PINNED_KIB. Forks nothing.
+read_usage() {
+	local line fields key value task
+	read -r line <"/proc/$1/stat" || die "process $1 has ended"
+	read -r -a fields <<<"${line##*) }"
+	CPU_US=$(((fields[11] + fields[12]) * 1000000 / TICKS)) SWITCHES=0
+	for task in "/proc/$1/task/"*; do
+		{ line=$(<"$task/status"); } 2>/dev/null || continue
+		for key in VmRSS=RSS_KIB VmHWM=PEAK_KIB VmPin=PINNED_KIB; do
+			[[ $line =~ ${key%=*}:[[:space:]]+([0-9]+) ]] || die "process $1 has ended"
+			printf -v "${key#*=}" %s "${BASH_REMATCH[1]}"
+		done
+		[[ $line =~ _switches:[[:space:]]+([0-9]+).*_switches:[[:space:]]+([0-9]+) ]]
+		value=$((BASH_REMATCH[1] + BASH_REMATCH[2]))
+		SWITCHES=$((SWITCHES + value))
+	done
+}
+
+now_us() {
+	echo "${EPOCHREALTIME//[^0-9]/}"
+}
