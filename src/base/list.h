@@ -59,11 +59,15 @@ static inline void list_splice(struct list *to, struct list *from)
 #define list_first(list, type, member) container_of((list)->next, type, member)
 #define list_take(list, type, member) container_of(list_pop(list), type, member)
 
+/* &item->member, also for the item around a list's head, which is none and may be misaligned. */
+#define list_node(item, type, member) \
+	((struct list *)(void *)((char *)(item) + offsetof(type, member)))
+
 /* Declares item. The body may remove or free item, but no other node. */
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define list_for_each(type, item, list, member)                             \
 	for (type *item = list_first(list, type, member), *item##_next;     \
-	     &item->member != (list) &&                                     \
+	     list_node(item, type, member) != (list) &&                     \
 	     (item##_next = list_first(&item->member, type, member), true); \
 	     item = item##_next)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -160,10 +160,10 @@ static void trimming_spares_the_reserve_and_what_is_in_use(void **state)
 static void lists_keep_their_order(void **state)
 {
 	struct item {
-		int value;
+		_Alignas(CACHE_LINE) int value;
 		struct list link;
 	} items[4];
-	struct list first, second;
+	_Alignas(CACHE_LINE) struct list first, second; /* so that no item could lie around them */
 	int digits = 0;
 
 	list_init(&first);
