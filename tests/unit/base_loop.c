@@ -321,8 +321,8 @@ static void unwatch_holds_within_a_pass(void **state)
 	a.then = b.then = unwatch_other;
 	assert_int_equal(loop_watch(&loop, &a.watch, eventfd(1, 0), EPOLLIN, ready), 0);
 	assert_int_equal(loop_watch(&loop, &b.watch, eventfd(1, 0), EPOLLIN, ready), 0);
-	loop_turn(&loop, true);
-	loop_turn(&loop, true);
+	loop_turn(&loop, false);
+	loop_turn(&loop, false);
 	expect_trace(trace[0] == 'a' ? "aa" : "bb");
 	assert_int_equal(close(a.watch.fd), 0);
 	assert_int_equal(close(b.watch.fd), 0);
