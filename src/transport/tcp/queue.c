@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/tcp/tls.h"
+
 static struct tcp_queue *tcp_queue_of(struct queue *base)
 {
 	return container_of(base, struct tcp_queue, base);
@@ -19,6 +21,7 @@ static void unwatch(struct tcp_queue *queue)
 		loop_unwatch(queue->base.loop, &queue->watch);
 	queue->watched = false;
 	task_cancel(&queue->sender.task);
+	poller_cancel(&queue->poller);
 }
 
 static void report_failure(struct task *task)
@@ -47,12 +50,14 @@ void tcp_queue_broken(struct tcp_queue *queue, int error)
 {
 	const char *advice = "";
 
-	if (queue->state == TCP_GREETING)
+	if (queue->state == TCP_GREETING && !queue->stream.tls)
 		advice = " before it answered ICReq; check that the port is NVMe/TCP, and whether "
 			 "it requires TLS";
 	if (error == -EPIPE || error == -ECONNRESET)
 		tcp_queue_fail(queue, "the target %s the connection%s",
 			       error == -EPIPE ? "closed" : "reset", advice);
+	else if (error == -EPROTO && queue->stream.tls)
+		tcp_queue_fail(queue, "%s", tls_reason(queue->stream.tls));
 	else
 		tcp_queue_fail(queue, "the connection broke: %s", strerror(-error));
 }
@@ -74,14 +79,95 @@ void tcp_queue_await_room(struct tcp_queue *queue, bool blocked)
 		tcp_queue_fail(queue, "cannot watch the socket: %s", strerror(-error));
 }
 
+/* Whether to offer version 0 of the identity after version 1. I/O queues follow the admin queue. */
+static bool may_offer_both_identities(const struct tcp_queue *queue)
+{
+	const struct queue_params *params = &queue->base.params;
+
+	return params->path->tls_identity < 0 && !params->admin &&
+	       psk_fits_version_0(params->nexus);
+}
+
+static void handshake_failed(struct tcp_queue *queue)
+{
+	const char *reason = tls_reason(queue->stream.tls);
+
+	if (!may_offer_both_identities(queue)) {
+		tcp_queue_fail(queue, "%s (identity version %d)", reason, queue->identity_version);
+	} else if (queue->identity_version == 0) {
+		tcp_queue_fail(queue, "%s (identity versions 1 and 0)", reason);
+	} else {
+		unwatch(queue);
+		stream_destroy(&queue->stream);
+		queue->sender.blocked = false;
+		queue->identity_version = 0;
+		queue->state = TCP_DIALING;
+		dial_route(&queue->dial, &queue->dial.route);
+	}
+}
+
+static void continue_handshake(struct tcp_queue *queue)
+{
+	int error = tls_handshake(queue->stream.tls);
+	/* If the socket has failed, the next read will say so. */
+	bool blocked = stream_flush(&queue->stream) == -EAGAIN;
+
+	if (error == -EAGAIN) {
+		tcp_queue_await_room(queue, blocked);
+	} else if (error) {
+		handshake_failed(queue);
+	} else {
+		queue->base.protection = "TLS 1.3";
+		queue->state = TCP_GREETING;
+		tcp_send_greeting(queue);
+	}
+}
+
+static void start_handshake(struct tcp_queue *queue)
+{
+	const struct queue_params *params = &queue->base.params;
+	struct secret secret;
+	struct psk psk;
+	const char *why;
+
+	if (secret_parse_tls(&secret, params->path->tls_key, &why) ||
+	    psk_derive(&psk, &secret, params->nexus, queue->identity_version, &why)) {
+		tcp_queue_fail(queue, "cannot use tls_key: %s", why);
+	} else {
+		queue->stream.tls = tls_create(&queue->stream, &psk);
+		if (!queue->stream.tls)
+			tcp_queue_fail(queue, "OpenSSL cannot set up a TLS 1.3 client");
+	}
+	explicit_bzero(&secret, sizeof(secret));
+	explicit_bzero(&psk, sizeof(psk));
+	if (queue->stream.tls)
+		continue_handshake(queue);
+}
+
 static void socket_ready(struct watch *watch, uint32_t events)
 {
 	struct tcp_queue *queue = container_of(watch, struct tcp_queue, watch);
 
+	if (queue->state == TCP_SECURING) {
+		continue_handshake(queue);
+		return;
+	}
 	if (events & EPOLLOUT)
 		loop_defer(queue->base.loop, &queue->sender.task);
 	if (events & ~(uint32_t)EPOLLOUT)
 		tcp_receive(queue);
+}
+
+static bool poll_input(struct poller *poller)
+{
+	poller_cancel(poller);
+	tcp_receive(container_of(poller, struct tcp_queue, poller));
+	return true;
+}
+
+static void arm_input(struct poller *poller)
+{
+	/* The socket is always watched. */
 }
 
 static void send_due(struct task *task)
@@ -102,13 +188,11 @@ static void watch_socket(struct tcp_queue *queue)
 void tcp_queue_start(struct tcp_queue *queue, int fd)
 {
 	queue->stream.fd = fd;
-	queue->state = TCP_GREETING;
-	if (queue->base.params.path->tls) {
-		tcp_queue_fail(queue, "this build has no TLS");
-		return;
-	}
+	queue->state = queue->base.params.path->tls ? TCP_SECURING : TCP_GREETING;
 	watch_socket(queue);
-	if (queue->watched)
+	if (queue->state == TCP_SECURING)
+		start_handshake(queue);
+	else if (queue->state == TCP_GREETING)
 		tcp_send_greeting(queue);
 }
 
@@ -141,7 +225,10 @@ struct tcp_queue *tcp_queue_create(const struct queue_params *params)
 		.protection = "none",
 	};
 	queue->slots = slots;
-	queue->stream.fd = -1;
+	queue->stream = (struct stream){.fd = -1, .buffers = &params->control->buffers};
+	queue->identity_version = params->admin ? tcp_queue_of(params->admin)->identity_version
+						: params->path->tls_identity != 0;
+	poller_init(&queue->poller, poll_input, arm_input);
 	task_init(&queue->sender.task, send_due);
 	task_init(&queue->report, report_failure);
 	dial_init(&queue->dial, params->control, params->path, dial_connected, dial_failed);
@@ -176,6 +263,9 @@ static void tcp_attach(struct queue *base, struct loop *loop)
 	struct tcp_queue *queue = tcp_queue_of(base);
 
 	base->loop = loop;
+	queue->stream.buffers = &loop->buffers;
+	if (queue->state == TCP_READY && stream_has_input(&queue->stream))
+		loop_activate(loop, &queue->poller);
 	if (queue->state == TCP_READY)
 		watch_socket(queue);
 	else if (queue->state == TCP_FAILED && !queue->reported)
@@ -231,6 +321,8 @@ static void tcp_close(struct queue *base)
 	struct tcp_queue *queue = tcp_queue_of(base);
 
 	assert(queue->state == TCP_STOPPED);
+	queue->stream.buffers = &base->params.control->buffers;
+	stream_destroy(&queue->stream);
 	task_init(&queue->report, report_closed);
 	loop_defer(base->params.control, &queue->report);
 }

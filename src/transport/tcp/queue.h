@@ -1,6 +1,6 @@
 /*
- * The inside of an NVMe/TCP queue, shared by its three parts: queue.c (life and failure), send.c
- * and receive.c. All of it belongs to the queue's present loop.
+ * The inside of an NVMe/TCP queue, shared by its parts: queue.c (life and failure), send.c,
+ * receive.c and pdu.c. All of it belongs to the queue's present loop.
  */
 #pragma once
 
@@ -16,6 +16,7 @@
 
 enum tcp_state {
 	TCP_DIALING,
+	TCP_SECURING, /* in the TLS handshake */
 	TCP_GREETING, /* waiting for ICResp */
 	TCP_READY,
 	TCP_FAILED,
@@ -69,6 +70,8 @@ struct tcp_queue {
 	struct stream stream;
 	struct watch watch;
 	bool watched;
+	struct poller poller; /* active while TLS holds input that epoll cannot see */
+	int identity_version; /* of the TLS key being offered, and in the end of the one taken */
 
 	/* As agreed. The digests are sizes: 0 or PDU_DIGEST_SIZE. */
 	unsigned header_digest, data_digest, alignment;

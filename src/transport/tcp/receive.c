@@ -223,6 +223,8 @@ void tcp_receive(struct tcp_queue *queue)
 			break;
 	if (buffer)
 		buffer_put(buffers, buffer, RECEIVE_BUFFER);
+	if (tcp_queue_is_open(queue) && stream_has_input(&queue->stream))
+		loop_activate(queue->base.loop, &queue->poller);
 }
 
 void tcp_receive_release(struct tcp_queue *queue, struct buffer_cache *buffers)

@@ -192,6 +192,8 @@ void tcp_send(struct tcp_queue *queue)
 		}
 		error = send_batch(queue);
 	}
+	if (!error)
+		error = stream_flush(&queue->stream);
 	if (error && error != -EAGAIN) {
 		/* The target may have said why before it left. */
 		tcp_receive(queue);

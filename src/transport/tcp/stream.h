@@ -1,4 +1,4 @@
-/* The bytes of one connection. Never blocks and never raises SIGPIPE. */
+/* The bytes of one connection, plain or under TLS. Never blocks and never raises SIGPIPE. */
 #pragma once
 
 #include <sys/types.h>
@@ -7,11 +7,23 @@
 #include "base/buffer.h"
 
 struct stream {
-	int fd; /* -1 if there is none */
+	int fd;                       /* -1 if there is none */
+	struct tls *tls;              /* NULL for plain text */
+	struct buffer_cache *buffers; /* of the thread that uses the stream */
 };
 
-/* Each returns a count above 0, -EAGAIN, -EPIPE at the end of the stream, or another error. */
+/*
+ * Each returns a count above 0, -EAGAIN, -EPIPE at the end of the stream, -EPROTO if TLS objects
+ * (see tls_reason), or another error. After a short count, only epoll knows when to try again.
+ */
 ssize_t stream_send(struct stream *stream, struct iovec *pieces, unsigned count);
 ssize_t stream_receive(struct stream *stream, struct iovec *pieces, unsigned count);
+/* Sends what stream_send has taken but not passed to the socket: 0, -EAGAIN or an error. */
+int stream_flush(struct stream *stream);
+/* Whether stream_receive has something to return that epoll would not tell of. */
+bool stream_has_input(const struct stream *stream);
+
 /* Resets the connection, if there is one. */
 void stream_abort(struct stream *stream);
+/* The same, and frees the rest. The stream can then take another socket. */
+void stream_destroy(struct stream *stream);
