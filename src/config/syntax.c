@@ -309,6 +309,10 @@ static int scan_key(struct scanner *scanner)
 	if (length > SYNTAX_MAX_VALUE)
 		return refuse(scanner, "this key is too long: the limit is %d bytes",
 			      SYNTAX_MAX_VALUE);
+	/* libconfig takes these two for values wherever they stand. */
+	if (key_words_match("true", scanner->in, length) ||
+	    key_words_match("false", scanner->in, length))
+		return refuse(scanner, "expected a key, found true or false");
 	top->key = key_find(scanner->in, length);
 	scanner->key_line = scanner->place.line;
 	if (top->key) {

@@ -44,6 +44,7 @@ static void syntax_mistakes_are_named(void **state)
 		{"cpus = 1, 2;", 1, "a list needs [ ]"},
 		{"poll_us = 1,000;", 1, "no separators"},
 		{"defaults = { traddr = \"192.0.2.1\" \"0\"; }", 1, "one value"},
+		{"threads = 1; True = \"a\";", 1, "expected a key"},
 		{"threads 2;", 1, "'=' is missing after threads"},
 		{"threads =\npoll_us = 1;", 1, "threads has no value"},
 		{"threads = ;", 1, "threads has no value"},
