@@ -38,8 +38,8 @@ enum setting {
 };
 
 static struct run {
-	const uint8_t *input, *end;
 	struct loop loop;
+	const uint8_t *input, *end;
 	struct queue *queue;
 	int peer;
 	struct script script;

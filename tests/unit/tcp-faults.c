@@ -228,9 +228,11 @@ static void no_completion_while_the_socket_is_full(void **state)
 	rig_wait(rig, calls.sends);
 	script_response(&rig->script, request->cid, 0);
 	rig_play(rig);
-	rig_wait(rig, calls.receives == 2);
-	/* Nor may a termination request go out in the middle of the data. */
-	calls.sends = 0;
+	/* Nor may the pass that fails put a termination request in the middle of the data. */
+	for (uint64_t deadline = rig_deadline(); !rig->failed;) {
+		calls.sends = 0;
+		rig_turn(rig, deadline);
+	}
 	rig_expect_failure(rig, "still being sent");
 	assert_false(request->done);
 	assert_int_equal(calls.sends, 0);
