@@ -33,8 +33,7 @@ enum action {
 /* What a rule does. It lasts as long as the process. */
 struct fault {
 	enum action action;
-	uint64_t value; /* microseconds, status, offset, bytes, result, or whether to wait for
-			   "apply" */
+	uint64_t value; /* the action's argument */
 	size_t length;
 	uint8_t bytes[4096];
 };

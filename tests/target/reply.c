@@ -49,10 +49,11 @@ static void send_piece(struct command *command, uint32_t offset, uint32_t length
 {
 	struct connection *connection = command->connection;
 	enum action action = command->fault->action;
+	bool shifted = action == ACTION_OVERRUN && command->fault->value;
 	struct pdu_data pdu = {
 		.header = {.type = PDU_C2H_DATA, .flags = flags, .hlen = sizeof(pdu)},
 		.cid = cid_of(command),
-		.offset = htole32(offset + (action == ACTION_OVERRUN ? OVERRUN : 0)),
+		.offset = htole32(offset + (shifted ? OVERRUN : 0)),
 		.length = htole32(length),
 	};
 
@@ -78,15 +79,20 @@ static bool send_data(struct command *command)
 {
 	const struct fault *fault = command->fault;
 	uint32_t length = command->length;
-	uint64_t piece = target.settings.c2h_size ? target.settings.c2h_size : length;
+	uint64_t piece = target.settings.c2h_size ? target.settings.c2h_size : UINT32_MAX;
 	bool success = target.settings.success_flag && !command->connection->flow_control &&
 		       !command->result && fault->action != ACTION_REPEAT;
 	uint8_t last = PDU_FLAG_LAST | (success ? PDU_FLAG_SUCCESS : 0);
 
 	if (fault->action == ACTION_SHORT)
 		length = fault->value < length ? fault->value : length / 2;
+	if (fault->action == ACTION_OVERRUN && !fault->value) {
+		command->buffer = reallocate(command->buffer, length + OVERRUN);
+		memset(command->buffer + length, 0xee, OVERRUN);
+		length += OVERRUN;
+	}
 	reply_patch(fault, command->buffer, command->summary.io ? 0 : command->offset, length);
-	for (uint32_t offset = 0; offset < length; offset += piece)
+	for (uint64_t offset = 0; offset < length; offset += piece)
 		send_piece(command, offset, min_u64(piece, length - offset),
 			   offset + piece < length ? 0 : last);
 	return success && length;

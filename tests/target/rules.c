@@ -182,6 +182,9 @@ static void parse_fault(struct fault *fault, struct words *words)
 	case ACTION_LATE:
 		fault->value = words_flag(words, "until=told");
 		break;
+	case ACTION_OVERRUN:
+		fault->value = words_flag(words, "by=offset");
+		break;
 	case ACTION_SHORT:
 		fault->value = words_number(words, "bytes", 0, UINT32_MAX, ANY);
 		break;
