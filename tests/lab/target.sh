@@ -4,6 +4,14 @@
 
 nvmet=/sys/kernel/config/nvmet
 
+# load_modules NAME...: under emulation, even a modprobe with nothing to do is slow.
+load_modules() {
+	local name
+	for name; do
+		[[ -d /sys/module/${name//-/_} ]] || modprobe "$name"
+	done
+}
+
 # dummy_link N ADDRESS: the interface labN, with no RDMA device. ADDRESS is IPv4 or IPv6.
 dummy_link() {
 	ip link add "lab$1" mtu 9000 type dummy
@@ -18,7 +26,7 @@ dummy_link() {
 # rdma_link N ADDRESS: the Soft-RoCE device rxeN on labN.
 # Soft-RoCE derives its GID from the MAC address, so `lo` will not do.
 rdma_link() {
-	modprobe -a rdma_rxe rdma_ucm ib_uverbs
+	load_modules rdma_rxe rdma_ucm ib_uverbs
 	dummy_link "$1" "$2"
 	rdma link add "rxe$1" type rxe netdev "lab$1"
 }
@@ -26,14 +34,14 @@ rdma_link() {
 # siw_link N ADDRESS: the iWARP device siwN on labN.
 # It listens on real TCP ports, so an NVMe/TCP port beside it needs another number.
 siw_link() {
-	modprobe -a siw rdma_ucm ib_uverbs
+	load_modules siw rdma_ucm ib_uverbs
 	dummy_link "$1" "$2"
 	rdma link add "siw$1" type siw netdev "lab$1"
 }
 
 # target_subsystem NQN
 target_subsystem() {
-	modprobe -a nvmet-rdma nvmet-tcp
+	load_modules nvmet-rdma nvmet-tcp
 	mkdir "$nvmet/subsystems/$1"
 	echo 1 >"$nvmet/subsystems/$1/attr_allow_any_host"
 }
@@ -62,7 +70,7 @@ target_port() {
 # The host's end is hN at PREFIX.1, the target's tN at PREFIX.2, each with Soft-RoCE.
 wire() {
 	local end
-	modprobe -a rdma_rxe rdma_ucm ib_uverbs
+	load_modules rdma_rxe rdma_ucm ib_uverbs
 	# Both addresses are local, so the local table must not be asked first.
 	if [[ -n $(ip rule list pref 0) ]]; then
 		ip rule add pref 10 iif lo lookup 100
@@ -91,9 +99,12 @@ impair() {
 	done
 }
 
-# lab_reset: removes every port, subsystem, host, RDMA device and link made by the above.
+# lab_reset: removes all that the above have made, and the kernel initiator's controllers.
 lab_reset() {
 	local entry
+	for entry in /sys/class/nvme/*/delete_controller; do
+		[[ ! -e $entry ]] || echo 1 >"$entry"
+	done
 	for entry in "$nvmet"/ports/*/subsystems/* "$nvmet"/subsystems/*/allowed_hosts/*; do
 		[[ ! -L $entry ]] || rm "$entry"
 	done
