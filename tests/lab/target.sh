@@ -46,7 +46,8 @@ target_subsystem() {
 	echo 1 >"$nvmet/subsystems/$1/attr_allow_any_host"
 }
 
-# target_namespace NQN NSID PATH: PATH is a block device or a file.
+# target_namespace NQN NSID PATH: PATH is a block device, or a file on tmpfs such as /dev/shm.
+# A file on the guest's overlay gives a namespace with no usable block size.
 target_namespace() {
 	local ns=$nvmet/subsystems/$1/namespaces/$2
 	mkdir "$ns"
