@@ -73,6 +73,8 @@ test_dd_beside_a_reader() {
 		--verify=pattern --verify_pattern=0xAA --verify_fatal=1 --rate_iops=$((200 * SCALE)) \
 		--trigger-file=enough --output-format=json --output=fio.json &
 	reader=$!
+	# fio also opens the file while it prepares, which is before it has a ring.
+	wait_for grep -qF "[aio]" "/proc/$reader/maps"
 	wait_for has_open "$reader" "$DISK"
 	head -c 256K /dev/urandom >pattern
 	for ((round = 0; round < 5 * SCALE; round++)); do
