@@ -12,7 +12,7 @@ STANDARD_WORKS=(randread-32 randwrite-32 randread-1 read-1m write-1m)
 IDLE_SECONDS=5
 
 declare -A pid_of=() options_of=()
-contenders=()
+contenders=() fio_jobs=()
 section=
 fio_options=(--size="$DATA_BYTES")
 
@@ -60,15 +60,21 @@ note() {
 	jq -n --arg text "$*" '{kind: "note", text: $text}' >>records
 }
 
-# run_fio CONTENDER OPTIONS [WRAPPER...]: leaves its report in fio.json.
-run_fio() {
+# add_job CONTENDER OPTIONS [OPTION...]: to the next run_fio, after the jobs that it has.
+add_job() {
 	local options
 	read -r -a options <<<"$2 ${options_of[$1]}"
-	"${@:3}" fio --name=bench --filename="$1.disk" --allow_file_create=0 --thread \
+	fio_jobs+=(--name="$1" --stonewall --filename="$1.disk" "${options[@]}" "${@:3}")
+}
+
+# run_fio [WRAPPER...]: leaves its report in fio.json.
+run_fio() {
+	"$@" fio --eta=never --output-format=json --output=fio.json --allow_file_create=0 --thread \
 		--ioengine=libaio --direct=1 --norandommap --randrepeat=0 --group_reporting \
-		--lat_percentiles=1 --percentile_list=50:99.9 --eta=never --output-format=json \
-		--output=fio.json "${fio_options[@]}" "${options[@]}" >fio.log 2>&1 ||
-		die "fio failed on $1 with $2"
+		--disk_util=0 --lat_percentiles=1 --percentile_list=50:99.9 "${fio_options[@]}" \
+		"${fio_jobs[@]}" >fio.log 2>&1 || die "fio failed: $(head -n 5 fio.json)"
+	sed -i -n '/^{/,$p' fio.json # messages come first
+	fio_jobs=()
 }
 
 # prefill [CONTENDER...]: so that reads find data, and writes find memory.
@@ -76,25 +82,53 @@ prefill() {
 	local name
 	(($#)) || set -- "${contenders[@]}"
 	for name; do
-		progress "writing data: $name"
-		run_fio "$name" "--rw=write --bs=1m --iodepth=4"
+		add_job "$name" "--rw=write --bs=1m --iodepth=4"
 	done
+	progress "writing data"
+	run_fio
 }
 
-take_sample() {
-	local job=$1 name=$2 pid=${pid_of[$2]} usage=null cpu switches
-	if [[ -n $pid ]]; then
-		read_usage "$pid"
+# add_sample INDEX WORK CONTENDER: a job that notes the server's usage as it starts and ends.
+add_sample() {
+	local pid=${pid_of[$3]} hooks=()
+	# Each of several jobs runs the hooks. fio appends a redirection, which the colon takes.
+	[[ -z $pid ]] || hooks=(--exec_prerun="$(usage_command "$pid") >usage.$1.before.\$\$ && :"
+		--exec_postrun="$(usage_command "$pid") >usage.$1.after.\$\$ && :")
+	add_job "$3" "${WORKS[$2]} --time_based --runtime=$seconds" "${hooks[@]}"
+}
+
+# describe_sample INDEX WORK CONTENDER: prints its record, but for fio's figures.
+describe_sample() {
+	local before=("usage.$1.before".*) after=("usage.$1.after".*) usage=null cpu switches
+	if [[ -n ${pid_of[$3]} ]]; then
+		parse_usage "${before[0]}"
 		cpu=$CPU_US switches=$SWITCHES
-	fi
-	run_fio "$name" "${WORKS[$job]} --time_based --runtime=$seconds"
-	if [[ -n $pid ]]; then
-		read_usage "$pid"
+		parse_usage "${after[-1]}"
 		usage="{\"cpu_us\": $((CPU_US - cpu)), \"switches\": $((SWITCHES - switches)),
 			\"rss_kib\": $RSS_KIB}"
 	fi
-	record sample "\"work\": \"$job\", \"contender\": \"$name\", \"usage\": $usage,
-		\"fio\": $(<fio.json)"
+	echo "{\"kind\": \"sample\", \"section\": \"$section\", \"work\": \"$2\",
+		\"contender\": \"$3\", \"usage\": $usage}"
+}
+
+# run_round NUMBER WORK...: the contenders take turns, and a different one starts each round. All
+# in one fio, which needs seconds to start in the guest.
+run_round() {
+	local job turn name index count=${#contenders[@]} works=() names=()
+	for job in "${@:2}"; do
+		for ((turn = 0; turn < count; turn++)); do
+			name=${contenders[($1 - 1 + turn) % count]}
+			add_sample ${#names[@]} "$job" "$name"
+			works+=("$job") names+=("$name")
+		done
+	done
+	run_fio
+	for index in "${!names[@]}"; do
+		describe_sample "$index" "${works[index]}" "${names[index]}"
+	done >samples
+	jq -c --slurpfile samples samples '.jobs | to_entries[] | $samples[.key] + {fio: {jobs: [.value]}}' \
+		fio.json >>records
+	rm -f usage.*
 }
 
 # Sets events to those that perf can count here.
@@ -116,25 +150,20 @@ probe_counters() {
 take_counts() {
 	local job=$1 name=$2 count event counts=''
 	[[ -n ${pid_of[$name]} && -n $events ]] || return 0
-	run_fio "$name" "${WORKS[$job]} --time_based --runtime=1" \
-		perf stat -x, -o perf.csv -e "$events" -p "${pid_of[$name]}" --
+	add_job "$name" "${WORKS[$job]} --time_based --runtime=1"
+	run_fio perf stat -x, -o perf.csv -e "$events" -p "${pid_of[$name]}" --
 	while IFS=, read -r count _ event _; do
 		[[ ! $count =~ ^[0-9]+$ ]] || counts+="\"${event%%:*}\": $count, "
 	done <perf.csv
 	record counts "\"work\": \"$job\", \"contender\": \"$name\", $counts \"fio\": $(<fio.json)"
 }
 
-# race WORK...: the contenders take turns, and a different one starts each round.
+# race WORK...
 race() {
-	local round job turn name count=${#contenders[@]}
-	for ((round = 0; round < rounds; round++)); do
-		for job; do
-			for ((turn = 0; turn < count; turn++)); do
-				name=${contenders[(round + turn) % count]}
-				progress "round $((round + 1)) of $rounds: $job, $name"
-				take_sample "$job" "$name"
-			done
-		done
+	local round job name
+	for ((round = 1; round <= rounds; round++)); do
+		progress "$section: round $round of $rounds"
+		run_round $round "$@"
 	done
 	[[ -n $counting ]] || return 0
 	probe_counters

@@ -82,22 +82,30 @@ start_daemon() {
 	contender "$1" "$1/disk/ns1" "$PID"
 }
 
-# read_usage PID: sets CPU_US, SWITCHES, and RSS_KIB, PEAK_KIB and PINNED_KIB. Forks nothing.
+# usage_command PID: a shell command that prints what parse_usage reads.
+usage_command() {
+	echo "grep -hsE '^[0-9]|^Vm|_switches' /proc/$1/stat /proc/$1/task/*/status"
+}
+
+# parse_usage FILE: sets CPU_US, SWITCHES, RSS_KIB, PEAK_KIB and PINNED_KIB.
+parse_usage() {
+	local fields
+	CPU_US='' SWITCHES=0 RSS_KIB=''
+	while read -r -a fields; do
+		case ${fields[0]} in
+		[0-9]*) CPU_US=$(((fields[13] + fields[14]) * 1000000 / TICKS)) ;;
+		*_switches:) SWITCHES=$((SWITCHES + fields[1])) ;;
+		VmRSS:) RSS_KIB=${fields[1]} ;;
+		VmHWM:) PEAK_KIB=${fields[1]} ;;
+		VmPin:) PINNED_KIB=${fields[1]} ;;
+		esac
+	done <"$1"
+	[[ -n $CPU_US && -n $RSS_KIB ]] || die "a contender has ended"
+}
+
 read_usage() {
-	local line fields key value task
-	read -r line <"/proc/$1/stat" || die "process $1 has ended"
-	read -r -a fields <<<"${line##*) }"
-	CPU_US=$(((fields[11] + fields[12]) * 1000000 / TICKS)) SWITCHES=0
-	for task in "/proc/$1/task/"*; do
-		{ line=$(<"$task/status"); } 2>/dev/null || continue
-		for key in VmRSS=RSS_KIB VmHWM=PEAK_KIB VmPin=PINNED_KIB; do
-			[[ $line =~ ${key%=*}:[[:space:]]+([0-9]+) ]] || die "process $1 has ended"
-			printf -v "${key#*=}" %s "${BASH_REMATCH[1]}"
-		done
-		[[ $line =~ _switches:[[:space:]]+([0-9]+).*_switches:[[:space:]]+([0-9]+) ]]
-		value=$((BASH_REMATCH[1] + BASH_REMATCH[2]))
-		SWITCHES=$((SWITCHES + value))
-	done
+	sh -c "$(usage_command "$1")" >usage || :
+	parse_usage usage
 }
 
 now_us() {
