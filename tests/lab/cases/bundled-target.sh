@@ -153,6 +153,9 @@ test_faults() {
 	ask_target rule corrupt op=read count=1
 	read_block | cmp old
 	assert_matches "$(dmesg)" "data digest error"
+	ask_target rule terminate op=read count=1
+	read_block | cmp old
+	assert_matches "$(dmesg)" "Received C2HTermReq"
 
 	# Linux sends the write again and goes on, so the first copy lands last.
 	ask_target rule late op=write until=told count=1
@@ -175,7 +178,7 @@ test_misbehaviour() {
 	linux_connect "$TARGET_PORT" --hdr-digest
 	wait_for has_device 1
 	for fault in "unknown-cid=bad c2hdata.command_id" "overrun=no space in request" \
-		"bad-header-digest=header digest error" "terminate=Received C2HTermReq"; do
+		"bad-header-digest=header digest error"; do
 		ask_target rule "${fault%=*}" op=read count=1
 		read_block | cmp -n 4096 backing
 		assert_prints $((++connects)) ask_target get connects
