@@ -23,7 +23,7 @@
 #endif
 
 #define DISK_INODE 2
-#define MAX_BACKGROUND 16384
+#define MAX_BACKGROUND 65535
 #define CACHE_SECONDS 1.0
 
 static char *disk;
