@@ -20,7 +20,7 @@
 static const struct {
 	unsigned size, reserve;
 } shapes[BUFFER_CLASSES] = {
-	{768, 256}, {4 * KIB, 64}, {16 * KIB, 8}, {64 * KIB, 4}, {256 * KIB, 2}, {BUFFER_MAX, 3},
+	{KIB, 256}, {4 * KIB, 64}, {16 * KIB, 8}, {64 * KIB, 4}, {256 * KIB, 2}, {BUFFER_MAX, 3},
 };
 
 static unsigned class_of(size_t size)

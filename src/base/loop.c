@@ -204,8 +204,6 @@ static int sleep_time(struct loop *loop)
 {
 	if (run_pollers(loop, true) || !list_empty(&loop->pollers) || !list_empty(&loop->tasks))
 		return 0;
-	if (buffer_cache_has_surplus(&loop->buffers) && !timer_is_set(&loop->trim))
-		timer_set(loop, &loop->trim, loop->now + TRIM_DELAY);
 	atomic_store(&loop->asleep, true);
 
 	uint64_t deadline = loop_next_deadline(loop);
@@ -217,6 +215,9 @@ static int sleep_time(struct loop *loop)
 
 void loop_turn(struct loop *loop, bool may_sleep)
 {
+	if (!timer_is_set(&loop->trim) && buffer_cache_has_surplus(&loop->buffers))
+		timer_set(loop, &loop->trim, loop->now + TRIM_DELAY);
+
 	int timeout = may_sleep ? sleep_time(loop) : 0;
 	int count = epoll_wait(loop->epoll, loop->events, LOOP_EVENTS, timeout);
 
