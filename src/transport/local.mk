@@ -1,3 +1,14 @@
 libnvmf_a_SOURCES += \
 	src/transport/transport.c \
-	src/transport/transport.h
+	src/transport/transport.h \
+	src/transport/rdma/address.c \
+	src/transport/rdma/address.h \
+	src/transport/rdma/connect.c \
+	src/transport/rdma/data.c \
+	src/transport/rdma/device.c \
+	src/transport/rdma/device.h \
+	src/transport/rdma/pool.c \
+	src/transport/rdma/pool.h \
+	src/transport/rdma/queue.c \
+	src/transport/rdma/queue.h \
+	src/transport/rdma/verbs.c

@@ -1,0 +1,428 @@
+/*
+ * Capsules out, completions in.
+ *
+ * The sends of one pass are posted as one chain, of which only the last capsule is signalled: sends
+ * complete in order, so it vouches for the others. A call ends once its send is confirmed, its
+ * response is in and its window is closed, in whatever order those come.
+ */
+#include <assert.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "transport/rdma/queue.h"
+
+#define POLL_BATCH 32
+/* A queue with nothing in flight leaves the loop's pollers after this long. */
+#define IDLE_AFTER MSEC
+
+/* A failed completion tells nothing but its ID, so the ID holds the kind as well as the index. */
+enum work {
+	WORK_RECEIVE,
+	WORK_SEND,
+	WORK_INVALIDATE,
+	WORK_BIND
+};
+#define WORK_SIGNALLED 4U
+#define WORK_ID(kind, index) ((uint64_t)(index) << 3 | (kind))
+#define WORK_KIND(id) ((enum work)((id)&3))
+#define WORK_INDEX(id) ((id) >> 3)
+
+static void PRINTF_LIKE(2, 3) data_fail(struct rdma_queue *queue, const char *format, ...)
+{
+	char reason[256];
+	va_list arguments;
+
+	if (queue->broken)
+		return;
+	queue->broken = true;
+	va_start(arguments, format);
+	vsnprintf(reason, sizeof(reason), format, arguments);
+	va_end(arguments);
+	queue->base.params.events->failed(&queue->base, reason);
+}
+
+static void chain_send(struct rdma_queue *queue, struct ibv_send_wr *request)
+{
+	request->next = NULL;
+	if (queue->first_send)
+		queue->last_send->next = request;
+	else
+		queue->first_send = request;
+	queue->last_send = request;
+	loop_defer(queue->base.loop, &queue->flush);
+}
+
+static void chain_receive(struct rdma_queue *queue, unsigned index)
+{
+	queue->receives[index].request.next = queue->reposts;
+	queue->reposts = &queue->receives[index].request;
+}
+
+static void signal_send(struct ibv_send_wr *request)
+{
+	request->send_flags |= IBV_SEND_SIGNALED;
+	request->wr_id |= WORK_SIGNALLED;
+}
+
+static int post_receives(struct rdma_queue *queue)
+{
+	struct ibv_recv_wr *request = queue->reposts, *refused = NULL;
+	int error = request ? ibv_post_recv(queue->qp, request, &refused) : 0;
+
+	queue->reposts = NULL;
+	for (; request && request != refused; request = request->next)
+		queue->with_device++;
+	return error;
+}
+
+static int post_sends(struct rdma_queue *queue)
+{
+	struct ibv_send_wr *request = queue->first_send, *refused = NULL;
+
+	if (!request)
+		return 0;
+	queue->first_send = NULL;
+	if (queue->last_capsule)
+		signal_send(queue->last_capsule);
+	queue->last_capsule = NULL;
+
+	int error = ibv_post_send(queue->qp, request, &refused);
+
+	for (; request && !(error && request == refused); request = request->next)
+		queue->with_device += !!(request->wr_id & WORK_SIGNALLED);
+	return error;
+}
+
+/* Receives go first, so that no response ever finds the receive queue empty. */
+static void flush(struct task *task)
+{
+	struct rdma_queue *queue = container_of(task, struct rdma_queue, flush);
+
+	if (queue->broken)
+		return;
+
+	int error = post_receives(queue);
+
+	if (!error)
+		error = post_sends(queue);
+	if (error)
+		data_fail(queue, "cannot post to the queue pair: %s", strerror(error));
+	loop_activate(queue->base.loop, &queue->poller);
+}
+
+/* Returns the key, which opens exactly this command's bytes in exactly its direction. */
+static uint32_t bind_window(struct rdma_queue *queue, struct call *call)
+{
+	struct slot *slot = call->slot;
+
+	/* Verbs wants the window to hold its present key while the bind is posted. */
+	slot->window->rkey = slot->key;
+	slot->key = ibv_inc_rkey(slot->key);
+	call->window = (struct ibv_send_wr){
+		.wr_id = WORK_ID(WORK_BIND, call - queue->calls),
+		.opcode = IBV_WR_BIND_MW,
+		.bind_mw = {.mw = slot->window,
+			    .rkey = slot->key,
+			    .bind_info = {.mr = slot->mr,
+					  .addr = (uintptr_t)slot->data,
+					  .length = call->command->length,
+					  .mw_access_flags =
+						  call->command->direction == DATA_TO_TARGET
+							  ? IBV_ACCESS_REMOTE_READ
+							  : IBV_ACCESS_REMOTE_WRITE}},
+	};
+	call->window_bound = true;
+	chain_send(queue, &call->window);
+	return slot->key;
+}
+
+static void describe_data(struct rdma_queue *queue, struct call *call, union sgl *sgl)
+{
+	const struct command *command = call->command;
+	struct slot *slot = call->slot;
+
+	*sgl = (union sgl){.keyed.type = SGL_KEYED};
+	if (!slot)
+		return;
+	if (command->direction == DATA_TO_TARGET) {
+		memcpy(slot->data, command->data, command->length);
+		if (command->length <= queue->capsule_data &&
+		    command->sqe.opcode != nvme_admin_fabrics) {
+			sgl->plain.length = htole32(command->length);
+			sgl->plain.type = SGL_IN_CAPSULE;
+			call->pieces[call->send.num_sge++] = (struct ibv_sge){
+				(uintptr_t)slot->data, command->length, slot->mr->lkey};
+			return;
+		}
+	}
+
+	__le32 length = htole32(command->length);
+	__le32 key = htole32(slot->window ? bind_window(queue, call) : slot->key);
+
+	sgl->keyed.address = htole64((uintptr_t)slot->data);
+	memcpy(sgl->keyed.length, &length, sizeof(sgl->keyed.length));
+	memcpy(sgl->keyed.key, &key, sizeof(sgl->keyed.key));
+	/* Never for a plain region: Soft-RoCE fails the queue, and siw disables the region. */
+	if (slot->window)
+		sgl->keyed.type = SGL_KEYED_INVALIDATE;
+}
+
+int data_submit(struct queue *base, struct command *command)
+{
+	struct rdma_queue *queue = rdma_queue_of(base);
+	unsigned index = CID_SLOT(le16toh(command->sqe.cid));
+	struct call *call = &queue->calls[index];
+	struct sqe *capsule = &queue->capsules[index];
+
+	assert(index < base->entries && !call->command && command->length <= base->max_transfer);
+	call->slot = NULL;
+	if (command->length) {
+		call->slot = pool_get(&queue->pool, command->length);
+		if (!call->slot)
+			return -EAGAIN;
+	}
+	call->command = command;
+	call->sent = call->answered = false;
+	call->pieces[0] =
+		(struct ibv_sge){(uintptr_t)capsule, sizeof(*capsule), queue->rings_mr->lkey};
+	call->send = (struct ibv_send_wr){
+		.wr_id = WORK_ID(WORK_SEND, index),
+		.sg_list = call->pieces,
+		.num_sge = 1,
+		.opcode = IBV_WR_SEND,
+	};
+	*capsule = command->sqe;
+	capsule->flags = SQE_FLAGS_SGL;
+	describe_data(queue, call, &capsule->sgl);
+	if (queue->send_inline && call->send.num_sge == 1)
+		call->send.send_flags = IBV_SEND_INLINE;
+	chain_send(queue, &call->send);
+	queue->last_capsule = &call->send;
+	list_append(&queue->unconfirmed, &call->link);
+	queue->active++;
+	return 0;
+}
+
+static void finish(struct rdma_queue *queue, struct call *call)
+{
+	struct command *command = call->command;
+	struct slot *slot = call->slot;
+	const void *data = command->data;
+
+	if (slot && command->direction == DATA_FROM_TARGET) {
+		if (!data)
+			data = slot->data;
+		else if (!(le16toh(command->cqe.status) >> 1))
+			memcpy(command->data, slot->data, command->length);
+	}
+	call->command = NULL;
+	queue->active--;
+	/* The slot stays out of the pool while its data is read: the handler may submit. */
+	queue->base.params.events->complete(&queue->base, command, 0, data);
+	if (slot)
+		pool_put(&queue->pool, slot);
+}
+
+static void advance(struct rdma_queue *queue, struct call *call)
+{
+	if (!call->sent || !call->answered)
+		return;
+	if (!call->window_bound) {
+		finish(queue, call);
+		return;
+	}
+	call->window = (struct ibv_send_wr){
+		.wr_id = WORK_ID(WORK_INVALIDATE, call - queue->calls),
+		.opcode = IBV_WR_LOCAL_INV,
+		.invalidate_rkey = call->slot->key,
+	};
+	signal_send(&call->window);
+	chain_send(queue, &call->window);
+}
+
+static void received(struct rdma_queue *queue, const struct ibv_wc *completion)
+{
+	struct cqe response = queue->responses[WORK_INDEX(completion->wr_id)];
+	unsigned index = CID_SLOT(le16toh(response.cid));
+
+	chain_receive(queue, WORK_INDEX(completion->wr_id));
+	loop_defer(queue->base.loop, &queue->flush);
+	if (completion->byte_len < sizeof(response)) {
+		data_fail(queue, "the target sent a response of %u bytes", completion->byte_len);
+		return;
+	}
+
+	struct call *call = index < queue->base.entries ? &queue->calls[index] : NULL;
+
+	if (!call || !call->command || call->answered || call->command->sqe.cid != response.cid) {
+		data_fail(queue, "the target answered command ID %u, which is not outstanding",
+			  le16toh(response.cid));
+		return;
+	}
+	if (completion->wc_flags & queue->invalidated_flags) {
+		if (!call->window_bound || completion->invalidated_rkey != call->slot->key) {
+			data_fail(queue, "the target invalidated a key that is not its command's");
+			return;
+		}
+		call->window_bound = false;
+	}
+	call->command->cqe = response;
+	call->answered = true;
+	advance(queue, call);
+}
+
+/* Everything up to this call in the send queue is done. */
+static void confirm_sends(struct rdma_queue *queue, const struct call *last)
+{
+	for (bool more = true; more;) {
+		struct call *call = list_take(&queue->unconfirmed, struct call, link);
+
+		more = call != last;
+		call->sent = true;
+		advance(queue, call);
+	}
+}
+
+static void count_completion(struct rdma_queue *queue, uint64_t id)
+{
+	if (WORK_KIND(id) == WORK_RECEIVE || (id & WORK_SIGNALLED))
+		queue->with_device--;
+}
+
+static void handle(struct rdma_queue *queue, const struct ibv_wc *completion)
+{
+	struct call *call = &queue->calls[WORK_INDEX(completion->wr_id)];
+
+	if (completion->status == IBV_WC_WR_FLUSH_ERR) {
+		data_fail(queue, "the connection was closed");
+	} else if (completion->status != IBV_WC_SUCCESS) {
+		data_fail(queue, "the connection broke: %s", ibv_wc_status_str(completion->status));
+	} else if (WORK_KIND(completion->wr_id) == WORK_RECEIVE) {
+		received(queue, completion);
+	} else if (WORK_KIND(completion->wr_id) == WORK_INVALIDATE) {
+		call->window_bound = false;
+		finish(queue, call);
+	} else if (completion->wr_id & WORK_SIGNALLED) {
+		confirm_sends(queue, call);
+	}
+}
+
+static void arm(struct poller *poller)
+{
+	struct rdma_queue *queue = container_of(poller, struct rdma_queue, poller);
+
+	if (!queue->armed && ibv_req_notify_cq(queue->cq, 0) != 0)
+		data_fail(queue, "cannot arm the completion queue");
+	queue->armed = true;
+}
+
+static bool poll_completions(struct poller *poller)
+{
+	struct rdma_queue *queue = container_of(poller, struct rdma_queue, poller);
+	struct loop *loop = queue->base.loop;
+	struct ibv_wc completions[POLL_BATCH];
+
+	if (!queue->active && loop->now - queue->last_active > IDLE_AFTER) {
+		poller_cancel(poller);
+		arm(poller);
+	}
+
+	int count = ibv_poll_cq(queue->cq, POLL_BATCH, completions);
+
+	if (count < 0)
+		data_fail(queue, "cannot poll the completion queue");
+	for (int i = 0; i < count; i++) {
+		count_completion(queue, completions[i].wr_id);
+		if (!queue->broken)
+			handle(queue, &completions[i]);
+	}
+	if (count <= 0)
+		return false;
+	queue->last_active = loop->now;
+	loop_activate(loop, poller);
+	return true;
+}
+
+static void channel_ready(struct watch *watch, uint32_t events)
+{
+	struct rdma_queue *queue = container_of(watch, struct rdma_queue, cq_watch);
+	struct ibv_cq *cq;
+	void *context;
+
+	if (ibv_get_cq_event(queue->completions, &cq, &context) == 0) {
+		ibv_ack_cq_events(cq, 1);
+	} else if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP))) {
+		loop_unwatch(queue->base.loop, watch);
+		data_fail(queue, "the RDMA device was removed");
+	}
+	queue->armed = false;
+	queue->last_active = queue->base.loop->now;
+	loop_activate(queue->base.loop, &queue->poller);
+}
+
+void data_init(struct rdma_queue *queue)
+{
+	list_init(&queue->unconfirmed);
+	task_init(&queue->flush, flush);
+	poller_init(&queue->poller, poll_completions, arm);
+	queue->cq_watch.fd = -1;
+}
+
+void data_post_receives(struct rdma_queue *queue)
+{
+	for (unsigned i = 0; i < queue->base.entries; i++) {
+		struct receive *receive = &queue->receives[i];
+
+		receive->piece = (struct ibv_sge){(uintptr_t)&queue->responses[i],
+						  sizeof(struct cqe), queue->rings_mr->lkey};
+		receive->request = (struct ibv_recv_wr){.wr_id = WORK_ID(WORK_RECEIVE, i),
+							.sg_list = &receive->piece,
+							.num_sge = 1};
+		chain_receive(queue, i);
+	}
+}
+
+void data_attach(struct queue *base, struct loop *loop)
+{
+	struct rdma_queue *queue = rdma_queue_of(base);
+
+	base->loop = loop;
+	if (loop_watch(loop, &queue->cq_watch, queue->completions->fd, EPOLLIN, channel_ready) < 0)
+		data_fail(queue, "cannot watch the completion channel");
+	loop_defer(loop, &queue->flush);
+}
+
+void data_detach(struct queue *base)
+{
+	struct rdma_queue *queue = rdma_queue_of(base);
+
+	if (base->loop && queue->cq_watch.fd >= 0)
+		loop_unwatch(base->loop, &queue->cq_watch);
+	task_cancel(&queue->flush);
+	poller_cancel(&queue->poller);
+	base->loop = NULL;
+}
+
+void data_stop(struct queue *base)
+{
+	struct rdma_queue *queue = rdma_queue_of(base);
+	/* Not left to rdma_disconnect, which on iWARP lets the send queue drain to the target. */
+	struct ibv_qp_attr state = {.qp_state = IBV_QPS_ERR};
+
+	data_detach(base);
+	atomic_store(&queue->stopped, true);
+	queue->broken = true;
+	if (queue->qp)
+		ibv_modify_qp(queue->qp, &state, IBV_QP_STATE);
+}
+
+bool data_drain(struct rdma_queue *queue)
+{
+	struct ibv_wc completion;
+
+	while (queue->with_device && ibv_poll_cq(queue->cq, 1, &completion) == 1)
+		count_completion(queue, completion.wr_id);
+	return !queue->with_device;
+}
