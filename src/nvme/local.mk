@@ -1,0 +1,14 @@
+libnvmf_a_SOURCES += \
+	src/nvme/bringup.c \
+	src/nvme/commands.h \
+	src/nvme/controller.c \
+	src/nvme/controller.h \
+	src/nvme/errand.c \
+	src/nvme/join.c \
+	src/nvme/qpair.c \
+	src/nvme/qpair.h \
+	src/nvme/scan.c \
+	src/nvme/status.c \
+	src/nvme/status.h \
+	src/nvme/steps.h \
+	src/nvme/watch.c

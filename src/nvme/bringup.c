@@ -1,0 +1,300 @@
+/* From no connection to a controller with all its queues. Read from the bottom up. */
+#include <string.h>
+
+#include "nvme/commands.h"
+#include "nvme/steps.h"
+
+#define ADMIN_MEMORY (256 * KIB)
+#define READY_POLL (20 * MSEC)
+/* More than this is no timer at all, and would fence for hours. */
+#define KATO_GRANT_LIMIT_MS 600000U
+#define HOST_BEHAVIOR_SIZE 512
+
+static void ask(struct controller *controller, const struct errand_plan *plan)
+{
+	errand_send(controller, &controller->setup, plan);
+}
+
+static void open_queue(struct controller *controller, struct qpair *qpair,
+		       struct queue_params *params, controller_step *joined)
+{
+	params->path = &controller->path;
+	params->nexus = &controller->nexus;
+	params->attempt = controller->attempts;
+	controller->joined = joined;
+	controller_expect(controller, "the connection request");
+
+	int error = qpair_open(qpair, &controller->hub, params);
+
+	if (error)
+		controller_fail(controller, "cannot open a queue: %s", strerror(-error));
+}
+
+static void open_next_queue(struct controller *controller)
+{
+	const struct controller_info *info = &controller->info;
+	unsigned thread = controller->opened;
+
+	if (thread == controller->queue_count) {
+		controller_hand_over(controller);
+		return;
+	}
+
+	struct queue_params params = {
+		.admin = controller->admin.queue,
+		.qid = (uint16_t)(thread + 1),
+		.cntlid = controller->cntlid,
+		.entries = min_u64(controller->path.queue_size, NVME_CAP_MQES(controller->cap) + 1),
+		.max_transfer = info->max_transfer,
+		.capsule_data = info->capsule_data,
+		.memory = (max_u64(controller->memory, ADMIN_MEMORY) - ADMIN_MEMORY) /
+			  controller->queue_count,
+		.thread = thread,
+	};
+
+	if (info->max_commands)
+		params.entries = min_u64(params.entries, max_u64(info->max_commands, 2));
+	controller->opened++;
+	open_queue(controller, &controller->qpairs[thread], &params, bringup_open_queues);
+}
+
+void bringup_open_queues(struct controller *controller)
+{
+	controller_later(controller, 0, open_next_queue);
+}
+
+static void events_enabled(struct controller *controller, const struct errand *errand)
+{
+	/* Events are on before the first scan, so that no change falls between the two. */
+	if (errand && !errand->status)
+		watch_events(controller);
+	if (controller->discovery)
+		bringup_open_queues(controller);
+	else
+		scan_enable(controller);
+}
+
+static void enable_events(struct controller *controller)
+{
+	uint32_t events = controller->info.events &
+			  (controller->discovery ? NVME_CTRL_OAES_DL
+						 : NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
+
+	if (!events) {
+		events_enabled(controller, NULL);
+		return;
+	}
+	ask(controller,
+	    &(struct errand_plan){
+		    .what = "Set Features (events)",
+		    .sqe = sqe_feature(nvme_admin_set_features, NVME_FEAT_FID_ASYNC_EVENT, events),
+		    .may_fail = controller->discovery,
+		    .then = events_enabled,
+	    });
+}
+
+static unsigned queues_wanted(const struct controller *controller)
+{
+	unsigned threads = controller->crew->count;
+
+	return controller->path.nr_io_queues ? min_u64(controller->path.nr_io_queues, threads)
+					     : threads;
+}
+
+static void queues_granted(struct controller *controller, const struct errand *errand)
+{
+	uint32_t result = (uint32_t)errand_result(errand);
+
+	controller->queue_count =
+		min_u64(queues_wanted(controller), min_u64(result & 0xffff, result >> 16) + 1);
+	enable_events(controller);
+}
+
+static void ask_for_queues(struct controller *controller, const struct errand *errand)
+{
+	uint32_t last = queues_wanted(controller) - 1;
+
+	ask(controller, &(struct errand_plan){
+				.what = "Set Features (number of queues)",
+				.sqe = sqe_feature(nvme_admin_set_features,
+						   NVME_FEAT_FID_NUM_QUEUES, last << 16 | last),
+				.then = queues_granted,
+			});
+}
+
+static void got_io_limits(struct controller *controller, const struct errand *errand)
+{
+	const struct nvme_id_ctrl_nvm *limits = errand_data(errand);
+	const struct controller_info *info = &controller->info;
+
+	if (!errand->status) {
+		uint64_t total = le64toh(limits->dmsl), range = le32toh(limits->dmrsl);
+
+		if (limits->wzsl && limits->wzsl < 24)
+			controller->max_zeroes =
+				UINT64_C(4096) << (NVME_CAP_MPSMIN(controller->cap) + limits->wzsl);
+		controller->max_deallocate =
+			min_u64(total ? total : UINT32_MAX, range ? range : UINT32_MAX);
+	}
+
+	/* ACRE, without which no status carries a retry delay; and LBAFEE. */
+	uint8_t behavior[HOST_BEHAVIOR_SIZE] = {info->retry_delay_ms[0] != 0, 0,
+						info->extended_formats};
+
+	if (!behavior[0] && !behavior[2]) {
+		ask_for_queues(controller, NULL);
+		return;
+	}
+	ask(controller,
+	    &(struct errand_plan){
+		    .what = "Set Features (host behaviour)",
+		    .sqe = sqe_feature(nvme_admin_set_features, NVME_FEAT_FID_HOST_BEHAVIOR, 0),
+		    .length = sizeof(behavior),
+		    .send = behavior,
+		    .may_fail = true,
+		    .then = ask_for_queues,
+	    });
+}
+
+static void got_kato(struct controller *controller, const struct errand *errand)
+{
+	uint32_t granted = errand->status ? 0 : (uint32_t)errand_result(errand);
+
+	if (granted && controller->kato_ms)
+		controller->kato_ms =
+			min_u64(granted, max_u64(controller->kato_ms, KATO_GRANT_LIMIT_MS));
+	/* TP4129. */
+	controller->fence_time =
+		((uint64_t)controller->kato_ms * (controller->info.traffic_keep_alive ? 3 : 2) +
+		 controller->info.quiesce_ms) *
+		MSEC;
+	watch_keep_alive(controller);
+	ask(controller, &(struct errand_plan){
+				.what = "Identify (I/O limits)",
+				.sqe = sqe_identify(NVME_IDENTIFY_CNS_CSI_CTRL, 0),
+				.length = IDENTIFY_SIZE,
+				.may_fail = true,
+				.then = got_io_limits,
+			});
+}
+
+static void identified(struct controller *controller, const struct errand *errand)
+{
+	struct controller_info *info = &controller->info;
+	uint32_t sgls = controller->admin.queue->ops->required_sgls;
+	const char *why;
+
+	if (identify_controller(info, errand_data(errand), 12 + NVME_CAP_MPSMIN(controller->cap),
+				controller->discovery, &why) < 0) {
+		controller_fail(controller, "Identify Controller is unusable: %s", why);
+	} else if (controller->discovery) {
+		watch_keep_alive(controller);
+		enable_events(controller);
+	} else if (strcmp(info->subnqn, controller->nexus.nqn) != 0) {
+		controller_fail(controller,
+				"the controller belongs to subsystem \"%s\", not %s; check nqn",
+				info->subnqn, controller->nexus.nqn);
+	} else if ((info->sgls & sgls) != sgls) {
+		controller_fail(
+			controller,
+			"the controller lacks the data descriptors that this transport needs");
+	} else {
+		ask(controller,
+		    &(struct errand_plan){
+			    .what = "Get Features (keep-alive)",
+			    .sqe = sqe_feature(nvme_admin_get_features, NVME_FEAT_FID_KATO, 0),
+			    .may_fail = true,
+			    .then = got_kato,
+		    });
+	}
+}
+
+static void poll_ready(struct controller *controller);
+
+static void got_status(struct controller *controller, const struct errand *errand)
+{
+	uint32_t status = (uint32_t)errand_result(errand);
+
+	if (NVME_CSTS_CFS(status))
+		controller_fail(controller, "the controller reports a fatal status when enabled");
+	else if (NVME_CSTS_RDY(status))
+		ask(controller, &(struct errand_plan){
+					.what = "Identify Controller",
+					.sqe = sqe_identify(NVME_IDENTIFY_CNS_CTRL, 0),
+					.length = IDENTIFY_SIZE,
+					.then = identified,
+				});
+	else if (controller->crew->control->now > controller->deadline)
+		controller_fail(controller,
+				"the controller did not become ready in the time it stated");
+	else
+		controller_later(controller, READY_POLL, poll_ready);
+}
+
+static void poll_ready(struct controller *controller)
+{
+	ask(controller,
+	    &(struct errand_plan){
+		    .what = "Property Get (CSTS)",
+		    .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CSTS, false, 0),
+		    .then = got_status,
+	    });
+}
+
+static void enabled(struct controller *controller, const struct errand *errand)
+{
+	controller->deadline =
+		controller->crew->control->now + (NVME_CAP_TO(controller->cap) + 1) * 500 * MSEC;
+	poll_ready(controller);
+}
+
+static void got_capabilities(struct controller *controller, const struct errand *errand)
+{
+	controller->cap = errand_result(errand);
+	if (!NVME_CAP_MQES(controller->cap)) {
+		controller_fail(controller, "the controller's queues hold no command (MQES is 0)");
+		return;
+	}
+	ask(controller, &(struct errand_plan){
+				.what = "Property Set (CC)",
+				.sqe = sqe_property(nvme_fabrics_type_property_set, NVME_REG_CC,
+						    false, bringup_cc(controller)),
+				.then = enabled,
+			});
+}
+
+uint32_t bringup_cc(const struct controller *controller)
+{
+	/* Enabled, the NVM command set, its smallest page, entries of 2^6 and 2^4 bytes. */
+	return 1U << NVME_CC_EN_SHIFT |
+	       (uint32_t)NVME_CAP_MPSMIN(controller->cap) << NVME_CC_MPS_SHIFT |
+	       6U << NVME_CC_IOSQES_SHIFT | 4U << NVME_CC_IOCQES_SHIFT;
+}
+
+static void admin_joined(struct controller *controller)
+{
+	ask(controller,
+	    &(struct errand_plan){
+		    .what = "Property Get (CAP)",
+		    .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CAP, true, 0),
+		    .then = got_capabilities,
+	    });
+}
+
+void bringup_start(struct controller *controller)
+{
+	struct queue_params params = {
+		.entries = ADMIN_ENTRIES,
+		.max_transfer = ADMIN_MAX_TRANSFER,
+		.memory = ADMIN_MEMORY,
+	};
+
+	/* Nothing that the last connection agreed to carries over. */
+	controller->path = controller->wanted;
+	controller->kato_ms = (uint32_t)controller->path.keep_alive_tmo * 1000;
+	controller->queue_count = 0;
+	controller->max_zeroes = 0;
+	controller->max_deallocate = 0;
+	controller->authenticated = false;
+	open_queue(controller, &controller->admin, &params, admin_joined);
+}

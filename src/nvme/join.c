@@ -1,0 +1,224 @@
+/* Makes a connected queue part of the controller: Connect, then authentication. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/offload.h"
+#include "base/text.h"
+#include "nvme/auth/dhchap.h"
+#include "nvme/status.h"
+#include "nvme/steps.h"
+
+#define CONNECT_STATUS(code) STATUS_OF(NVME_SCT_CMD_SPECIFIC, code)
+#define INVALID_IN_DATA (1U << 16) /* the result's offset is within the data, not the command */
+
+struct authentication {
+	struct offload job;
+	struct controller *controller; /* NULL once abandoned */
+	struct qpair *qpair;
+	struct dhchap *exchange;
+	struct dhchap_step step;
+	bool computing;
+};
+
+static void authentication_free(struct authentication *authentication)
+{
+	dhchap_free(authentication->exchange);
+	free(authentication);
+}
+
+void join_abandon(struct controller *controller)
+{
+	struct authentication *authentication = controller->authentication;
+
+	controller->authentication = NULL;
+	if (authentication && authentication->computing)
+		authentication->controller = NULL;
+	else if (authentication)
+		authentication_free(authentication);
+}
+
+static void compute(struct offload *job)
+{
+	struct authentication *authentication = container_of(job, struct authentication, job);
+
+	authentication->step = dhchap_step(authentication->exchange);
+}
+
+static void computed(struct offload *job);
+
+static void next_step(struct controller *controller)
+{
+	struct authentication *authentication = controller->authentication;
+	int error =
+		offload_start(controller->crew->control, &authentication->job, compute, computed);
+
+	authentication->computing = !error;
+	if (error)
+		controller_fail(controller, "cannot authenticate: %s", strerror(-error));
+}
+
+static void exchanged(struct controller *controller, const struct errand *errand)
+{
+	const struct dhchap_step *step = &controller->authentication->step;
+	char words[STATUS_TEXT_SIZE];
+
+	if (errand->status && step->why) {
+		controller_fail(controller, "%s", step->why);
+		return;
+	}
+	if (errand->status) {
+		controller_fail(
+			controller,
+			"authentication failed: the target answered %s with %s; check that it "
+			"has keys for host %s",
+			errand->what, status_text(words, errand->status, true),
+			controller->nexus.hostnqn);
+		return;
+	}
+	if (step->action == DHCHAP_RECEIVE)
+		memcpy(step->message, errand_data(errand), step->length);
+	next_step(controller);
+}
+
+static void exchange_message(struct controller *controller, const struct dhchap_step *step)
+{
+	bool send = step->action == DHCHAP_SEND;
+	struct errand_plan plan = {
+		.what = send ? "Authentication Send" : "Authentication Receive",
+		.sqe = sqe_fabrics(send ? nvme_fabrics_type_auth_send
+					: nvme_fabrics_type_auth_receive),
+		.qpair = controller->authentication->qpair,
+		.length = step->length,
+		.send = send ? step->message : NULL,
+		.may_fail = true,
+		.then = exchanged,
+	};
+
+	plan.sqe.cdw10 = htole32(DHCHAP_CDW10);
+	plan.sqe.cdw11 = htole32(step->length);
+	errand_send(controller, &controller->setup, &plan);
+}
+
+static void computed(struct offload *job)
+{
+	struct authentication *authentication = container_of(job, struct authentication, job);
+	struct controller *controller = authentication->controller;
+
+	authentication->computing = false;
+	if (!controller) {
+		authentication_free(authentication);
+	} else if (!controller_is_sound(controller)) {
+		return;
+	} else if (authentication->step.action == DHCHAP_FAILED) {
+		controller_fail(controller, "%s", authentication->step.why);
+	} else if (authentication->step.action == DHCHAP_DONE) {
+		controller->authenticated = true;
+		join_abandon(controller);
+		controller->joined(controller);
+	} else {
+		exchange_message(controller, &authentication->step);
+	}
+}
+
+static void authenticate(struct controller *controller, struct qpair *qpair)
+{
+	struct authentication *authentication = calloc(1, sizeof(*authentication));
+	int error = authentication ? dhchap_new(&authentication->exchange, &controller->nexus,
+						&controller->path)
+				   : -ENOMEM;
+
+	if (error) {
+		free(authentication);
+		controller_fail(controller, "cannot authenticate: %s", strerror(-error));
+		return;
+	}
+	authentication->controller = controller;
+	authentication->qpair = qpair;
+	controller->authentication = authentication;
+	next_step(controller);
+}
+
+static void refused(struct controller *controller, const struct errand *errand)
+{
+	uint32_t where = (uint32_t)errand_result(errand);
+	bool invalid = status_code(errand->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM);
+	char words[STATUS_TEXT_SIZE];
+
+	if (status_code(errand->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_HOST))
+		controller_fail(controller,
+				"the target does not allow host %s to use %s; add that host on the "
+				"target, or set hostnqn",
+				controller->nexus.hostnqn, controller->nexus.nqn);
+	else if (invalid &&
+		 where == (INVALID_IN_DATA | offsetof(struct nvmf_connect_data, subsysnqn)))
+		controller_fail(controller,
+				"the target has no subsystem %s on this port; check nqn against "
+				"`nvmfctl discover`",
+				controller->nexus.nqn);
+	else
+		controller_fail(controller,
+				"the target refused Connect on queue %u: %s, detail 0x%x",
+				errand->qpair->queue->params.qid,
+				status_text(words, errand->status, true), where);
+}
+
+static void connected(struct controller *controller, const struct errand *errand)
+{
+	const struct path_config *path = &controller->path;
+	uint32_t result = (uint32_t)errand_result(errand);
+	bool admin = errand->qpair == &controller->admin;
+
+	if (errand->status) {
+		refused(controller, errand);
+		return;
+	}
+	if (admin)
+		controller->cntlid = (uint16_t)result;
+	if (result & CONNECT_NEEDS_SECURE_CHANNEL) {
+		controller_fail(controller,
+				"the target demands secure channel concatenation, which "
+				"is not supported; give both ends a tls_key instead");
+	} else if ((result & CONNECT_NEEDS_AUTH) && !path->dhchap_secret[0]) {
+		controller_fail(controller, "the target demands authentication; set dhchap_secret");
+	} else if ((result & CONNECT_NEEDS_AUTH) || path->dhchap_ctrl_secret[0]) {
+		/* A target that must prove itself does so whether or not it cares who we are. */
+		authenticate(controller, errand->qpair);
+	} else {
+		if (admin && path->dhchap_secret[0] && !controller->connections)
+			log_warning("%s: dhchap_secret is set, but the target lets this host in "
+				    "without it",
+				    controller->label);
+		controller->joined(controller);
+	}
+}
+
+void join_start(struct qpair *qpair)
+{
+	struct controller *controller = container_of(qpair->hub, struct controller, hub);
+	uint16_t qid = qpair->queue->params.qid;
+	struct nvmf_connect_data data = {
+		.cntlid = htole16(qid ? controller->cntlid : CONNECT_ANY_CONTROLLER),
+	};
+	struct errand_plan plan = {
+		.what = "Connect",
+		.sqe = sqe_fabrics(nvme_fabrics_type_connect),
+		.qpair = qpair,
+		.length = sizeof(data),
+		.send = &data,
+		.may_fail = true,
+		.then = connected,
+	};
+
+	if (!controller_is_sound(controller))
+		return;
+	memcpy(data.hostid, controller->nexus.hostid, sizeof(data.hostid));
+	text_copy(data.subsysnqn, sizeof(data.subsysnqn), controller->nexus.nqn);
+	text_copy(data.hostnqn, sizeof(data.hostnqn), controller->nexus.hostnqn);
+	plan.sqe.cdw10 = htole32((uint32_t)qid << 16);
+	/* We never have more commands outstanding than the queue holds, so need no head pointer. */
+	plan.sqe.cdw11 = htole32(qpair->depth | CONNECT_NO_FLOW_CONTROL << 16);
+	plan.sqe.cdw12 = htole32(qid ? 0 : controller->kato_ms);
+	errand_send(controller, &controller->setup, &plan);
+}

@@ -1,0 +1,93 @@
+/*
+ * A transport queue with command IDs, a backlog and a deadline for each command. It belongs to
+ * one loop. A thread that the controller granted no queue has a relay instead: a qpair that
+ * passes orders through the mailbox of a thread that has one.
+ */
+#pragma once
+
+#include "base/counter.h"
+#include "transport/transport.h"
+
+enum fate {
+	FATE_ANSWERED,
+	FATE_DAMAGED, /* answered, but the data did not survive the way */
+	FATE_UNSENT,  /* the target never saw it */
+	FATE_LOST,    /* sent on a connection that failed */
+};
+
+struct outcome {
+	enum fate fate;
+	uint16_t status;
+	const void *data; /* what was read; valid during the callback */
+	uint64_t safe_at; /* FATE_LOST: the target may carry it out until then */
+};
+
+/* A command on its way. The qpair's from submit until done, which never runs inside submit. */
+struct order {
+	struct command command;
+	void (*done)(struct order *order, const struct outcome *outcome);
+	/* If *guard no longer equals guard_value when its turn comes, it comes back unsent. */
+	const atomic_uint *guard;
+	unsigned guard_value;
+	bool untimed;
+
+	struct list link;
+	uint64_t since;
+	bool second_try, borrowed;
+	struct qpair *relay;
+	struct mail mail;
+	struct outcome outcome;
+};
+
+/* What the qpairs of a controller share with it. */
+struct qpair_hub {
+	struct loop *control;
+	struct mail trouble; /* a qpair has a reason */
+	struct mail probe;   /* please send a keep-alive now */
+	counter_t alive_at;  /* when the latest keep-alive that was answered had been sent */
+	void (*connected)(struct qpair *qpair);
+	void (*closed)(struct qpair *qpair);
+};
+
+struct qpair {
+	alignas(CACHE_LINE) struct qpair_hub *hub;
+	struct queue *queue; /* NULL in a relay, and once closed */
+	struct qpair *owner; /* where a relay sends its orders */
+	struct loop *loop;
+	uint64_t timeout;
+	uint32_t max_transfer;
+
+	uint16_t *free_cids; /* a ring, so that an ID rests as long as it can */
+	unsigned depth, free_first, free_count;
+	struct list sent, untimed, backlog, doubted;
+	struct timer timer, doubt_timer;
+	struct task pump;
+	bool stopped;
+
+	counter_t load; /* orders submitted on this thread and not yet done */
+	counter_t last_heard;
+	atomic_bool broken, has_reason;
+	char reason[512];
+};
+
+/* Starts to connect, on the control loop. Sets the events and the owner in params. */
+int qpair_open(struct qpair *qpair, struct qpair_hub *hub, struct queue_params *params);
+void qpair_init_relay(struct qpair *qpair, struct qpair *owner);
+/* Moves an idle qpair: detach on its loop, then attach on the new one. */
+void qpair_detach(struct qpair *qpair);
+void qpair_attach(struct qpair *qpair, struct loop *loop);
+
+void qpair_submit(struct qpair *qpair, struct order *order);
+
+static inline bool qpair_is_broken(struct qpair *qpair)
+{
+	return atomic_load_explicit(&(qpair->owner ? qpair->owner : qpair)->broken,
+				    memory_order_relaxed);
+}
+
+/* Teardown, in this order. Stop and release run on the qpair's loop, close on the control loop. */
+void qpair_stop(struct qpair *qpair);
+/* Hands every order back, as lost or unsent. */
+void qpair_release(struct qpair *qpair, uint64_t safe_at);
+/* Returns whether the hub's closed will follow. */
+bool qpair_close(struct qpair *qpair);

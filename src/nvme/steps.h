@@ -1,0 +1,67 @@
+/* What the parts of a controller call in each other. */
+#pragma once
+
+#include "nvme/controller.h"
+
+#define ADMIN_ENTRIES 32 /* the Linux target allows no more */
+#define ADMIN_MAX_TRANSFER (64 * KIB)
+
+typedef void controller_step(struct controller *controller);
+typedef void errand_then(struct controller *controller, const struct errand *finished);
+
+/* controller.c */
+/* Whether the connection is still worth talking to. */
+bool controller_is_sound(const struct controller *controller);
+/* Names what the bring-up waits for, and gives that a deadline. */
+void controller_expect(struct controller *controller, const char *step);
+/* Runs step outside any transport event, after delay, unless the connection fails first. */
+void controller_later(struct controller *controller, uint64_t delay, controller_step *step);
+/* The last step of the bring-up. */
+void controller_hand_over(struct controller *controller);
+
+/* errand.c */
+struct errand_plan {
+	const char *what;
+	struct sqe sqe;
+	struct qpair *qpair; /* NULL: the admin queue */
+	uint32_t length;
+	const void *send; /* copied; NULL to receive length bytes */
+	bool may_fail;    /* otherwise an error status fails the connection */
+	bool untimed;
+	errand_then *then;
+};
+
+void errand_send(struct controller *controller, struct errand *errand,
+		 const struct errand_plan *plan);
+struct sqe sqe_fabrics(uint8_t type);
+struct sqe sqe_property(uint8_t type, uint32_t offset, bool wide, uint32_t value);
+
+static inline const void *errand_data(const struct errand *errand)
+{
+	return errand->order.command.data;
+}
+
+static inline uint64_t errand_result(const struct errand *errand)
+{
+	return le64toh(errand->order.command.cqe.result);
+}
+
+/* bringup.c */
+uint32_t bringup_cc(const struct controller *controller);
+void bringup_start(struct controller *controller);
+void bringup_open_queues(struct controller *controller);
+
+/* join.c: Connect and authentication on a queue, then controller->joined. */
+void join_start(struct qpair *qpair);
+void join_abandon(struct controller *controller);
+
+/* watch.c: keep-alive and asynchronous events. */
+void watch_init(struct controller *controller);
+void watch_keep_alive(struct controller *controller);
+void watch_events(struct controller *controller);
+
+/* scan.c */
+void scan_init(struct controller *controller);
+/* The first scan of a connection, which goes on to bringup_open_queues. */
+void scan_enable(struct controller *controller);
+void scan_disable(struct controller *controller);
