@@ -1,0 +1,381 @@
+/*
+ * Compares what each path's scan finds with the volumes that we serve, so that a name never
+ * silently changes disks. A path carries a volume's I/O only while its own present connection has
+ * found the same identifiers and block size there, and at least the same size.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "volume/private.h"
+
+#define IDENTITY_TEXT_SIZE 128
+
+static const char *identity_text(char text[IDENTITY_TEXT_SIZE],
+				 const struct volume_identity *identity)
+{
+	char ids[IDS_TEXT_SIZE];
+
+	namespace_ids_text(&identity->ids, ids);
+	text_format(text, IDENTITY_TEXT_SIZE, "%s, %ju blocks of %u bytes", ids,
+		    (uintmax_t)identity->blocks, 1U << identity->block_shift);
+	return text;
+}
+
+static struct volume_identity identity_of(const struct namespace_info *info)
+{
+	return (struct volume_identity){.ids = info->ids,
+					.block_shift = info->block_shift,
+					.nsid = info->nsid,
+					.blocks = info->blocks};
+}
+
+static bool same_disk(const struct volume *volume, const struct volume_identity *identity)
+{
+	return identity->block_shift == volume->block_shift &&
+	       memcmp(&identity->ids, &volume->ids, sizeof(volume->ids)) == 0;
+}
+
+static bool is_wanted(const struct target_config *config, uint32_t nsid)
+{
+	for (unsigned i = 0; i < config->namespace_count; i++)
+		if (config->namespaces[i] == nsid)
+			return true;
+	return !config->namespace_count;
+}
+
+/* The UUID that the configuration demands, if this is not it. */
+static const uint8_t *broken_pin(const struct target_config *config, uint32_t nsid,
+				 const struct namespace_ids *ids)
+{
+	for (unsigned i = 0; i < config->pin_count; i++) {
+		const struct namespace_config *pin = &config->pins[i];
+
+		if ((!pin->nsid || pin->nsid == nsid) &&
+		    memcmp(pin->uuid, ids->uuid, sizeof(pin->uuid)) != 0)
+			return pin->uuid;
+	}
+	return NULL;
+}
+
+bool census_wants(struct controller *controller, uint32_t nsid)
+{
+	return is_wanted(&((struct path *)controller->owner)->target->config, nsid);
+}
+
+static enum volume_state judge_state(const struct volume *volume)
+{
+	bool changed = false, vanished = false, absent = false, unknown = false;
+
+	for_each_path(path, volume->target) {
+		const struct volume_path *view = &volume->paths[path->slot];
+
+		if (view->verdict == VERDICT_SAME)
+			return VOLUME_PRESENT;
+		changed |= view->verdict == VERDICT_DIFFERENT || view->verdict == VERDICT_SHRUNK;
+		absent |= view->verdict == VERDICT_ABSENT;
+		vanished |= view->verdict == VERDICT_ABSENT && view->ever_same;
+		unknown |= view->verdict == VERDICT_UNKNOWN;
+	}
+	if (changed)
+		return VOLUME_CHANGED;
+	/* A namespace may be attached to some controllers only, and those may just be away. */
+	return vanished || (absent && !unknown) ? VOLUME_ABSENT : volume->state;
+}
+
+static void review(struct volume *volume, bool changed)
+{
+	struct target *target = volume->target;
+	enum volume_state state = judge_state(volume);
+	bool read_only = target->config.read_only || volume->write_protected;
+
+	if (state != volume->state && state == VOLUME_ABSENT)
+		log_warning("%s/ns%u: the target no longer has this namespace", target->name,
+			    volume->nsid);
+	else if (state != volume->state && state == VOLUME_PRESENT)
+		log_info("%s/ns%u: the same disk is back", target->name, volume->nsid);
+	changed |= state != volume->state || read_only != volume->read_only;
+	volume->state = state;
+	volume->read_only = read_only;
+	if (volume_review_service(volume) || changed)
+		target->events->volume_changed(volume);
+}
+
+void census_review(struct target *target)
+{
+	list_for_each(struct volume, volume, &target->volumes, link) {
+		if (is_wanted(&target->config, volume->nsid) &&
+		    !broken_pin(&target->config, volume->nsid, &volume->ids))
+			review(volume, false);
+		else
+			volume_retire(volume);
+	}
+	lanes_kick(target);
+}
+
+void census_path_lost(struct path *path)
+{
+	list_for_each(struct volume, volume, &path->target->volumes, link) {
+		struct volume_path *view = &volume->paths[path->slot];
+
+		view->access = ACCESS_NONE;
+		view->verdict = VERDICT_UNKNOWN;
+		view->ana = 0;
+		view->vanished = false;
+		view->ever_same &= !path->leaving;
+	}
+}
+
+void census_changed(struct controller *controller)
+{
+	struct path *path = controller->owner;
+
+	list_for_each(struct volume, volume, &path->target->volumes, link)
+		atomic_fetch_add(&volume->paths[path->slot].doubts, 1);
+}
+
+void census_scan_started(struct controller *controller)
+{
+	struct path *path = controller->owner;
+
+	list_for_each(struct volume, volume, &path->target->volumes, link)
+		volume->paths[path->slot].sampled = volume->paths[path->slot].doubts;
+}
+
+/* Returns whether something changed that the volume's user keeps a copy of. */
+static bool take_properties(struct volume *volume, const struct path *path,
+			    const struct namespace_info *info)
+{
+	const struct controller *controller = path->controller;
+	unsigned methods = ZERO_PLAIN;
+	bool grown = info->blocks > volume->blocks;
+
+	if (controller->info.write_zeroes && info->zeroes_may_deallocate)
+		methods |= ZERO_DEALLOCATING;
+	if (controller->info.deallocate &&
+	    (info->deallocated_reads_zeros || volume->target->config.deallocate_zeroes))
+		methods |= ZERO_DISCARD;
+	volume->zero_methods = methods;
+	volume->boundary = info->boundary;
+	volume->write_protected = info->write_protected;
+	volume->removal_announced = false;
+	if (grown) {
+		volume->blocks = info->blocks;
+		log_info("%s/ns%u: grown to %ju bytes", volume->target->name, volume->nsid,
+			 (uintmax_t)volume_size(volume));
+	}
+	if (controller->fence_time <= volume->fence_time)
+		return grown;
+	volume->fence_time = controller->fence_time;
+	return true;
+}
+
+static void report_newcomer(struct volume *volume, const struct path *path, enum verdict verdict)
+{
+	struct volume_identity ours = volume_identity(volume);
+	char was[IDENTITY_TEXT_SIZE], is[IDENTITY_TEXT_SIZE];
+
+	log_error(
+		"%s: NSID %u is now %s: it was %s, and is %s. Nothing is sent to it. Bring the old "
+		"disk back%s, or run `nvmfctl accept %s/ns%u` to serve the new one",
+		path->controller->label, volume->nsid,
+		verdict == VERDICT_SHRUNK ? "smaller" : "a different disk",
+		identity_text(was, &ours), identity_text(is, &volume->newcomer),
+		verdict == VERDICT_SHRUNK
+			? ""
+			: " (a Linux target invents a new UUID unless device_uuid is set)",
+		volume->target->name, volume->nsid);
+}
+
+/* The other paths may not have heard yet. */
+static void doubt_other_paths(struct volume *volume, const struct path *path)
+{
+	for_each_path(other, volume->target) {
+		if (other != path && volume->paths[other->slot].verdict == VERDICT_SAME) {
+			atomic_fetch_add(&volume->paths[other->slot].doubts, 1);
+			controller_rescan(other->controller);
+		}
+	}
+}
+
+static enum verdict judge(const struct volume *volume, const struct found_namespace *found)
+{
+	if (!found)
+		return VERDICT_ABSENT;
+
+	struct volume_identity identity = identity_of(&found->info);
+
+	if (found->info.unsupported || !same_disk(volume, &identity))
+		return VERDICT_DIFFERENT;
+	return identity.blocks < volume->blocks ? VERDICT_SHRUNK : VERDICT_SAME;
+}
+
+static enum path_access access_for(enum nvme_ana_state state)
+{
+	if (state == NVME_ANA_STATE_OPTIMIZED)
+		return ACCESS_OPTIMIZED;
+	return state == NVME_ANA_STATE_NONOPTIMIZED ? ACCESS_NON_OPTIMIZED : ACCESS_NONE;
+}
+
+/* found is NULL if the path has no such namespace. May end in the volume's removal. */
+static void update(struct volume *volume, struct path *path, const struct found_namespace *found,
+		   bool announced, bool changed)
+{
+	struct volume_path *view = &volume->paths[path->slot];
+	enum verdict verdict = judge(volume, found);
+
+	view->access = verdict == VERDICT_SAME ? access_for(found->ana) : ACCESS_NONE;
+	view->ana = found ? found->ana : 0;
+	if (verdict == VERDICT_SAME) {
+		view->ever_same = true;
+		changed |= take_properties(volume, path, &found->info);
+	} else if (found) {
+		volume->newcomer = identity_of(&found->info);
+		volume->removal_announced = false;
+		if (verdict != view->verdict)
+			report_newcomer(volume, path, verdict);
+	} else if (view->verdict == VERDICT_SAME || view->vanished) {
+		/* A failed command may start a scan before the announcement is in. */
+		changed |= announced && !volume->removal_announced;
+		volume->removal_announced |= announced;
+	}
+	view->vanished = !found && (view->vanished || view->verdict == VERDICT_SAME);
+	if (verdict != VERDICT_SAME && verdict != view->verdict)
+		doubt_other_paths(volume, path);
+	view->verdict = verdict;
+	view->overtaken = path->controller->scan.notice_pending;
+	view->settled = view->sampled;
+	review(volume, changed);
+}
+
+static bool first_time_left_out(struct target *target, uint32_t nsid)
+{
+	for (unsigned i = 0; i < target->left_out_count; i++)
+		if (target->left_out[i] == nsid)
+			return false;
+	target->left_out_count %= CONFIG_MAX_NAMESPACES;
+	if (!target->left_out)
+		target->left_out = calloc(CONFIG_MAX_NAMESPACES, sizeof(*target->left_out));
+	if (target->left_out)
+		target->left_out[target->left_out_count++] = nsid;
+	return true;
+}
+
+static void add(struct path *path, const struct found_namespace *found, unsigned served)
+{
+	struct target *target = path->target;
+	struct volume_identity identity = identity_of(&found->info);
+	const uint8_t *pin = broken_pin(&target->config, identity.nsid, &identity.ids);
+	const char *why = found->info.unsupported;
+	char text[IDENTITY_TEXT_SIZE], uuid[UUID_TEXT_SIZE], reason[256];
+	struct volume *volume = NULL;
+
+	if (!why && pin) {
+		text_uuid(uuid, pin);
+		text_format(reason, sizeof(reason), "the uuid key demands %s, but it is %s", uuid,
+			    identity_text(text, &identity));
+		why = reason;
+	}
+	/* Volumes that vanished unannounced are remembered, so a target could pile them up. */
+	if (!why && served >= 2 * CONFIG_MAX_NAMESPACES)
+		why = "this target has too many namespaces, past ones included";
+	if (!why)
+		volume = volume_new(target, &identity);
+	if (!volume) {
+		if (first_time_left_out(target, identity.nsid))
+			log_warning("%s/ns%u is left out: %s", target->name, identity.nsid,
+				    why ? why : "no memory");
+		return;
+	}
+	log_debug("%s/ns%u: %s", target->name, identity.nsid, identity_text(text, &identity));
+	volume->paths[path->slot].doubts = path->controller->scan.notice_pending;
+	update(volume, path, found, false, true);
+	/* Those that have scanned already took it for unwanted, or for a volume that is gone. */
+	for_each_path(other, target)
+		if (other != path)
+			controller_rescan(other->controller);
+}
+
+static int compare_nsid(const void *key, const void *element)
+{
+	uint32_t a = *(const uint32_t *)key,
+		 b = ((const struct found_namespace *)element)->info.nsid;
+
+	return (a > b) - (a < b);
+}
+
+void census_scanned(struct controller *controller, const struct found_namespace *found,
+		    unsigned count, bool announced)
+{
+	struct path *path = controller->owner;
+	struct target *target = path->target;
+	bool known[CONFIG_MAX_NAMESPACES] = {0};
+	unsigned served = 0;
+
+	list_for_each(struct volume, volume, &target->volumes, link) {
+		const struct found_namespace *match =
+			bsearch(&volume->nsid, found, count, sizeof(*found), compare_nsid);
+
+		if (match)
+			known[match - found] = true;
+		served++;
+		update(volume, path, match, announced, false);
+	}
+	for (unsigned i = 0; i < count && target->stop.phase == STOP_NONE; i++)
+		if (!known[i] && is_wanted(&target->config, found[i].info.nsid))
+			add(path, &found[i], served++);
+	lanes_kick(target);
+}
+
+struct volume *target_find_volume(const struct target *target, uint32_t nsid)
+{
+	list_for_each(struct volume, volume, &target->volumes, link)
+		if (volume->nsid == nsid)
+			return volume;
+	return NULL;
+}
+
+struct volume *target_restore_volume(struct target *target, const struct volume_identity *identity,
+				     uint64_t fence_time)
+{
+	if (!is_wanted(&target->config, identity->nsid) ||
+	    target_find_volume(target, identity->nsid) ||
+	    broken_pin(&target->config, identity->nsid, &identity->ids))
+		return NULL;
+
+	struct volume *volume = volume_new(target, identity);
+
+	if (volume) {
+		volume->fence_time = fence_time;
+		volume_review_service(volume);
+	}
+	return volume;
+}
+
+void target_forget_volume(struct volume *volume)
+{
+	struct target *target = volume->target;
+
+	volume_retire(volume);
+	target_rescan(target);
+}
+
+int target_accept_volume(struct volume *volume)
+{
+	struct target *target = volume->target;
+
+	if (volume->state != VOLUME_CHANGED)
+		return -EALREADY;
+	if (broken_pin(&target->config, volume->nsid, &volume->newcomer.ids))
+		return -EPERM;
+	log_info("%s/ns%u: the change is accepted", target->name, volume->nsid);
+	if (!same_disk(volume, &volume->newcomer) || !volume->newcomer.blocks) {
+		target_forget_volume(volume);
+		return 0;
+	}
+	volume->blocks = min_u64(volume->blocks, volume->newcomer.blocks);
+	target->events->volume_changed(volume);
+	target_rescan(target);
+	return 0;
+}

@@ -1,0 +1,313 @@
+/*
+ * An I/O from submission to its one completion: its turn among overlapping writes, its parts, and
+ * its fence.
+ *
+ * A write or zeroing has a body of whole blocks, and perhaps an edge at either end that needs a
+ * read-modify-write. One with an edge claims its range; any other only enters it.
+ *
+ * When a write is lost with its connection, the I/O also claims its range as a fence, and keeps
+ * that until the lost command can no longer land. It is sent again, or answered with an error,
+ * once the fence is granted: all earlier writes to the range are over and all later ones wait, so
+ * the lost command can only repeat what is there. Where the grant does not come, as between two
+ * lost writes that overlap, the deadline ends the wait.
+ */
+#include <assert.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "volume/private.h"
+
+enum {
+	TODO_BODY = 1,
+	TODO_HEAD = 2,
+	TODO_TAIL = 4
+};
+
+static bool modifies(const struct io *io)
+{
+	return io->kind == IO_WRITE || io->kind == IO_ZERO;
+}
+
+void io_fail(struct io *io, int error, const char *format, ...)
+{
+	static const char *const names[] = {"read", "write", "zeroing", "flush", "command"};
+	char cause[512];
+	va_list arguments;
+
+	if (io->error)
+		return;
+	io->error = error;
+	if (error == -EINTR || error == -EOPNOTSUPP || io->kind == IO_COMMAND)
+		return;
+	va_start(arguments, format);
+	vsnprintf(cause, sizeof(cause), format, arguments);
+	va_end(arguments);
+	log_limited(&io->lane->errors, "%s/ns%u: %s of %ju bytes at %ju %s: %s",
+		    io->lane->target->name, io->volume->nsid, names[io->kind],
+		    (uintmax_t)io->length, (uintmax_t)io->offset,
+		    error == -ESHUTDOWN ? "left undone" : "failed", cause);
+}
+
+static void finish(struct io *io, const void *data)
+{
+	struct volume *volume = io->volume;
+	struct lane *lane = io->lane;
+	struct volume_lane *own = &volume->lanes[lane->thread];
+	uint8_t *bounce = io->bounce;
+	size_t span = (io->entry.range.end - io->entry.range.start) << volume->block_shift;
+
+	list_remove(&io->link);
+	if (io->entered)
+		ranges_leave(&volume->ranges, lane->thread, &io->entry);
+	if (io->claim)
+		ranges_release(io->claim, 0);
+	if (io->fence)
+		ranges_release(io->fence, io->doubt_until);
+	if (io->changed)
+		counter_set(&own->last_write, lane->loop->now);
+	if (!io->error)
+		stats_record(&own->stats, io->kind, io->length, lane->loop->now - io->started);
+	else if (io->error != -EINTR && io->error != -EOPNOTSUPP)
+		counter_add(&own->stats.errors, 1);
+	own->ios--;
+	counter_add(&lane->ios, -1);
+	counter_add(&lane->held_bytes, -(int64_t)io->held);
+	if (bounce)
+		data = bounce;
+	if (io->kind == IO_READ && !io->error)
+		data = (const uint8_t *)data +
+		       (io->offset - (io->entry.range.start << volume->block_shift));
+	io->done(io, io->error, data);
+	if (bounce)
+		buffer_put(&lane->loop->buffers, bounce, span);
+}
+
+static void body_of(const struct io *io, uint64_t *start, uint64_t *end)
+{
+	unsigned shift = io->volume->block_shift;
+
+	*start = io->entry.range.start;
+	*end = io->entry.range.end;
+	if (modifies(io)) {
+		*start += (*start << shift) != io->offset;
+		*end = (io->offset + io->length) >> shift;
+	}
+}
+
+static void start_parts(struct io *io)
+{
+	const struct range *range = &io->entry.range;
+
+	if (io->todo & TODO_BODY) {
+		uint64_t start, end;
+
+		body_of(io, &start, &end);
+		if (piece_new(io, STEP_BODY, start, end - start))
+			io->todo &= ~TODO_BODY;
+	}
+	/* A zeroing that turns out to be unsupported must have changed nothing. */
+	if (io->kind == IO_ZERO && io->pieces)
+		return;
+	if ((io->todo & TODO_HEAD) && piece_new(io, STEP_EDGE_READ, range->start, 1))
+		io->todo &= ~TODO_HEAD;
+	if ((io->todo & TODO_TAIL) && piece_new(io, STEP_EDGE_READ, range->end - 1, 1))
+		io->todo &= ~TODO_TAIL;
+}
+
+/* For an I/O that would otherwise wait. */
+static void check_service(struct io *io)
+{
+	enum volume_service service = io->volume->service;
+
+	if (service == SERVICE_ENDED)
+		io_fail(io, -ESHUTDOWN, "the volume is no longer served");
+	else if (service == SERVICE_FAILING)
+		io_fail(io, -EIO, "no path leads to it, and the time to wait for one is over");
+	else if (service == SERVICE_OUTAGE && io->interrupted)
+		io_fail(io, -EINTR, "interrupted");
+}
+
+static bool must_hold_for_fence(const struct io *io)
+{
+	return io->doubt_until > io->lane->loop->now && (!io->fenced || (io->strict && !io->error));
+}
+
+/* Returns 0 if nothing waits, else when to look again. */
+static uint64_t dispatch(struct io *io)
+{
+	uint64_t again = 0;
+	struct list waiting;
+
+	if (!io->admitted)
+		return NEVER;
+	if (must_hold_for_fence(io))
+		return io->doubt_until;
+	start_parts(io);
+	list_init(&waiting);
+	while (!list_empty(&io->parked) && !io->error) {
+		struct piece *piece = list_take(&io->parked, struct piece, link);
+		uint64_t when = piece_dispatch(piece);
+
+		if (when) {
+			list_append(&waiting, &piece->link);
+			again = again ? min_u64(again, when) : when;
+		}
+	}
+	list_splice(&io->parked, &waiting);
+	return again;
+}
+
+void io_advance(struct io *io, const void *data)
+{
+	bool ended = io->volume->service == SERVICE_ENDED;
+	uint64_t again = 0;
+
+	if (!io->error && (io->todo || !list_empty(&io->parked)))
+		again = ended ? NEVER : dispatch(io);
+	if (again)
+		check_service(io);
+	if (io->error) {
+		while (!list_empty(&io->parked))
+			piece_free(list_take(&io->parked, struct piece, link));
+		io->todo = 0;
+		again = !ended && must_hold_for_fence(io) ? io->doubt_until : 0;
+	}
+	if (again)
+		lane_stall(io->lane, io, again);
+	else if (io->pieces)
+		list_remove(&io->link);
+	else
+		finish(io, data);
+}
+
+static void fence_granted(void *context)
+{
+	struct io *io = context;
+
+	io->fenced = true;
+	io_advance(io, NULL);
+}
+
+void io_doubt(struct io *io, uint64_t safe_at)
+{
+	enum fence_mode mode = io->lane->target->fence;
+	struct ranges *ranges = &io->volume->ranges;
+
+	if (mode == FENCE_OFF || safe_at <= io->lane->loop->now)
+		return;
+	io->strict |= mode == FENCE_STRICT;
+	io->doubt_until = max_u64(io->doubt_until, safe_at);
+	ranges_note_fence(ranges, io->entry.range, safe_at);
+	/* Without memory for a fence it is never granted, and the I/O waits for the deadline. */
+	if (!io->fence)
+		io->fence =
+			ranges_claim(ranges, io->lane->thread, io->entry.range, fence_granted, io);
+}
+
+static void admit(void *context)
+{
+	struct io *io = context;
+
+	io->admitted = true;
+	io_advance(io, NULL);
+}
+
+static void entry_ready(struct task *task)
+{
+	admit(container_of(task, struct io, entry.ready));
+}
+
+static void take_turn(struct io *io)
+{
+	struct volume *volume = io->volume;
+	struct lane *lane = io->lane;
+	struct range *range = &io->entry.range;
+	uint64_t start, end;
+
+	body_of(io, &start, &end);
+	io->todo = start < end ? TODO_BODY : 0;
+	if (start != range->start)
+		io->todo |= TODO_HEAD;
+	if (end != range->end && end >= start)
+		io->todo |= TODO_TAIL;
+	range->owner = ++lane->serial * CONFIG_MAX_THREADS + lane->thread;
+	if (io->todo == TODO_BODY) {
+		task_init(&io->entry.ready, entry_ready);
+		io->entered = true;
+		io->admitted = ranges_enter(&volume->ranges, lane->thread, &io->entry);
+	} else {
+		io->claim = ranges_claim(&volume->ranges, lane->thread, *range, admit, io);
+		if (!io->claim)
+			io_fail(io, -ENOMEM, "no memory");
+	}
+	/* Strictly, because what was sent may have held other bytes than we would send now. */
+	if (io->inherited_doubt) {
+		io->strict = true;
+		io_doubt(io, io->inherited_doubt);
+	}
+}
+
+void io_submit(struct io *io, unsigned thread)
+{
+	struct volume *volume = io->volume;
+	struct lane *lane = &volume->target->lanes[thread];
+	unsigned shift = volume->block_shift;
+
+	assert(io->length || io->kind == IO_FLUSH || io->kind == IO_COMMAND);
+	io->lane = lane;
+	io->started = lane->loop->now;
+	list_init(&io->link);
+	list_init(&io->parked);
+	volume->lanes[thread].ios++;
+	counter_add(&lane->ios, 1);
+	counter_add(&lane->held_bytes, (int64_t)io->held);
+	io->entry.range.start = io->offset >> shift;
+	io->entry.range.end = (io->offset + io->length + (1U << shift) - 1) >> shift;
+	if (!modifies(io)) {
+		io->todo = TODO_BODY;
+		io->admitted = true;
+	} else if (volume->read_only) {
+		io_fail(io, -EROFS, "the volume is read-only");
+	} else {
+		take_turn(io);
+	}
+	io_advance(io, NULL);
+}
+
+void io_interrupt(struct io *io)
+{
+	io->interrupted = true;
+	io_advance(io, NULL);
+}
+
+static void remote_returned(struct mail *mail)
+{
+	struct remote_io *remote = container_of(mail, struct remote_io, mail);
+
+	remote->done(remote, remote->io.error);
+}
+
+static void remote_done(struct io *io, int error, const void *data)
+{
+	struct remote_io *remote = container_of(io, struct remote_io, io);
+
+	mail_init(&remote->mail, remote_returned);
+	loop_post(remote->control, &remote->mail);
+}
+
+static void remote_arrived(struct mail *mail)
+{
+	io_submit(&container_of(mail, struct remote_io, mail)->io, 0);
+}
+
+void remote_io_submit(struct remote_io *remote)
+{
+	const struct crew *crew = remote->io.volume->target->crew;
+
+	remote->io.done = remote_done;
+	remote->io.interrupted = true;
+	remote->control = crew->control;
+	mail_init(&remote->mail, remote_arrived);
+	loop_post(crew->loops[0], &remote->mail);
+}

@@ -1,0 +1,74 @@
+/* One operation on a volume. It lives and ends on the I/O thread that submitted it. */
+#pragma once
+
+#include "nvme/qpair.h"
+#include "volume/target.h"
+
+/* A part of an I/O that has at most one command outstanding. */
+struct piece {
+	struct order order;
+	struct io *io;
+	struct list link; /* on the I/O's parked list */
+	enum piece_step {
+		STEP_BODY,
+		STEP_EDGE_READ,
+		STEP_EDGE_WRITE
+	} step;
+	enum zero_method method;
+	uint64_t block, count; /* what is left to do */
+	uint64_t sending;      /* how many of those blocks the present command covers */
+	struct path *path;
+	uint8_t *edge; /* the one block of a read-modify-write */
+	struct nvme_dsm_range discard;
+	uint64_t sent_at, not_before, troubled_since;
+	unsigned tries;
+};
+
+struct io {
+	/* The caller's to set; the rest is zero. */
+	struct volume *volume;
+	enum io_kind kind;
+	uint64_t offset, length; /* in bytes, within the volume; at most a MiB unless IO_ZERO */
+	void *data;              /* IO_WRITE, IO_COMMAND */
+	size_t held;             /* bytes to count against max_waiting */
+	bool fua;
+	bool deallocate;  /* IO_ZERO: give the space back if possible */
+	bool never_write; /* IO_ZERO: -EOPNOTSUPP rather than write whole blocks of zeros */
+	/* The last daemon may have sent it, and the target may carry that out until then. */
+	uint64_t inherited_doubt;
+	const struct sqe *sqe; /* IO_COMMAND, with length and direction; never repeated */
+	enum direction direction;
+	/* Runs once, perhaps inside io_submit. data is what was read, valid during the call. */
+	void (*done)(struct io *io, int error, const void *data);
+
+	uint16_t status; /* of the command that made it fail, if one did */
+
+	struct lane *lane;
+	struct list link; /* on the lane's stalled list */
+	struct list parked;
+	struct range_entry entry;
+	struct claim *claim, *fence;
+	uint64_t started, doubt_until;
+	uint8_t *bounce; /* where the commands of a split read land */
+	int error;
+	unsigned todo, pieces;
+	bool entered, admitted, fenced, strict, interrupted, changed, own_piece_busy;
+	struct piece own_piece; /* so that an I/O can finish without fresh memory */
+};
+
+/* How much of struct io a caller must zero. */
+#define IO_HEAD_SIZE offsetof(struct io, own_piece)
+
+void io_submit(struct io *io, unsigned thread);
+/* It ends with -EINTR if and when it would wait out an outage. */
+void io_interrupt(struct io *io);
+
+/* An I/O on behalf of the control loop. It never waits out an outage, and io.done is not used. */
+struct remote_io {
+	struct io io;
+	void (*done)(struct remote_io *remote, int error);
+	struct mail mail;
+	struct loop *control;
+};
+
+void remote_io_submit(struct remote_io *remote);

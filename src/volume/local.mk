@@ -1,0 +1,16 @@
+libnvmf_a_SOURCES += \
+	src/volume/census.c \
+	src/volume/io.c \
+	src/volume/io.h \
+	src/volume/lane.c \
+	src/volume/piece.c \
+	src/volume/private.h \
+	src/volume/ranges.c \
+	src/volume/ranges.h \
+	src/volume/stats.c \
+	src/volume/stats.h \
+	src/volume/stop.c \
+	src/volume/target.c \
+	src/volume/target.h \
+	src/volume/volume.c \
+	src/volume/volume.h

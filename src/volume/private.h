@@ -1,0 +1,49 @@
+/* What the files of this folder call in each other. */
+#pragma once
+
+#include "volume/io.h"
+
+/* io.c */
+/* Does whatever the I/O can do now, which may be to end. Nobody may touch it afterwards. */
+void io_advance(struct io *io, const void *data);
+void io_fail(struct io *io, int error, const char *format, ...) PRINTF_LIKE(3, 4);
+/* One of its writes may still land until safe_at. */
+void io_doubt(struct io *io, uint64_t safe_at);
+
+/* piece.c. Neither ends the I/O. */
+/* A parked piece, or NULL if the I/O has enough or memory is short. */
+struct piece *piece_new(struct io *io, enum piece_step step, uint64_t block, uint64_t count);
+void piece_free(struct piece *piece);
+/* Returns 0 if it is no longer parked, else when to try again; NEVER means on the next kick. */
+uint64_t piece_dispatch(struct piece *piece);
+
+/* lane.c */
+void lane_init(struct lane *lane, struct target *target, unsigned thread);
+/* The slot of the path that the policy prefers, or -1. Sets the order's guard. */
+int lane_choose(struct lane *lane, struct volume *volume, struct order *order);
+void lane_stall(struct lane *lane, struct io *io, uint64_t until);
+void lane_set_qpair(struct lane *lane, struct path *path, struct qpair *qpair);
+/* From any thread: has the stalled I/O of all lanes look again. */
+void lanes_kick(struct target *target);
+
+/* volume.c */
+struct volume *volume_new(struct target *target, const struct volume_identity *identity);
+void volume_retire(struct volume *volume);
+/* Works out the service from the paths. Returns whether it changed. */
+bool volume_review_service(struct volume *volume);
+
+/* census.c */
+/* After a change of configuration or of paths. */
+void census_review(struct target *target);
+void census_path_lost(struct path *path);
+bool census_wants(struct controller *controller, uint32_t nsid);
+void census_changed(struct controller *controller);
+void census_scan_started(struct controller *controller);
+void census_scanned(struct controller *controller, const struct found_namespace *found,
+		    unsigned count, bool announced);
+
+/* target.c */
+void target_destroy(struct target *target);
+
+/* stop.c: a path or a volume has gone. */
+void target_stop_progress(struct target *target);

@@ -1,0 +1,277 @@
+#include "volume/ranges.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+/* A claim's presence on one thread. */
+struct claim_part {
+	struct range_entry entry;
+	struct claim *claim;
+	struct mail announce, withdraw;
+};
+
+struct claim {
+	struct ranges *ranges;
+	unsigned thread;
+	void (*granted)(void *context);
+	void *context;
+	atomic_uint ungranted, references;
+	struct mail grant;
+	struct timer deadline;
+	struct list link; /* on its thread's fences */
+	uint64_t restored_until;
+	struct claim_part parts[];
+};
+
+int ranges_init(struct ranges *ranges, const struct crew *crew)
+{
+	*ranges = (struct ranges){
+		.crew = crew,
+		.lanes = calloc_lines(crew->count, sizeof(struct range_lane)),
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.span = &ranges->own_span,
+	};
+	if (!ranges->lanes)
+		return -ENOMEM;
+	for (unsigned i = 0; i < crew->count; i++) {
+		list_init(&ranges->lanes[i].writes);
+		list_init(&ranges->lanes[i].claims);
+		list_init(&ranges->lanes[i].fences);
+	}
+	return 0;
+}
+
+void ranges_destroy(struct ranges *ranges)
+{
+	free(ranges->lanes);
+}
+
+static bool conflict(const struct range *a, const struct range *b)
+{
+	return a->start < b->end && b->start < a->end && a->owner != b->owner;
+}
+
+static unsigned count_conflicts(const struct list *list, const struct range_entry *entry)
+{
+	unsigned count = 0;
+
+	list_for_each(struct range_entry, other, list, link)
+		count += conflict(&other->range, &entry->range);
+	return count;
+}
+
+bool ranges_enter(struct ranges *ranges, unsigned thread, struct range_entry *entry)
+{
+	struct range_lane *lane = &ranges->lanes[thread];
+
+	entry->sequence = ++lane->sequence;
+	entry->blockers = count_conflicts(&lane->claims, entry);
+	if (entry->is_claim)
+		entry->blockers += count_conflicts(&lane->writes, entry);
+	list_append(entry->is_claim ? &lane->claims : &lane->writes, &entry->link);
+	return !entry->blockers;
+}
+
+static void unblock(struct loop *loop, const struct list *list, const struct range_entry *entry)
+{
+	list_for_each(struct range_entry, other, list, link)
+		if (other->sequence > entry->sequence && conflict(&other->range, &entry->range) &&
+		    --other->blockers == 0)
+			loop_defer(loop, &other->ready);
+}
+
+void ranges_leave(struct ranges *ranges, unsigned thread, struct range_entry *entry)
+{
+	struct range_lane *lane = &ranges->lanes[thread];
+
+	list_remove(&entry->link);
+	task_cancel(&entry->ready);
+	unblock(ranges->crew->loops[thread], &lane->claims, entry);
+	if (entry->is_claim)
+		unblock(ranges->crew->loops[thread], &lane->writes, entry);
+}
+
+static size_t claim_size(const struct crew *crew)
+{
+	return sizeof(struct claim) + crew->count * sizeof(struct claim_part);
+}
+
+static void claim_put(struct claim *claim, unsigned thread)
+{
+	const struct crew *crew = claim->ranges->crew;
+
+	if (atomic_fetch_sub(&claim->references, 1) == 1)
+		buffer_put(&crew->loops[thread]->buffers, claim, claim_size(crew));
+}
+
+static void grant_arrived(struct mail *mail)
+{
+	struct claim *claim = container_of(mail, struct claim, grant);
+
+	if (claim->granted)
+		claim->granted(claim->context);
+	claim_put(claim, claim->thread);
+}
+
+static void part_ready(struct task *task)
+{
+	struct claim *claim = container_of(task, struct claim_part, entry.ready)->claim;
+
+	if (atomic_fetch_sub(&claim->ungranted, 1) != 1)
+		return;
+	atomic_fetch_add(&claim->references, 1);
+	loop_post(claim->ranges->crew->loops[claim->thread], &claim->grant);
+}
+
+static void announce_arrived(struct mail *mail)
+{
+	struct claim_part *part = container_of(mail, struct claim_part, announce);
+	struct claim *claim = part->claim;
+	unsigned thread = (unsigned)(part - claim->parts);
+
+	if (ranges_enter(claim->ranges, thread, &part->entry))
+		part_ready(&part->entry.ready);
+	if (claim->restored_until && thread == claim->thread)
+		ranges_release(claim, claim->restored_until);
+}
+
+static void withdraw_arrived(struct mail *mail)
+{
+	struct claim_part *part = container_of(mail, struct claim_part, withdraw);
+	unsigned thread = (unsigned)(part - part->claim->parts);
+
+	ranges_leave(part->claim->ranges, thread, &part->entry);
+	claim_put(part->claim, thread);
+}
+
+static void withdraw(struct timer *timer)
+{
+	struct claim *claim = container_of(timer, struct claim, deadline);
+	const struct crew *crew = claim->ranges->crew;
+
+	timer_cancel(timer);
+	list_remove(&claim->link);
+	/* Our own part keeps the claim alive until this returns. */
+	for (unsigned i = 0; i < crew->count; i++)
+		loop_post(crew->loops[i], &claim->parts[i].withdraw);
+}
+
+static struct claim *claim_new(struct ranges *ranges, struct loop *loop, struct range range)
+{
+	struct claim *claim = buffer_get(&loop->buffers, claim_size(ranges->crew));
+
+	if (!claim)
+		return NULL;
+	*claim = (struct claim){.ranges = ranges,
+				.ungranted = ranges->crew->count,
+				.references = ranges->crew->count};
+	mail_init(&claim->grant, grant_arrived);
+	timer_init(&claim->deadline, withdraw);
+	list_init(&claim->link);
+	for (unsigned i = 0; i < ranges->crew->count; i++) {
+		struct claim_part *part = &claim->parts[i];
+
+		*part = (struct claim_part){.entry = {.range = range, .is_claim = true},
+					    .claim = claim};
+		task_init(&part->entry.ready, part_ready);
+		mail_init(&part->announce, announce_arrived);
+		mail_init(&part->withdraw, withdraw_arrived);
+	}
+	return claim;
+}
+
+/* Thread 0 is told last: it may withdraw a restored fence as soon as it hears of it. */
+static void announce(struct ranges *ranges, struct claim *claim)
+{
+	pthread_mutex_lock(&ranges->lock);
+	for (unsigned i = ranges->crew->count; i-- > 0;)
+		loop_post(ranges->crew->loops[i], &claim->parts[i].announce);
+	pthread_mutex_unlock(&ranges->lock);
+}
+
+struct claim *ranges_claim(struct ranges *ranges, unsigned thread, struct range range,
+			   void (*granted)(void *context), void *context)
+{
+	struct claim *claim = claim_new(ranges, ranges->crew->loops[thread], range);
+
+	if (!claim)
+		return NULL;
+	claim->thread = thread;
+	claim->granted = granted;
+	claim->context = context;
+	announce(ranges, claim);
+	return claim;
+}
+
+void ranges_release(struct claim *claim, uint64_t until)
+{
+	struct loop *loop = claim->ranges->crew->loops[claim->thread];
+
+	claim->granted = NULL;
+	if (until <= loop->now) {
+		withdraw(&claim->deadline);
+		return;
+	}
+	list_append(&claim->ranges->lanes[claim->thread].fences, &claim->link);
+	timer_set(loop, &claim->deadline, until);
+}
+
+void ranges_note_fence(struct ranges *ranges, struct range range, uint64_t until)
+{
+	pthread_mutex_lock(&ranges->lock);
+
+	struct fence_span *span = ranges->span;
+	bool live = span->until > clock_now();
+
+	span->start = live ? min_u64(span->start, range.start) : range.start;
+	span->end = live ? max_u64(span->end, range.end) : range.end;
+	span->until = max_u64(span->until, until);
+	pthread_mutex_unlock(&ranges->lock);
+}
+
+uint64_t ranges_fenced_until(struct ranges *ranges)
+{
+	pthread_mutex_lock(&ranges->lock);
+
+	uint64_t until = ranges->span->until;
+
+	pthread_mutex_unlock(&ranges->lock);
+	return until;
+}
+
+void ranges_move_span(struct ranges *ranges, struct fence_span *span)
+{
+	if (!span)
+		span = &ranges->own_span;
+	pthread_mutex_lock(&ranges->lock);
+	*span = *ranges->span;
+	ranges->span = span;
+	pthread_mutex_unlock(&ranges->lock);
+}
+
+int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span)
+{
+	struct range range = {.start = span->start, .end = span->end};
+
+	if (span->until <= clock_now())
+		return 0;
+
+	struct claim *claim = claim_new(ranges, ranges->crew->control, range);
+
+	if (!claim)
+		return -ENOMEM;
+	claim->restored_until = span->until;
+	ranges_note_fence(ranges, range, span->until);
+	announce(ranges, claim);
+	return 0;
+}
+
+bool ranges_clear(struct ranges *ranges, unsigned thread)
+{
+	struct range_lane *lane = &ranges->lanes[thread];
+	bool clear = list_empty(&lane->claims) && list_empty(&lane->fences);
+
+	while (!list_empty(&lane->fences))
+		withdraw(&list_take(&lane->fences, struct claim, link)->deadline);
+	return clear;
+}

@@ -1,0 +1,109 @@
+/* Stops a target in bounded time, whatever the other end does. */
+#include <stdlib.h>
+
+#include "volume/private.h"
+
+#define STOP_POLL MSEC
+#define FLUSH_LIMIT (3 * SEC)
+#define LAST_DRAIN SEC
+
+struct last_flush {
+	struct remote_io remote;
+	struct target *target;
+};
+
+static void flushed(struct remote_io *remote, int error)
+{
+	struct last_flush *flush = container_of(remote, struct last_flush, remote);
+	struct target *target = flush->target;
+
+	free(flush);
+	target->stop.flushes--;
+	target_stop_progress(target);
+}
+
+static void flush_volumes(struct target *target)
+{
+	list_for_each(struct volume, volume, &target->volumes, link) {
+		struct last_flush *flush = NULL;
+
+		if (volume->service == SERVICE_UP && !volume->read_only)
+			flush = calloc(1, sizeof(*flush));
+		if (!flush)
+			continue;
+		flush->target = target;
+		flush->remote.io.volume = volume;
+		flush->remote.io.kind = IO_FLUSH;
+		flush->remote.done = flushed;
+		target->stop.flushes++;
+		remote_io_submit(&flush->remote);
+	}
+}
+
+static void leave_lane(struct round *round, unsigned thread)
+{
+	timer_cancel(&container_of(round, struct target, round)->lanes[thread].timer);
+}
+
+static void lanes_left(struct round *round)
+{
+	struct target *target = container_of(round, struct target, round);
+
+	target->events->stopped(target);
+	target_destroy(target);
+}
+
+static void advance(struct timer *timer)
+{
+	struct target *target = container_of(timer, struct target, stop.timer);
+	struct target_stop *stop = &target->stop;
+	struct loop *loop = target->crew->control;
+
+	if (stop->phase == STOP_DRAIN) {
+		if (target_load(target).ios && loop->now < stop->deadline) {
+			timer_set(loop, timer, loop->now + STOP_POLL);
+			return;
+		}
+		stop->phase = STOP_FLUSH;
+		stop->deadline = loop->now + FLUSH_LIMIT;
+		if (stop->flush)
+			flush_volumes(target);
+	}
+	if (stop->phase == STOP_FLUSH) {
+		if (stop->flushes && loop->now < stop->deadline) {
+			timer_set(loop, timer, stop->deadline);
+			return;
+		}
+		stop->phase = STOP_PATHS;
+		for_each_path(path, target) {
+			controller_disconnect(path->controller, stop->flushes ? 0 : LAST_DRAIN,
+					      NEXT_FREE);
+		}
+	}
+	if (stop->phase == STOP_PATHS && !target_path_from(target, 0)) {
+		stop->phase = STOP_VOLUMES;
+		list_for_each(struct volume, volume, &target->volumes, link)
+			volume_retire(volume);
+	}
+	if (stop->phase == STOP_VOLUMES && !target->retiring && !stop->flushes) {
+		stop->phase = STOP_DONE;
+		round_start(&target->round, leave_lane, lanes_left);
+	}
+}
+
+void target_stop_progress(struct target *target)
+{
+	if (target->stop.phase != STOP_NONE)
+		timer_set(target->crew->control, &target->stop.timer, 0);
+}
+
+void target_stop(struct target *target, uint64_t drain, bool flush)
+{
+	if (target->stop.phase != STOP_NONE)
+		return;
+	target->stop = (struct target_stop){.phase = STOP_DRAIN,
+					    .deadline = target->crew->control->now + drain,
+					    .flush = flush};
+	timer_init(&target->stop.timer, advance);
+	target_stop_progress(target);
+}

@@ -1,0 +1,256 @@
+/* A target's configuration, and the paths that follow from it. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "volume/private.h"
+
+struct path *target_path_from(const struct target *target, unsigned slot)
+{
+	for (; slot < CONFIG_MAX_PATHS; slot++)
+		if (target->paths[slot])
+			return target->paths[slot];
+	return NULL;
+}
+
+unsigned target_count_paths(const struct target *target, enum controller_state state)
+{
+	unsigned count = 0;
+
+	for_each_path(path, target)
+		count += path->controller->state == state;
+	return count;
+}
+
+void path_stats(const struct path *path, struct io_stats *total)
+{
+	*total = (struct io_stats){0};
+	for (unsigned i = 0; i < path->target->crew->count; i++)
+		stats_add(total, &path->stats[i]);
+}
+
+void target_rescan(struct target *target)
+{
+	for_each_path(path, target)
+		controller_rescan(path->controller);
+}
+
+void path_reconnect(struct path *path)
+{
+	path->expected = path->controller->state == CONTROLLER_LIVE;
+	controller_connect(path->controller);
+	if (path->expected)
+		controller_disconnect(path->controller, PATH_DRAIN, NEXT_RECONNECT);
+}
+
+void path_disconnect(struct path *path, bool force)
+{
+	path->expected = false;
+	controller_disconnect(path->controller, force ? 0 : PATH_DRAIN, NEXT_OFFLINE);
+}
+
+static void path_state_changed(struct controller *controller)
+{
+	struct path *path = controller->owner;
+	struct target *target = path->target;
+
+	if (controller->state == CONTROLLER_LIVE || controller->attempts)
+		path->expected = false;
+	if (controller->state == CONTROLLER_RESETTING)
+		census_path_lost(path);
+	census_review(target);
+	target->events->paths_changed(target);
+}
+
+static int match_paths(struct target *target);
+
+static void path_freed(struct controller *controller)
+{
+	struct path *path = controller->owner;
+	struct target *target = path->target;
+
+	target->paths[path->slot] = NULL;
+	free(path->stats);
+	free(path);
+	/* A new path may have been waiting for the slot. */
+	if (target->stop.phase == STOP_NONE)
+		match_paths(target);
+	target->events->paths_changed(target);
+	target_stop_progress(target);
+}
+
+static void path_qpair_changed(struct controller *controller, unsigned thread, struct qpair *qpair)
+{
+	struct path *path = controller->owner;
+
+	lane_set_qpair(&path->target->lanes[thread], path, qpair);
+}
+
+static void doubt_arrived(struct mail *mail)
+{
+	controller_rescan(container_of(mail, struct path, doubt)->controller);
+}
+
+static struct path *path_new(struct target *target, const struct path_config *config, unsigned slot)
+{
+	static const struct controller_events events = {
+		.state_changed = path_state_changed,
+		.freed = path_freed,
+		.wants_namespace = census_wants,
+		.changed = census_changed,
+		.scan_started = census_scan_started,
+		.scanned = census_scanned,
+		.qpair_changed = path_qpair_changed,
+	};
+	struct path *path = calloc(1, sizeof(*path));
+
+	if (!path)
+		return NULL;
+	path->stats = calloc_lines(target->crew->count, sizeof(*path->stats));
+	if (path->stats)
+		path->controller = controller_new(target->crew, target->name, &target->config.nexus,
+						  config, &events, path);
+	if (!path->controller) {
+		free(path->stats);
+		free(path);
+		return NULL;
+	}
+	path->target = target;
+	path->slot = slot;
+	path->expected = true;
+	mail_init(&path->doubt, doubt_arrived);
+	target->paths[slot] = path;
+	return path;
+}
+
+static size_t memory_per_path(const struct target *target)
+{
+	unsigned pinning = 0;
+
+	for (unsigned i = 0; i < target->config.path_count; i++)
+		pinning += transport_for(&target->config.paths[i])->pins_memory;
+	return target->memory / max_u64(pinning, 1);
+}
+
+static int match_path(struct target *target, unsigned rank)
+{
+	const struct path_config *config = &target->config.paths[rank];
+	unsigned slot = 0;
+
+	for_each_path(path, target) {
+		struct controller *controller = path->controller;
+
+		if (path->leaving || !path_config_same_route(&controller->wanted, config))
+			continue;
+
+		bool reconnect = path_config_needs_reconnect(&controller->wanted, config);
+
+		target->rank[path->slot] = (unsigned char)rank;
+		controller->wanted = *config;
+		controller->memory = memory_per_path(target);
+		if (reconnect && controller->next == NEXT_RECONNECT) {
+			path->expected = controller->state == CONTROLLER_LIVE;
+			controller_disconnect(controller, PATH_DRAIN, NEXT_RECONNECT);
+		}
+		return 0;
+	}
+	while (slot < CONFIG_MAX_PATHS && target->paths[slot])
+		slot++;
+	if (slot == CONFIG_MAX_PATHS)
+		return 0;
+
+	struct path *path = path_new(target, config, slot);
+
+	if (!path)
+		return -ENOMEM;
+	target->rank[slot] = (unsigned char)rank;
+	path->controller->memory = memory_per_path(target);
+	controller_connect(path->controller);
+	return 0;
+}
+
+static int match_paths(struct target *target)
+{
+	int error = 0;
+
+	for_each_path(path, target) {
+		bool wanted = false;
+
+		for (unsigned i = 0; i < target->config.path_count; i++)
+			wanted |= path_config_same_route(&path->controller->wanted,
+							 &target->config.paths[i]);
+		if (wanted || path->leaving)
+			continue;
+		log_info("%s: the path is removed", path->controller->label);
+		path->leaving = true;
+		path->expected = false;
+		controller_disconnect(path->controller, PATH_DRAIN, NEXT_FREE);
+	}
+	for (unsigned i = 0; i < target->config.path_count && !error; i++)
+		error = match_path(target, i);
+	return error;
+}
+
+static uint64_t timeout_of(int seconds)
+{
+	return seconds < 0 ? NEVER : (uint64_t)seconds * SEC;
+}
+
+int target_configure(struct target *target, const struct target_config *config, size_t memory)
+{
+	struct target_config copy;
+	int error = target_config_copy(&copy, config);
+
+	if (error)
+		return error;
+
+	bool rescan = config->namespace_count || target->config.namespace_count ||
+		      config->pin_count || target->config.pin_count ||
+		      config->deallocate_zeroes != target->config.deallocate_zeroes;
+
+	target_config_free(&target->config);
+	target->config = copy;
+	target->memory = memory;
+	target->iopolicy = copy.iopolicy;
+	target->fence = copy.fence;
+	target->max_waiting = copy.max_waiting;
+	target->patience =
+		min_u64(timeout_of(copy.ctrl_loss_tmo), timeout_of(copy.fast_io_fail_tmo));
+	target->left_out_count = 0;
+	error = match_paths(target);
+	census_review(target);
+	if (rescan)
+		target_rescan(target);
+	return error;
+}
+
+void target_destroy(struct target *target)
+{
+	round_destroy(&target->round);
+	target_config_free(&target->config);
+	free(target->left_out);
+	free(target->lanes);
+	free(target);
+}
+
+struct target *target_new(const struct crew *crew, const char *name,
+			  const struct target_events *events, void *user)
+{
+	struct target *target = calloc(1, sizeof(*target));
+
+	if (!target)
+		return NULL;
+	target->lanes = calloc_lines(crew->count, sizeof(*target->lanes));
+	if (!target->lanes || round_init(&target->round, crew) < 0) {
+		target_destroy(target);
+		return NULL;
+	}
+	target->crew = crew;
+	target->events = events;
+	target->user = user;
+	text_copy(target->name, sizeof(target->name), name);
+	list_init(&target->volumes);
+	for (unsigned i = 0; i < crew->count; i++)
+		lane_init(&target->lanes[i], target, i);
+	return target;
+}

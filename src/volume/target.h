@@ -1,0 +1,143 @@
+/* A subsystem: its paths, and the volumes behind them. For the control loop unless it says so. */
+#pragma once
+
+#include "base/log.h"
+#include "nvme/controller.h"
+#include "volume/volume.h"
+
+struct path {
+	struct target *target;
+	struct controller *controller;
+	unsigned slot; /* its index wherever something is kept for each path */
+	bool leaving;  /* no longer configured */
+	bool expected; /* its connection is new or was ended on purpose, and has not failed yet */
+	struct io_stats *stats; /* for each thread */
+	struct mail doubt;
+};
+
+/* One I/O thread's view of a target. */
+struct lane {
+	alignas(CACHE_LINE) struct target *target;
+	struct loop *loop;
+	unsigned thread;
+	uint32_t offered; /* the slots that have a qpair */
+	unsigned turn;
+	uint64_t serial;
+	struct list stalled; /* I/O that waits for a path, a range or a time */
+	struct mail kick;
+	struct timer timer;
+	struct log_limit errors;
+	counter_t ios, held_bytes, completions;
+	uint64_t pressed_since, pressed_completions;
+	struct lane_path {
+		struct path *path;
+		struct qpair *qpair;
+	} paths[CONFIG_MAX_PATHS];
+};
+
+struct target_events {
+	/* A volume is new, or its state, size, service or write protection changed. */
+	void (*volume_changed)(struct volume *volume);
+	/* From now on nobody may start I/O on it. Threads that already hold it may finish their
+	 * pass. */
+	void (*volume_removed)(struct volume *volume);
+	void (*paths_changed)(struct target *target);
+	/* The target is about to be freed. */
+	void (*stopped)(struct target *target);
+};
+
+struct target {
+	const struct crew *crew;
+	struct lane *lanes;
+	char name[CONFIG_NAME_SIZE];
+	/* What I/O threads need of the configuration. */
+	_Atomic enum iopolicy iopolicy;
+	_Atomic enum fence_mode fence;
+	_Atomic uint64_t max_waiting, patience;
+	atomic_uchar rank[CONFIG_MAX_PATHS]; /* a slot's place in the list of paths */
+
+	const struct target_events *events;
+	void *user;
+	struct target_config config;
+	size_t memory; /* how much its connections may pin between them */
+	struct path *paths[CONFIG_MAX_PATHS];
+	struct list volumes; /* by NSID */
+	unsigned retiring;   /* volumes that are off that list but not yet freed */
+	uint32_t *left_out;  /* NSIDs whose reason has been logged */
+	unsigned left_out_count;
+	struct target_stop {
+		enum {
+			STOP_NONE,
+			STOP_DRAIN,
+			STOP_FLUSH,
+			STOP_PATHS,
+			STOP_VOLUMES,
+			STOP_DONE
+		} phase;
+		struct timer timer;
+		uint64_t deadline;
+		unsigned flushes;
+		bool flush;
+	} stop;
+	struct round round;
+};
+
+/* The first path in a slot at or after this one, or NULL. */
+struct path *target_path_from(const struct target *target, unsigned slot);
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define for_each_path(item, target)                                 \
+	for (struct path *item = target_path_from(target, 0); item; \
+	     item = target_path_from(target, item->slot + 1))
+// NOLINTEND(bugprone-macro-parentheses)
+
+/* It has no paths until it is configured. NULL if memory is short. */
+struct target *target_new(const struct crew *crew, const char *name,
+			  const struct target_events *events, void *user);
+/* Always with the same nexus. New paths start to connect; those that stay the same are left alone.
+ */
+int target_configure(struct target *target, const struct target_config *config, size_t memory);
+
+/* How long an orderly disconnect lets commands finish. */
+#define PATH_DRAIN (5 * SEC)
+/* Connects afresh, now. */
+void path_reconnect(struct path *path);
+/* Stays offline until path_reconnect. */
+void path_disconnect(struct path *path, bool force);
+void path_stats(const struct path *path, struct io_stats *total);
+unsigned target_count_paths(const struct target *target, enum controller_state state);
+void target_rescan(struct target *target);
+
+struct volume *target_find_volume(const struct target *target, uint32_t nsid);
+/* A volume that the last daemon served. Its I/O waits until a path has found the same disk. */
+struct volume *target_restore_volume(struct target *target, const struct volume_identity *identity,
+				     uint64_t fence_time);
+/* Removes the volume and ends its I/O. Whatever has its NSID becomes a new volume. */
+void target_forget_volume(struct volume *volume);
+/* Settles VOLUME_CHANGED in favour of the newcomer. -EALREADY in another state, -EPERM if pinned.
+ */
+int target_accept_volume(struct volume *volume);
+/* When the I/O of a volume in an outage starts to fail, or NEVER. */
+uint64_t volume_outage_deadline(const struct volume *volume);
+
+/*
+ * Lets I/O finish for at most drain, flushes if asked, shuts the controllers down, ends what I/O
+ * is left with -ESHUTDOWN, and raises stopped.
+ */
+void target_stop(struct target *target, uint64_t drain, bool flush);
+
+/* From any thread: the I/O of all threads. */
+struct target_load {
+	uint64_t ios, held_bytes, completions;
+};
+
+struct target_load target_load(const struct target *target);
+
+enum pressure {
+	PRESSURE_NONE,
+	PRESSURE_PAUSE,  /* at a cap: take no more requests for now */
+	PRESSURE_REFUSE, /* at a cap, and nothing has completed for too long: fail new requests */
+};
+
+/* On the lane's thread. The caps are max_ios and the target's max_waiting. */
+enum pressure lane_pressure(struct lane *lane, uint64_t max_ios);

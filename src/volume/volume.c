@@ -1,0 +1,195 @@
+/* A volume's lifetime, and the clock of its outages. */
+#include <stdlib.h>
+
+#include "volume/private.h"
+
+#define RETIRE_POLL (2 * MSEC)
+/* The least wait while a path is known to be on its way: twice the usual ANA transition time. */
+#define TRANSITION_GRACE (20 * SEC)
+
+struct volume_identity volume_identity(const struct volume *volume)
+{
+	return (struct volume_identity){.ids = volume->ids,
+					.block_shift = volume->block_shift,
+					.nsid = volume->nsid,
+					.blocks = volume->blocks};
+}
+
+uint64_t volume_last_write(const struct volume *volume)
+{
+	uint64_t last = 0;
+
+	for (unsigned i = 0; i < volume->target->crew->count; i++)
+		last = max_u64(last, counter_get(&volume->lanes[i].last_write));
+	return last;
+}
+
+void volume_stats(const struct volume *volume, struct io_stats *total)
+{
+	*total = (struct io_stats){0};
+	for (unsigned i = 0; i < volume->target->crew->count; i++)
+		stats_add(total, &volume->lanes[i].stats);
+}
+
+bool volume_can_deallocate(const struct volume *volume)
+{
+	return volume->zero_methods & (ZERO_DEALLOCATING | ZERO_DISCARD);
+}
+
+/* An overtaken path counts as down, or endless announcements could hold I/O for ever. */
+static bool serves(const struct volume *volume, const struct path *path)
+{
+	const struct volume_path *view = &volume->paths[path->slot];
+
+	return path->controller->state == CONTROLLER_LIVE && view->access != ACCESS_NONE &&
+	       !view->overtaken;
+}
+
+static bool is_on_its_way(const struct volume *volume, const struct path *path)
+{
+	return path->expected || (path->controller->state == CONTROLLER_LIVE &&
+				  volume->paths[path->slot].verdict == VERDICT_SAME);
+}
+
+uint64_t volume_outage_deadline(const struct volume *volume)
+{
+	const struct target *target = volume->target;
+	uint64_t patience = target->patience;
+	bool grace = target->stop.phase != STOP_NONE;
+
+	if (volume->service == SERVICE_UP || patience == NEVER)
+		return NEVER;
+	for_each_path(path, target)
+		grace |= is_on_its_way(volume, path);
+	return volume->outage_since + max_u64(patience, grace ? TRANSITION_GRACE : 0);
+}
+
+bool volume_review_service(struct volume *volume)
+{
+	struct target *target = volume->target;
+	struct loop *loop = target->crew->control;
+	enum volume_service before = volume->service;
+	bool served = false;
+
+	for_each_path(path, target)
+		served |= serves(volume, path);
+	timer_cancel(&volume->outage_timer);
+	if (served) {
+		volume->service = SERVICE_UP;
+		if (before == SERVICE_FAILING)
+			log_info("%s/ns%u: a path is back; I/O works again", target->name,
+				 volume->nsid);
+		return before != SERVICE_UP;
+	}
+	if (before == SERVICE_FAILING)
+		return false;
+	if (before == SERVICE_UP) {
+		volume->outage_since = loop->now;
+		volume->service = SERVICE_OUTAGE;
+	}
+
+	uint64_t deadline = volume_outage_deadline(volume);
+
+	if (deadline > loop->now) {
+		timer_set(loop, &volume->outage_timer, deadline);
+		return before != SERVICE_OUTAGE;
+	}
+	volume->service = SERVICE_FAILING;
+	log_error("%s/ns%u: no path for %ju s; its I/O fails until one returns", target->name,
+		  volume->nsid, (uintmax_t)((loop->now - volume->outage_since) / SEC));
+	return true;
+}
+
+static void outage_expired(struct timer *timer)
+{
+	census_review(container_of(timer, struct volume, outage_timer)->target);
+}
+
+static void volume_free(struct volume *volume)
+{
+	round_destroy(&volume->round);
+	ranges_destroy(&volume->ranges);
+	free(volume->lanes);
+	free(volume);
+}
+
+static void retire_on_thread(struct round *round, unsigned thread)
+{
+	struct volume *volume = container_of(round, struct volume, round);
+
+	if (!ranges_clear(&volume->ranges, thread) || volume->lanes[thread].ios)
+		volume->busy = true;
+}
+
+/* Two idle rounds in a row: mail that a thread sent just before the first may arrive after it. */
+static void retire_checked(struct round *round)
+{
+	struct volume *volume = container_of(round, struct volume, round);
+	struct target *target = volume->target;
+	struct loop *loop = target->crew->control;
+	bool idle = !atomic_exchange(&volume->busy, false);
+
+	if (idle && volume->was_idle) {
+		volume_free(volume);
+		target->retiring--;
+		target_stop_progress(target);
+		return;
+	}
+	volume->was_idle = idle;
+	timer_set(loop, &volume->retire_timer, loop->now + (idle ? 0 : RETIRE_POLL));
+}
+
+static void retire_check(struct timer *timer)
+{
+	round_start(&container_of(timer, struct volume, retire_timer)->round, retire_on_thread,
+		    retire_checked);
+}
+
+void volume_retire(struct volume *volume)
+{
+	struct target *target = volume->target;
+
+	list_remove(&volume->link);
+	timer_cancel(&volume->outage_timer);
+	target->retiring++;
+	target->events->volume_removed(volume);
+	volume->service = SERVICE_ENDED;
+	/* So that nothing in a backlog goes to whichever disk has the NSID next. */
+	for (unsigned i = 0; i < CONFIG_MAX_PATHS; i++)
+		atomic_fetch_add(&volume->paths[i].doubts, 1);
+	lanes_kick(target);
+	retire_check(&volume->retire_timer);
+}
+
+struct volume *volume_new(struct target *target, const struct volume_identity *identity)
+{
+	const struct crew *crew = target->crew;
+	struct volume *volume = calloc_lines(1, sizeof(*volume));
+
+	if (!volume)
+		return NULL;
+	volume->lanes = calloc_lines(crew->count, sizeof(*volume->lanes));
+	if (!volume->lanes || ranges_init(&volume->ranges, crew) < 0 ||
+	    round_init(&volume->round, crew) < 0) {
+		volume_free(volume);
+		return NULL;
+	}
+	volume->target = target;
+	volume->nsid = identity->nsid;
+	volume->ids = identity->ids;
+	volume->block_shift = identity->block_shift;
+	volume->blocks = identity->blocks;
+	volume->read_only = target->config.read_only;
+	volume->service = SERVICE_OUTAGE;
+	volume->outage_since = crew->control->now;
+	timer_init(&volume->outage_timer, outage_expired);
+	timer_init(&volume->retire_timer, retire_check);
+
+	struct list *before = target->volumes.prev;
+
+	while (before != &target->volumes &&
+	       container_of(before, struct volume, link)->nsid > volume->nsid)
+		before = before->prev;
+	list_append(before->next, &volume->link);
+	return volume;
+}

@@ -1,0 +1,118 @@
+/*
+ * A namespace as a range of bytes. The control loop owns a volume; I/O threads read its atomic
+ * fields, and each writes only its own lane.
+ */
+#pragma once
+
+#include "config/config.h"
+#include "nvme/parse/identify.h"
+#include "volume/ranges.h"
+#include "volume/stats.h"
+#include "wire/nvme.h"
+
+enum volume_state {
+	VOLUME_PRESENT,
+	VOLUME_ABSENT,  /* the target no longer has it */
+	VOLUME_CHANGED, /* its NSID is now another disk, or a smaller one */
+};
+
+/* Whether I/O can be sent, and if not, what becomes of it. */
+enum volume_service {
+	SERVICE_UP,
+	SERVICE_OUTAGE,  /* it waits */
+	SERVICE_FAILING, /* the wait has run out */
+	SERVICE_ENDED,   /* the volume is going away */
+};
+
+/* What a path's present connection has found under the NSID. */
+enum verdict {
+	VERDICT_UNKNOWN,
+	VERDICT_ABSENT,
+	VERDICT_DIFFERENT,
+	VERDICT_SHRUNK,
+	VERDICT_SAME
+};
+
+/* In order of preference. */
+enum path_access {
+	ACCESS_NONE,
+	ACCESS_NON_OPTIMIZED,
+	ACCESS_OPTIMIZED
+};
+
+struct volume_path {
+	atomic_uchar access;
+	/*
+	 * Anyone who suspects that the NSID has changed its meaning counts up doubts. The path is
+	 * used only while settled has caught up, which takes a scan that began after that.
+	 */
+	atomic_uint doubts, settled;
+	unsigned sampled; /* doubts, when the present scan began */
+	uint8_t verdict, ana;
+	bool ever_same;
+	bool vanished;  /* it went during this connection */
+	bool overtaken; /* another change was announced during its last scan */
+};
+
+/* What makes a disk the same disk. */
+struct volume_identity {
+	struct namespace_ids ids;
+	uint32_t block_shift;
+	uint32_t nsid;
+	uint64_t blocks;
+};
+
+enum zero_method {
+	ZERO_DEALLOCATING = 1, /* Write Zeroes with DEAC */
+	ZERO_DISCARD = 2,      /* Dataset Management */
+	ZERO_PLAIN = 4,        /* Write Zeroes */
+	ZERO_WRITE = 8,
+};
+
+struct volume_lane {
+	struct io_stats stats;
+	counter_t last_write; /* when, on the monotonic clock */
+	unsigned ios;
+};
+
+struct volume {
+	struct target *target;
+	uint32_t nsid;
+	unsigned block_shift;
+	struct namespace_ids ids;
+	_Atomic uint64_t blocks;
+	_Atomic uint64_t fence_time; /* the longest of any connection so far */
+	atomic_uint boundary;
+	atomic_uint zero_methods; /* those that the namespace allows and has not refused */
+	atomic_bool read_only;
+	_Atomic enum volume_state state;
+	_Atomic enum volume_service service;
+	struct volume_lane *lanes;
+	struct volume_path paths[CONFIG_MAX_PATHS];
+	alignas(CACHE_LINE) struct ranges ranges;
+
+	/* The control loop's. */
+	struct list link;
+	void *user;
+	bool write_protected;
+	bool removal_announced;
+	struct volume_identity newcomer; /* VOLUME_CHANGED: what is there instead */
+	uint64_t outage_since;
+	struct timer outage_timer;
+	struct round round;
+	struct timer retire_timer;
+	atomic_bool busy;
+	bool was_idle;
+};
+
+static inline uint64_t volume_size(const struct volume *volume)
+{
+	return volume->blocks << volume->block_shift;
+}
+
+struct volume_identity volume_identity(const struct volume *volume);
+/* From any thread. 0 if nothing was ever written. */
+uint64_t volume_last_write(const struct volume *volume);
+void volume_stats(const struct volume *volume, struct io_stats *total);
+/* Whether punching a hole may give space back. */
+bool volume_can_deallocate(const struct volume *volume);
