@@ -27,6 +27,15 @@ include src/transport/tcp/local.mk
 include src/nvme/local.mk
 include src/nvme/parse/local.mk
 include src/nvme/auth/local.mk
+include src/volume/local.mk
+include src/fuse/local.mk
+include src/daemon/local.mk
+include src/daemon/block/local.mk
+include src/daemon/control/local.mk
+include src/daemon/discovery/local.mk
+include src/ctl/local.mk
+include systemd/local.mk
+include tests/sim/local.mk
 include tests/local.mk
 include tests/target/local.mk
 include tests/bench/local.mk

@@ -1,0 +1,3 @@
+libnvmf_a_SOURCES += \
+	src/daemon/discovery/discovery.c \
+	src/daemon/discovery/discovery.h

@@ -1,0 +1,17 @@
+/* The I/O threads. */
+#pragma once
+
+#include "base/crew.h"
+#include "config/config.h"
+
+struct workers {
+	struct crew crew;
+	struct worker *threads;
+	unsigned running;
+};
+
+/* Logs its own failure, after which workers_stop is still due. */
+int workers_start(struct workers *workers, struct loop *control, const struct config *config);
+void workers_stop(struct workers *workers);
+/* After workers_stop. */
+void workers_free(struct workers *workers);
