@@ -1,10 +1,12 @@
 #include "daemon/systemd.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/text.h"
 
 /* These names are part of the handover format. */
@@ -85,4 +87,24 @@ int systemd_start_watchdog(struct daemon *daemon)
 	if (!error)
 		all_loops_turned(&daemon->heartbeat);
 	return error;
+}
+
+static void leave_link(const char *directory, const char *name, const char *target)
+{
+	char path[PATH_MAX];
+
+	text_format(path, sizeof(path), "%s/%s", directory, name);
+	unlink(path);
+	if (symlink(target, path) < 0)
+		log_warning("cannot link %s to %s: %s", path, target, strerror(errno));
+}
+
+void systemd_leave_links(const struct config *config)
+{
+	const char *directory = getenv("RUNTIME_DIRECTORY");
+
+	if (!directory)
+		return;
+	leave_link(directory, "service-socket", config->control_socket);
+	leave_link(directory, "service-mount", config->mountpoint);
 }
