@@ -1,0 +1,16 @@
+nodist_systemdsystemunit_DATA = systemd/nvmf-fused.service systemd/nvmf-fused-cleanup.service
+nodist_pkglibexec_SCRIPTS = systemd/cleanup
+
+filled_in = $(nodist_systemdsystemunit_DATA) $(nodist_pkglibexec_SCRIPTS)
+CLEANFILES += $(filled_in)
+EXTRA_DIST += $(filled_in:=.in)
+
+$(filled_in): Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && \
+		$(SED) -e 's|[@]sbindir[@]|$(sbindir)|g' -e 's|[@]sysconfdir[@]|$(sysconfdir)|g' \
+			-e 's|[@]pkglibexecdir[@]|$(pkglibexecdir)|g' $(srcdir)/$@.in >$@.new && \
+		mv $@.new $@
+
+systemd/nvmf-fused.service: systemd/nvmf-fused.service.in
+systemd/nvmf-fused-cleanup.service: systemd/nvmf-fused-cleanup.service.in
+systemd/cleanup: systemd/cleanup.in

@@ -44,6 +44,12 @@ service_config() {
 	CONFIG=$(make -s -C "$BUILD" -o Makefile --eval "show: ; @echo \$(sysconfdir)" show)
 	CONFIG+=/nvmf-fused.conf
 	echo "threads = $THREADS; targets = ( $* );" >"$CONFIG"
+	# LeakSanitizer traces its own process, which the unit forbids.
+	if grep -q '^CFLAGS = .*sanitize=address' "$BUILD/Makefile"; then
+		mkdir -p /run/systemd/system/nvmf-fused.service.d
+		printf '%s\n' '[Service]' SystemCallFilter=ptrace CapabilityBoundingSet=CAP_SYS_PTRACE \
+			>/run/systemd/system/nvmf-fused.service.d/sanitizer.conf
+	fi
 }
 
 lab_clean_up() {
