@@ -39,3 +39,4 @@ include tests/sim/local.mk
 include tests/local.mk
 include tests/target/local.mk
 include tests/bench/local.mk
+include tests/soak/local.mk

@@ -1,0 +1,9 @@
+noinst_PROGRAMS += tests/tools/freeze tests/tools/keeper
+tests_tools_freeze_LDADD =
+tests_tools_keeper_LDADD =
+
+check_PROGRAMS += tests/unit/record
+TESTS += tests/unit/record
+tests_unit_record_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+EXTRA_DIST += tests/soak/load.sh
