@@ -38,5 +38,6 @@ include systemd/local.mk
 include tests/sim/local.mk
 include tests/local.mk
 include tests/target/local.mk
+include tests/peer/local.mk
 include tests/bench/local.mk
 include tests/soak/local.mk

@@ -1,0 +1,170 @@
+/*
+ * rdma-peer ADDRESS NQN PORT[,WORD...]...
+ *
+ * Serves a target of its own on each PORT. Prints "listening" when all are ready, then one line
+ * "PORT WHAT" for each fault, once it has been committed. The words of a port:
+ *
+ *   after-completion, after-reuse, wrong-direction, last-byte, beyond-slot
+ *                   uses a command's key thus, and prints the access and the device's status
+ *   repeated-id, unknown-id
+ *                   answers a command thus
+ *   read, write     the first such command meets the fault (read)
+ *   invalidate      invalidates keys with the response, instead of leaving that to the host
+ *   reject=STATUS   rejects every connection with this NVMe status
+ */
+#include <err.h>
+#include <netdb.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sysexits.h>
+
+#include "peer.h"
+#include "wire/rdma.h"
+
+#define MAX_PEERS 32
+#define MAX_LINKS (8 * MAX_PEERS)
+
+static const char *const fault_names[] = {
+	[FAULT_AFTER_COMPLETION] = "after-completion",
+	[FAULT_AFTER_REUSE] = "after-reuse",
+	[FAULT_WRONG_DIRECTION] = "wrong-direction",
+	[FAULT_LAST_BYTE] = "last-byte",
+	[FAULT_BEYOND_SLOT] = "beyond-slot",
+	[FAULT_REPEATED_ID] = "repeated-id",
+	[FAULT_UNKNOWN_ID] = "unknown-id",
+};
+
+static struct peer peers[MAX_PEERS];
+static struct link *links[MAX_LINKS];
+static unsigned link_count;
+
+static enum fault fault_named(const char *word)
+{
+	for (unsigned fault = FAULT_NONE + 1; fault < ARRAY_SIZE(fault_names); fault++)
+		if (strcmp(word, fault_names[fault]) == 0)
+			return fault;
+	errx(EX_USAGE, "unknown word: %s", word);
+}
+
+static void configure(struct peer *peer, char *words)
+{
+	peer->port = strsep(&words, ",");
+	peer->victim = nvme_cmd_read;
+	peer->reject = -1;
+	while (words) {
+		const char *word = strsep(&words, ",");
+
+		if (strcmp(word, "read") == 0)
+			peer->victim = nvme_cmd_read;
+		else if (strcmp(word, "write") == 0)
+			peer->victim = nvme_cmd_write;
+		else if (strcmp(word, "invalidate") == 0)
+			peer->invalidate = true;
+		else if (strncmp(word, "reject=", strlen("reject=")) == 0)
+			peer->reject = strtol(word + strlen("reject="), NULL, 0);
+		else
+			peer->fault = fault_named(word);
+	}
+}
+
+/* The IDs of a listener's connections inherit its context. */
+static void start_listening(struct rdma_event_channel *channel, struct peer *peer,
+			    const char *address)
+{
+	struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV}, *found;
+	int error = getaddrinfo(address, peer->port, &hints, &found);
+
+	if (error)
+		errx(EX_USAGE, "%s port %s: %s", address, peer->port, gai_strerror(error));
+	if (rdma_create_id(channel, &peer->listener, peer, RDMA_PS_TCP) < 0 ||
+	    rdma_bind_addr(peer->listener, found->ai_addr) < 0 ||
+	    rdma_listen(peer->listener, 8) < 0)
+		err(EXIT_FAILURE, "cannot listen on %s port %s", address, peer->port);
+	freeaddrinfo(found);
+}
+
+static void answer_request(struct rdma_cm_id *id, uint16_t qid)
+{
+	const struct peer *peer = id->context;
+	struct cm_reject reject = {.status = htole16(peer->reject)};
+
+	if (peer->reject >= 0) {
+		rdma_reject(id, &reject, sizeof(reject));
+		rdma_destroy_id(id);
+	} else if (link_count < MAX_LINKS) {
+		links[link_count++] = link_accept(id, qid);
+	} else {
+		errx(EXIT_FAILURE, "too many connections");
+	}
+}
+
+static void take_event(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_event *event;
+	struct cm_request request = {0};
+
+	if (rdma_get_cm_event(channel, &event) < 0)
+		err(EXIT_FAILURE, "cannot read an event");
+
+	enum rdma_cm_event_type type = event->event;
+	struct rdma_cm_id *id = event->id;
+
+	if (type == RDMA_CM_EVENT_CONNECT_REQUEST &&
+	    event->param.conn.private_data_len >= sizeof(request))
+		memcpy(&request, event->param.conn.private_data, sizeof(request));
+	rdma_ack_cm_event(event);
+	if (type == RDMA_CM_EVENT_CONNECT_REQUEST)
+		answer_request(id, le16toh(request.qid));
+	else if (type != RDMA_CM_EVENT_ESTABLISHED)
+		for (unsigned i = 0; i < link_count; i++)
+			links[i]->broken |= links[i]->id == id;
+}
+
+static void turn(struct rdma_event_channel *channel)
+{
+	struct pollfd watched[1 + MAX_LINKS] = {{.fd = channel->fd, .events = POLLIN}};
+	struct sqe command;
+
+	for (unsigned i = 0; i < link_count; i++)
+		watched[1 + i] =
+			(struct pollfd){.fd = links[i]->id->recv_cq_channel->fd, .events = POLLIN};
+	if (poll(watched, 1 + link_count, -1) < 0)
+		err(EXIT_FAILURE, "poll");
+	for (unsigned i = 0; i < link_count; i++) {
+		if (!watched[1 + i].revents)
+			continue;
+		link_rearm(links[i]);
+		while (link_receive(links[i], &command))
+			serve(links[i]->id->context, links[i], &command);
+	}
+	if (watched[0].revents)
+		take_event(channel);
+	for (unsigned i = link_count; i--;) {
+		if (links[i]->broken) {
+			link_destroy(links[i]);
+			links[i] = links[--link_count];
+		}
+	}
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 4 || argc - 3 > MAX_PEERS)
+		errx(EX_USAGE, "usage: rdma-peer ADDRESS NQN PORT[,WORD...]...");
+
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	if (!channel)
+		err(EXIT_FAILURE, "cannot use the RDMA connection manager");
+	for (int i = 3; i < argc; i++) {
+		peers[i - 3].nqn = argv[2];
+		configure(&peers[i - 3], argv[i]);
+		start_listening(channel, &peers[i - 3], argv[1]);
+	}
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	puts("listening");
+	for (;;)
+		turn(channel);
+}

@@ -1,0 +1,78 @@
+/*
+ * A minimal NVMe/RDMA target for the lab's guest, with one namespace in RAM. It can commit one
+ * fault against the daemon, to show what the daemon's memory windows and checks make of it.
+ * One thread carries out one command at a time, and waits for each of its own work requests.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include "base/util.h"
+#include "wire/nvme.h"
+
+#define PEER_ENTRIES 32
+#define PEER_MDTS 5
+#define PEER_MAX_TRANSFER (4 * KIB << PEER_MDTS)
+#define PEER_BLOCK_SHIFT 9
+#define PEER_DISK_SIZE MIB
+
+enum fault {
+	FAULT_NONE,
+	FAULT_AFTER_COMPLETION, /* uses the key again at the next Flush */
+	FAULT_AFTER_REUSE,      /* the same, once a later command has that buffer */
+	FAULT_WRONG_DIRECTION,
+	FAULT_LAST_BYTE, /* no fault: the edge of what is allowed */
+	FAULT_BEYOND_SLOT,
+	FAULT_REPEATED_ID,
+	FAULT_UNKNOWN_ID,
+};
+
+/* What a keyed descriptor grants. */
+struct grant {
+	uint64_t address;
+	uint32_t length, key;
+	enum ibv_wr_opcode access;
+	bool may_invalidate;
+};
+
+struct peer {
+	const char *nqn, *port;
+	struct rdma_cm_id *listener;
+	long reject;      /* the status for every connection request, or -1 */
+	enum fault fault; /* FAULT_NONE once committed */
+	uint8_t victim;   /* the opcode of the command that meets the fault */
+	bool invalidate;  /* with the response, where the host allows it */
+	uint32_t cc, kato;
+	uint8_t disk[PEER_DISK_SIZE];
+};
+
+struct link {
+	struct rdma_cm_id *id;
+	struct ibv_mr *mr;
+	uint16_t qid;
+	bool broken;
+	struct grant kept; /* for a later fault; length 0 if none */
+	struct {
+		struct sqe commands[PEER_ENTRIES];
+		struct cqe response;
+		uint8_t data[PEER_MAX_TRANSFER];
+	} memory;
+};
+
+/* link.c. Creation ends the program if it fails. */
+struct link *link_accept(struct rdma_cm_id *id, uint16_t qid);
+void link_destroy(struct link *link);
+/* After the receive channel has become readable; link_receive must then be called until false. */
+void link_rearm(struct link *link);
+bool link_receive(struct link *link, struct sqe *command);
+/* Moves grant->length bytes to or from memory.data. Any error ends the connection. */
+enum ibv_wc_status link_transfer(struct link *link, const struct grant *grant);
+void link_respond(struct link *link, const struct cqe *response, const struct grant *invalidate);
+
+/* commands.c: works on data, and returns the status. */
+uint16_t command_execute(struct peer *peer, uint16_t qid, const struct sqe *command, uint8_t *data,
+			 uint32_t length, uint64_t *result);
+
+/* serve.c */
+void serve(struct peer *peer, struct link *link, const struct sqe *command);
