@@ -21,12 +21,13 @@ target_entry() {
 # write_config [ENTRY...]: with these targets. Further top-level settings can be appended.
 write_config() {
 	local IFS=,
+	local entries="$*" # in a here-document, $* would ignore IFS
 	mkdir -p "$MNT"
 	cat >"$CONFIG" <<-END
 		mountpoint = "$MNT";
 		control_socket = "$CONTROL";
 		threads = $THREADS;
-		targets = ( $* );
+		targets = ( $entries );
 	END
 }
 
@@ -35,6 +36,7 @@ launch_daemon() {
 	[[ -z $DAEMON_PID ]] || fail "a daemon is running already"
 	(($#)) || set -- --config "$CONFIG"
 	: >"$NOTIFICATIONS"
+	: >>"$DAEMON_LOG"
 	[[ -S $SCRATCH/notify ]] || notify-sink "$SCRATCH/notify" >>"$NOTIFICATIONS"
 	NOTIFY_SOCKET=$SCRATCH/notify "${DAEMON_WRAPPER[@]}" "$DAEMON" "$@" >>"$DAEMON_LOG" 2>&1 &
 	DAEMON_PID=$!
