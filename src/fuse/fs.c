@@ -102,7 +102,8 @@ static enum inheritance inherit(const struct record *record, int fd, const char 
 {
 	const char *why = NULL;
 
-	if (!is_alive(fd) || !record->init_size)
+	/* After a lazy unmount, open files keep the session alive. */
+	if (!is_alive(fd) || !record->init_size || !mount_exists(record->mountpoint))
 		why = "it has been unmounted";
 	else if (strcmp(record->mountpoint, mountpoint) != 0)
 		why = "mountpoint has changed";

@@ -16,20 +16,38 @@
 #include "base/text.h"
 #include "fuse/private.h"
 
-/* Resolves only the parent, since looking at a dead mount fails and at an unread one hangs. */
-static bool is_mounted(const char *mountpoint)
+#define MAX_LINKS 40
+
+/* realpath may look at the mount itself, which fails if it is dead and hangs if it is unread. */
+static bool resolve(const char *mountpoint, char path[PATH_MAX])
 {
-	char copy[PATH_MAX], parent[PATH_MAX], path[2 * PATH_MAX];
-	FILE *mounts = NULL;
+	char name[PATH_MAX], copy[PATH_MAX], parent[PATH_MAX];
+
+	text_copy(name, sizeof(name), mountpoint);
+	for (unsigned links = 0; links < MAX_LINKS; links++) {
+		text_copy(copy, sizeof(copy), name);
+		if (!realpath(dirname(copy), parent))
+			return false;
+		text_format(path, PATH_MAX, "%s/%s", parent[1] ? parent : "", basename(name));
+
+		ssize_t length = readlink(path, copy, sizeof(copy) - 1);
+
+		if (length < 0)
+			return true;
+		copy[length] = '\0';
+		text_format(name, sizeof(name), "%s/%s", copy[0] == '/' ? "" : parent, copy);
+	}
+	return false;
+}
+
+bool mount_exists(const char *mountpoint)
+{
+	char path[PATH_MAX];
+	FILE *mounts = resolve(mountpoint, path) ? setmntent("/proc/self/mounts", "re") : NULL;
 	bool found = false;
 
-	text_copy(copy, sizeof(copy), mountpoint);
-	if (realpath(dirname(copy), parent))
-		mounts = setmntent("/proc/self/mounts", "re");
 	if (!mounts)
 		return false;
-	text_copy(copy, sizeof(copy), mountpoint);
-	text_format(path, sizeof(path), "%s/%s", parent[1] ? parent : "", basename(copy));
 	for (struct mntent *entry; (entry = getmntent(mounts));)
 		if (strcmp(entry->mnt_dir, path) == 0)
 			found = strcmp(entry->mnt_type, "fuse.nvmf-fused") == 0;
@@ -39,10 +57,12 @@ static bool is_mounted(const char *mountpoint)
 
 void mount_remove(const char *mountpoint)
 {
-	char *const command[] = {"fusermount3", "-u", "-z", "-q", "--", (char *)mountpoint, NULL};
+	char path[PATH_MAX];
+	char *const command[] = {"fusermount3", "-u", "-z", "-q", "--", path, NULL};
 	pid_t child;
 
-	if (!is_mounted(mountpoint) || umount2(mountpoint, MNT_FORCE | MNT_DETACH) == 0)
+	if (!resolve(mountpoint, path) || !mount_exists(path) ||
+	    umount2(path, MNT_FORCE | MNT_DETACH) == 0)
 		return;
 	if (posix_spawnp(&child, command[0], NULL, NULL, command, environ) == 0)
 		waitpid(child, NULL, 0);
@@ -64,7 +84,7 @@ int mount_prepare(struct fs *fs, const char *mountpoint)
 {
 	struct statfs status;
 
-	if (is_mounted(mountpoint)) {
+	if (mount_exists(mountpoint)) {
 		if (statfs(mountpoint, &status) == 0 || errno == EACCES) {
 			log_error("another nvmf-fused is serving %s; stop it, or set mountpoint",
 				  mountpoint);

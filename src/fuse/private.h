@@ -51,6 +51,8 @@ extern const struct fuse_lowlevel_ops name_operations;
 extern _Thread_local uint64_t current_unique;
 
 /* mount.c */
+/* Whether one of our kind is mounted there. It is not asked anything. */
+bool mount_exists(const char *mountpoint);
 int mount_prepare(struct fs *fs, const char *mountpoint);
 /* Ends every request on it, and unmounts, if the mount there is one of our kind. */
 void mount_remove(const char *mountpoint);
