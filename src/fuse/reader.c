@@ -10,6 +10,7 @@
 /* Then the loop gets a turn to send what has been read, and to look for completions. */
 #define READ_BATCH 16
 #define PAUSE_POLL MSEC
+#define SMALLEST_PAGE 4096
 
 void reader_reply(struct reader *reader, uint64_t unique, int error, const void *data, size_t size)
 {
@@ -58,12 +59,28 @@ static void interrupt(struct fs *fs, const struct fuse_interrupt_in *in)
 	}
 }
 
+/*
+ * With every page present. If we are killed while the kernel has to fault one in to hand us a
+ * request, it fails that request with EIO instead of keeping it for our successor.
+ */
+static uint8_t *get_buffer(struct reader *reader)
+{
+	uint8_t *buffer = buffer_get(&reader->loop->buffers, BUFFER_MAX);
+
+	if (!buffer)
+		return NULL;
+	for (size_t at = 0; at < BUFFER_MAX; at += SMALLEST_PAGE)
+		buffer[at] = 0;
+	buffer[BUFFER_MAX - 1] = 0;
+	return buffer;
+}
+
 static const struct fuse_in_header *read_message(struct reader *reader)
 {
 	struct fs *fs = reader->fs;
 
 	if (!reader->buffer)
-		reader->buffer = buffer_get(&reader->loop->buffers, BUFFER_MAX);
+		reader->buffer = get_buffer(reader);
 	if (!reader->buffer) {
 		reader_pause(reader, 0);
 		return NULL;
