@@ -20,6 +20,7 @@ struct authentication {
 	struct dhchap *exchange;
 	struct dhchap_step step;
 	bool computing;
+	bool unasked; /* by the target: we began because it must prove itself */
 };
 
 static void authentication_free(struct authentication *authentication)
@@ -37,6 +38,18 @@ void join_abandon(struct controller *controller)
 		authentication->controller = NULL;
 	else if (authentication)
 		authentication_free(authentication);
+}
+
+/* A target that never asked has no keys for us, whatever it makes of our messages. */
+static void authentication_failed(struct controller *controller, const char *why)
+{
+	if (controller->authentication->unasked)
+		controller_fail(controller,
+				"the target asks for no authentication and did not prove itself; "
+				"give it both keys for host %s, or unset dhchap_ctrl_secret",
+				controller->nexus.hostnqn);
+	else
+		controller_fail(controller, "%s", why);
 }
 
 static void compute(struct offload *job)
@@ -62,19 +75,15 @@ static void next_step(struct controller *controller)
 static void exchanged(struct controller *controller, const struct errand *errand)
 {
 	const struct dhchap_step *step = &controller->authentication->step;
-	char words[STATUS_TEXT_SIZE];
+	char words[STATUS_TEXT_SIZE], why[sizeof(controller->failure)];
 
-	if (errand->status && step->why) {
-		controller_fail(controller, "%s", step->why);
-		return;
-	}
 	if (errand->status) {
-		controller_fail(
-			controller,
-			"authentication failed: the target answered %s with %s; check that it "
-			"has keys for host %s",
-			errand->what, status_text(words, errand->status, true),
-			controller->nexus.hostnqn);
+		text_format(why, sizeof(why),
+			    "authentication failed: the target answered %s with %s; check that it "
+			    "has keys for host %s",
+			    errand->what, status_text(words, errand->status, true),
+			    controller->nexus.hostnqn);
+		authentication_failed(controller, step->why ? step->why : why);
 		return;
 	}
 	if (step->action == DHCHAP_RECEIVE)
@@ -112,7 +121,7 @@ static void computed(struct offload *job)
 	} else if (!controller_is_sound(controller)) {
 		return;
 	} else if (authentication->step.action == DHCHAP_FAILED) {
-		controller_fail(controller, "%s", authentication->step.why);
+		authentication_failed(controller, authentication->step.why);
 	} else if (authentication->step.action == DHCHAP_DONE) {
 		controller->authenticated = true;
 		join_abandon(controller);
@@ -122,7 +131,7 @@ static void computed(struct offload *job)
 	}
 }
 
-static void authenticate(struct controller *controller, struct qpair *qpair)
+static void authenticate(struct controller *controller, struct qpair *qpair, bool asked)
 {
 	struct authentication *authentication = calloc(1, sizeof(*authentication));
 	int error = authentication ? dhchap_new(&authentication->exchange, &controller->nexus,
@@ -136,6 +145,7 @@ static void authenticate(struct controller *controller, struct qpair *qpair)
 	}
 	authentication->controller = controller;
 	authentication->qpair = qpair;
+	authentication->unasked = !asked;
 	controller->authentication = authentication;
 	next_step(controller);
 }
@@ -184,7 +194,7 @@ static void connected(struct controller *controller, const struct errand *errand
 		controller_fail(controller, "the target demands authentication; set dhchap_secret");
 	} else if ((result & CONNECT_NEEDS_AUTH) || path->dhchap_ctrl_secret[0]) {
 		/* A target that must prove itself does so whether or not it cares who we are. */
-		authenticate(controller, errand->qpair);
+		authenticate(controller, errand->qpair, result & CONNECT_NEEDS_AUTH);
 	} else {
 		if (admin && path->dhchap_secret[0] && !controller->connections)
 			log_warning("%s: dhchap_secret is set, but the target lets this host in "
