@@ -43,11 +43,11 @@ pause_randomly() {
 	sleep "$pause"
 }
 
-# io_thread PID: the ID of that daemon's first I/O thread.
-io_thread() {
+# io_threads PID: their IDs.
+io_threads() {
 	local task
 	for task in /proc/"$1"/task/*; do
-		[[ $(<"$task/comm") != nvmf-io-0 ]] || echo "${task##*/}"
+		[[ $(<"$task/comm") != nvmf-io-* ]] || echo "${task##*/}"
 	done
 }
 

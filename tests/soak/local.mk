@@ -6,4 +6,11 @@ check_PROGRAMS += tests/unit/record
 TESTS += tests/unit/record
 tests_unit_record_LDADD = $(LDADD) $(CMOCKA_LIBS)
 
-EXTRA_DIST += tests/soak/load.sh
+EXTRA_DIST += \
+	docs/restart.md \
+	tests/bench/restart.sh \
+	tests/soak/disks.sh \
+	tests/soak/faults.sh \
+	tests/soak/load.sh \
+	tests/soak/memory.sh \
+	tests/soak/restarts.sh
