@@ -219,11 +219,14 @@ void loop_turn(struct loop *loop, bool may_sleep)
 		timer_set(loop, &loop->trim, loop->now + TRIM_DELAY);
 
 	int timeout = may_sleep ? sleep_time(loop) : 0;
+	uint64_t before = loop->now;
 	int count = epoll_wait(loop->epoll, loop->events, LOOP_EVENTS, timeout);
 
 	if (may_sleep)
 		atomic_store(&loop->asleep, false);
 	loop->now = clock_now();
+	if (timeout || loop->found_nothing)
+		loop->idle += loop->now - before;
 	loop->event_count = count;
 	for (int i = 0; i < count; i++) {
 		struct watch *watch = loop->events[i].data.ptr;
@@ -235,7 +238,8 @@ void loop_turn(struct loop *loop, bool may_sleep)
 
 	bool worked = run_pollers(loop, false) || count > 0;
 
-	if (loop_dispatch(loop) || worked)
+	loop->found_nothing = !loop_dispatch(loop) && !worked;
+	if (!loop->found_nothing)
 		loop->last_work = loop->now;
 	else if (!may_sleep)
 		sched_yield(); /* what we spin for may need this very processor */

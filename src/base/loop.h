@@ -52,11 +52,13 @@ struct poller {
 struct loop {
 	uint64_t now;  /* as of the start of this pass */
 	uint64_t spin; /* how long to go on polling after the last work */
+	uint64_t idle; /* all the time so far that it has spent asleep, or spinning in vain */
 	struct buffer_cache buffers;
 
 	int epoll;
 	bool stopping;
 	uint64_t last_work;
+	bool found_nothing; /* in the last pass */
 	struct list timers, tasks, pollers;
 	struct epoll_event events[LOOP_EVENTS];
 	int event_count;

@@ -1,4 +1,5 @@
 libnvmf_a_SOURCES += \
+	src/fuse/duty.c \
 	src/fuse/fs.c \
 	src/fuse/fs.h \
 	src/fuse/handle.c \

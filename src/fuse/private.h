@@ -13,13 +13,24 @@
 #define RESEND_NOTIFY 7
 #define RESEND_BIT (UINT64_C(1) << 63)
 
+/* Whether a thread takes part in reading, and what that is judged by. */
+struct duty {
+	uint64_t since, idle_then;    /* the start of the present measurement */
+	bool crowded;                 /* requests have queued up since */
+	unsigned samples, busy_total; /* since the last review */
+	struct timer review;
+	struct mail call;
+	alignas(CACHE_LINE) atomic_bool on;
+};
+
 /* One I/O thread's end of /dev/fuse. */
 struct reader {
 	alignas(CACHE_LINE) struct fs *fs;
 	struct loop *loop;
 	unsigned thread;
 	struct watch watch;
-	bool watching;
+	bool open, paused, watching;
+	struct duty duty;
 	uint8_t *buffer; /* BUFFER_MAX bytes for the next message; a large write takes it along */
 	struct list requests; /* read, and not yet answered */
 	uint64_t pressed_ino; /* while paused: a file of the target that is at its cap */
@@ -36,10 +47,17 @@ void reader_init(struct reader *reader, struct fs *fs, unsigned thread);
 void reader_take_resent(struct reader *reader);
 void reader_start(struct reader *reader);
 void reader_stop(struct reader *reader);
+/* Watches the device, or stops to, as the reader's state demands. */
+void reader_update(struct reader *reader);
 void reader_pause(struct reader *reader, uint64_t ino);
 void reader_reply(struct reader *reader, uint64_t unique, int error, const void *data, size_t size);
 /* Has libfuse deal with a message. */
 void reader_pass_on(struct fs *fs, const struct fuse_in_header *message);
+
+/* duty.c, on the reader's thread. */
+void duty_init(struct reader *reader);
+/* It has just read so many requests in one go. */
+void duty_note(struct reader *reader, unsigned count);
 
 /* request.c. Returns false for a message that is libfuse's business. */
 bool request_take(struct reader *reader, const struct fuse_in_header *message);

@@ -118,9 +118,11 @@ static void device_ready(struct watch *watch, uint32_t events)
 	 */
 	unsigned batch = list_empty(&reader->requests) ? 1 : READ_BATCH;
 	const struct fuse_in_header *message;
+	unsigned count = 0;
 
-	while (batch-- && reader->watching && (message = read_message(reader)))
+	for (; count < batch && reader->watching && (message = read_message(reader)); count++)
 		handle(reader, message);
+	duty_note(reader, count);
 }
 
 void reader_take_resent(struct reader *reader)
@@ -141,31 +143,43 @@ void reader_take_resent(struct reader *reader)
 	}
 }
 
+void reader_update(struct reader *reader)
+{
+	bool wanted = reader->open && reader->duty.on && !reader->paused;
+
+	if (wanted == reader->watching)
+		return;
+	reader->watching = wanted;
+	if (!wanted) {
+		loop_unwatch(reader->loop, &reader->watch);
+	} else if (loop_watch(reader->loop, &reader->watch, reader->fs->fd,
+			      EPOLLIN | EPOLLEXCLUSIVE, device_ready) < 0) {
+		reader->watching = false;
+		reader_pause(reader, 0);
+	}
+}
+
 void reader_start(struct reader *reader)
 {
-	timer_cancel(&reader->pause);
-	if (reader->watching)
-		return;
-	/* Exclusive, so that one request wakes one thread. */
-	reader->watching = loop_watch(reader->loop, &reader->watch, reader->fs->fd,
-				      EPOLLIN | EPOLLEXCLUSIVE, device_ready) == 0;
-	if (!reader->watching)
-		timer_set(reader->loop, &reader->pause, reader->loop->now + PAUSE_POLL);
+	reader->open = true;
+	reader_update(reader);
 }
 
 void reader_stop(struct reader *reader)
 {
+	reader->open = false;
 	timer_cancel(&reader->pause);
-	if (reader->watching)
-		loop_unwatch(reader->loop, &reader->watch);
-	reader->watching = false;
+	reader_update(reader);
 }
 
 void reader_pause(struct reader *reader, uint64_t ino)
 {
-	if (!reader->watching)
+	if (!reader->open)
 		return;
-	reader_stop(reader);
+	if (reader->watching)
+		loop_unwatch(reader->loop, &reader->watch);
+	reader->watching = false;
+	reader->paused = true;
 	reader->pressed_ino = ino;
 	timer_set(reader->loop, &reader->pause, reader->loop->now + PAUSE_POLL);
 }
@@ -176,10 +190,12 @@ static void pause_expired(struct timer *timer)
 	struct volume *volume = tree_volume(&reader->fs->tree, reader->pressed_ino);
 
 	if (volume && lane_pressure(&volume->target->lanes[reader->thread],
-				    reader->fs->max_waiting) == PRESSURE_PAUSE)
+				    reader->fs->max_waiting) == PRESSURE_PAUSE) {
 		timer_set(reader->loop, timer, reader->loop->now + PAUSE_POLL);
-	else
-		reader_start(reader);
+		return;
+	}
+	reader->paused = false;
+	reader_update(reader);
 }
 
 void reader_init(struct reader *reader, struct fs *fs, unsigned thread)
@@ -187,4 +203,5 @@ void reader_init(struct reader *reader, struct fs *fs, unsigned thread)
 	*reader = (struct reader){.fs = fs, .loop = fs->crew->loops[thread], .thread = thread};
 	list_init(&reader->requests);
 	timer_init(&reader->pause, pause_expired);
+	duty_init(reader);
 }

@@ -29,6 +29,8 @@ write_config() {
 		threads = $THREADS;
 		targets = ( $entries );
 	END
+	# Threads that never spin all take requests; otherwise the first takes them until it is busy.
+	((THREADS < 3)) || echo "poll_us = 0;" >>"$CONFIG"
 }
 
 # launch_daemon [ARGUMENT...]: without waiting. With no argument it reads $CONFIG.
