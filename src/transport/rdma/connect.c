@@ -14,6 +14,9 @@
 
 #define RESOLVE_TIMEOUT_MS 3000
 #define MOST_RETRIES 7
+#define NOTHING_LISTENS                                                                        \
+	"nothing listens there for RDMA; check traddr, trsvcid and that the target's port is " \
+	"enabled"
 
 /* Reasons of the InfiniBand connection manager (IBTA volume 1, 12.6.7.2). */
 enum {
@@ -76,8 +79,7 @@ static void rejected(struct rdma_queue *queue, const struct rdma_cm_event *event
 	/* iWARP has no such reasons: it passes on the error of its TCP connection. */
 	if (event->status == REJECT_NO_SERVICE ||
 	    (event->status == -ECONNREFUSED && !event->param.conn.private_data_len))
-		connect_fail(queue, "nothing listens there for RDMA; check traddr, trsvcid and "
-				    "that the target's port is enabled");
+		connect_fail(queue, NOTHING_LISTENS);
 	else
 		connect_fail(queue, "the target rejected the connection (reason %d): %s",
 			     event->status, reject_words(event));
@@ -101,13 +103,11 @@ static void address_resolved(struct rdma_queue *queue)
 		connect_fail(queue, "cannot resolve the RDMA route: %s", strerror(errno));
 }
 
-static void route_resolved(struct rdma_queue *queue)
+/* Off the loop, because siw makes its TCP connection within the call, for minutes if need be. */
+static void send_request(struct offload *job)
 {
+	struct rdma_queue *queue = container_of(job, struct rdma_queue, request);
 	const struct queue_params *params = &queue->base.params;
-
-	if (verbs_create(queue) < 0)
-		return;
-
 	struct cm_request request = {
 		.qid = htole16(params->qid),
 		.hrqsize = htole16(queue->base.entries),
@@ -124,8 +124,48 @@ static void route_resolved(struct rdma_queue *queue)
 		.rnr_retry_count = MOST_RETRIES,
 	};
 
-	if (rdma_connect(queue->id, &offer) < 0)
-		connect_fail(queue, "cannot connect: %s", strerror(errno));
+	queue->request_error = rdma_connect(queue->id, &offer) < 0 ? errno : 0;
+}
+
+static void cm_ready(struct watch *watch, uint32_t events);
+
+static int watch_channel(struct rdma_queue *queue)
+{
+	return loop_watch(queue->base.params.control, &queue->cm_watch, queue->channel->fd, EPOLLIN,
+			  cm_ready);
+}
+
+static void request_sent(struct offload *job)
+{
+	struct rdma_queue *queue = container_of(job, struct rdma_queue, request);
+	int error = queue->request_error;
+
+	queue->requesting = false;
+	if (queue->abandoned) {
+		queue_free(queue);
+		return;
+	}
+	if (!error && wanted(queue))
+		error = -watch_channel(queue);
+	if (error == ECONNREFUSED)
+		connect_fail(queue, NOTHING_LISTENS);
+	else if (error)
+		connect_fail(queue, "the connection request failed: %s", strerror(error));
+}
+
+static void route_resolved(struct rdma_queue *queue)
+{
+	struct loop *control = queue->base.params.control;
+
+	if (verbs_create(queue) < 0)
+		return;
+	loop_unwatch(control, &queue->cm_watch);
+
+	int error = offload_start(control, &queue->request, send_request, request_sent);
+
+	queue->requesting = !error;
+	if (error)
+		connect_fail(queue, "cannot start the connection request: %s", strerror(-error));
 }
 
 static void established(struct rdma_queue *queue, const struct rdma_conn_param *answer)
@@ -215,7 +255,7 @@ static int create_id(struct rdma_queue *queue)
 	if (!queue->channel || fcntl(queue->channel->fd, F_SETFL, O_NONBLOCK) < 0 ||
 	    rdma_create_id(queue->channel, &queue->id, NULL, address_port_space(params->path)) < 0)
 		return -errno;
-	return loop_watch(params->control, &queue->cm_watch, queue->channel->fd, EPOLLIN, cm_ready);
+	return watch_channel(queue);
 }
 
 static void resolve_address(struct rdma_queue *queue)

@@ -414,7 +414,7 @@ void data_stop(struct queue *base)
 	data_detach(base);
 	atomic_store(&queue->stopped, true);
 	queue->broken = true;
-	if (queue->qp)
+	if (queue->qp && !queue->requesting)
 		ibv_modify_qp(queue->qp, &state, IBV_QP_STATE);
 }
 

@@ -8,6 +8,18 @@
 /* A device that has gone flushes nothing. Destroying the queue pair ends its access anyway. */
 #define DRAIN_LIMIT SEC
 
+void queue_free(struct rdma_queue *queue)
+{
+	verbs_destroy(queue);
+	if (queue->id) {
+		loop_unwatch(queue->base.params.control, &queue->cm_watch);
+		rdma_destroy_id(queue->id);
+	}
+	if (queue->channel)
+		rdma_destroy_event_channel(queue->channel);
+	free(queue);
+}
+
 static void drain_expired(struct timer *timer)
 {
 	struct rdma_queue *queue = container_of(timer, struct rdma_queue, drain);
@@ -17,14 +29,10 @@ static void drain_expired(struct timer *timer)
 		timer_set(params.control, timer, params.control->now + MSEC);
 		return;
 	}
-	verbs_destroy(queue);
-	if (queue->id) {
-		loop_unwatch(params.control, &queue->cm_watch);
-		rdma_destroy_id(queue->id);
-	}
-	if (queue->channel)
-		rdma_destroy_event_channel(queue->channel);
-	free(queue);
+	if (queue->requesting)
+		queue->abandoned = true;
+	else
+		queue_free(queue);
 	params.events->closed(params.owner);
 }
 
@@ -52,7 +60,7 @@ static void queue_close(struct queue *base)
 	task_cancel(&queue->start);
 	if (queue->lookup)
 		queue->lookup->waiter = NULL;
-	if (queue->qp)
+	if (queue->qp && !queue->requesting)
 		rdma_disconnect(queue->id);
 	queue->drain_deadline = control->now + DRAIN_LIMIT;
 	timer_set(control, &queue->drain, control->now);

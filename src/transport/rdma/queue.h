@@ -43,6 +43,10 @@ struct rdma_queue {
 	struct task start;
 	struct timer drain;
 	uint64_t drain_deadline;
+	struct offload request;
+	int request_error;
+	bool requesting; /* a side thread has the ID */
+	bool abandoned;  /* closed meanwhile, so its owner is gone */
 	bool reported;
 	atomic_bool stopped; /* set by the owning loop */
 
@@ -80,6 +84,9 @@ static inline struct rdma_queue *rdma_queue_of(struct queue *queue)
 {
 	return container_of(queue, struct rdma_queue, base);
 }
+
+/* queue.c, on the control loop. */
+void queue_free(struct rdma_queue *queue);
 
 /* connect.c, on the control loop. */
 void connect_start(struct task *start);

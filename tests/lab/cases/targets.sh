@@ -87,3 +87,17 @@ test_8_mib_of_locked_memory_suffice() {
 	assert_round_trip "$MNT/disk/ns1" disk-ns1
 }
 variants test_8_mib_of_locked_memory_suffice rxe siw
+
+# siw connects within rdma_connect, which takes minutes if the target is silent.
+test_a_silent_iwarp_target_holds_up_nobody() {
+	link_for siw 0 192.0.2.1
+	export_file "$NQN" 1 8M
+	target_port 1 rdma 192.0.2.1 4420 "$NQN"
+	# The link is a dummy, which drops what is sent to its other addresses.
+	write_config "$(target_entry silent "$NQN-2" rdma 192.0.2.99 4420 'io_timeout = 2;')" \
+		"$(target_entry disk "$NQN" rdma 192.0.2.1 4420)"
+	launch_daemon
+	wait_for daemon_logged 192.0.2.99 "no answer to the connection request"
+	wait_for test -e "$MNT/disk/ns1"
+	assert_round_trip "$MNT/disk/ns1" disk-ns1
+}
