@@ -340,7 +340,7 @@ static void proceed(struct task *task)
 
 static void take_reason(struct controller *controller, struct qpair *qpair)
 {
-	if (atomic_load(&qpair->has_reason))
+	if (atomic_load(&qpair->has_reason) && !join_takes_loss(controller, qpair->reason))
 		controller_fail(controller, "%s", qpair->reason);
 }
 

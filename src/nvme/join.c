@@ -19,6 +19,7 @@ struct authentication {
 	struct qpair *qpair;
 	struct dhchap *exchange;
 	struct dhchap_step step;
+	const char *lost; /* why the connection ended meanwhile */
 	bool computing;
 	bool unasked; /* by the target: we began because it must prove itself */
 };
@@ -52,6 +53,29 @@ static void authentication_failed(struct controller *controller, const char *why
 		controller_fail(controller, "%s", why);
 }
 
+static void explain_loss(struct controller *controller)
+{
+	const struct authentication *authentication = controller->authentication;
+
+	if (authentication->step.why)
+		authentication_failed(controller, authentication->step.why);
+	else
+		controller_fail(controller, "authentication broke off: %s; check the keys",
+				authentication->lost);
+}
+
+bool join_takes_loss(struct controller *controller, const char *reason)
+{
+	struct authentication *authentication = controller->authentication;
+
+	if (!authentication)
+		return false;
+	authentication->lost = reason;
+	if (!authentication->computing)
+		explain_loss(controller);
+	return true;
+}
+
 static void compute(struct offload *job)
 {
 	struct authentication *authentication = container_of(job, struct authentication, job);
@@ -77,13 +101,17 @@ static void exchanged(struct controller *controller, const struct errand *errand
 	const struct dhchap_step *step = &controller->authentication->step;
 	char words[STATUS_TEXT_SIZE], why[sizeof(controller->failure)];
 
+	if (step->why) {
+		authentication_failed(controller, step->why);
+		return;
+	}
 	if (errand->status) {
 		text_format(why, sizeof(why),
 			    "authentication failed: the target answered %s with %s; check that it "
 			    "has keys for host %s",
 			    errand->what, status_text(words, errand->status, true),
 			    controller->nexus.hostnqn);
-		authentication_failed(controller, step->why ? step->why : why);
+		authentication_failed(controller, why);
 		return;
 	}
 	if (step->action == DHCHAP_RECEIVE)
@@ -120,6 +148,8 @@ static void computed(struct offload *job)
 		authentication_free(authentication);
 	} else if (!controller_is_sound(controller)) {
 		return;
+	} else if (authentication->lost) {
+		explain_loss(controller);
 	} else if (authentication->step.action == DHCHAP_FAILED) {
 		authentication_failed(controller, authentication->step.why);
 	} else if (authentication->step.action == DHCHAP_DONE) {

@@ -53,6 +53,12 @@ void bringup_open_queues(struct controller *controller);
 
 /* join.c: Connect and authentication on a queue, then controller->joined. */
 void join_start(struct qpair *qpair);
+/*
+ * A target hangs up as soon as an authentication fails, maybe before we have worked out why. If one
+ * is under way, it fails the controller itself, with the better reason. reason lasts until the
+ * reset.
+ */
+bool join_takes_loss(struct controller *controller, const char *reason);
 void join_abandon(struct controller *controller);
 
 /* watch.c: keep-alive and asynchronous events. */
