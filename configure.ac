@@ -27,5 +27,11 @@ AC_ARG_WITH([systemdsystemunitdir],
 AS_IF([test -z "$systemdsystemunitdir"], [systemdsystemunitdir='${prefix}/lib/systemd/system'])
 AC_SUBST([systemdsystemunitdir])
 
+AC_ARG_WITH([udevrulesdir],
+	[AS_HELP_STRING([--with-udevrulesdir=DIR], [where the udev rule goes (beside the units)])],
+	[udevrulesdir=$withval],
+	[udevrulesdir=${systemdsystemunitdir%/systemd/system}/udev/rules.d])
+AC_SUBST([udevrulesdir])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

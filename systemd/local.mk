@@ -1,7 +1,10 @@
 nodist_systemdsystemunit_DATA = systemd/nvmf-fused.service systemd/nvmf-fused-cleanup.service
 nodist_pkglibexec_SCRIPTS = systemd/cleanup
+nodist_udevrules_DATA = systemd/59-nvmf-fused.rules
+man_MANS = man/nvmf-fused.8
 
-filled_in = $(nodist_systemdsystemunit_DATA) $(nodist_pkglibexec_SCRIPTS)
+filled_in = $(nodist_systemdsystemunit_DATA) $(nodist_pkglibexec_SCRIPTS) $(nodist_udevrules_DATA) \
+	$(man_MANS)
 CLEANFILES += $(filled_in)
 EXTRA_DIST += $(filled_in:=.in)
 
@@ -14,3 +17,5 @@ $(filled_in): Makefile
 systemd/nvmf-fused.service: systemd/nvmf-fused.service.in
 systemd/nvmf-fused-cleanup.service: systemd/nvmf-fused-cleanup.service.in
 systemd/cleanup: systemd/cleanup.in
+systemd/59-nvmf-fused.rules: systemd/59-nvmf-fused.rules.in
+man/nvmf-fused.8: man/nvmf-fused.8.in

@@ -236,6 +236,8 @@ static int start(struct daemon *daemon)
 	if (!error)
 		error = systemd_start_watchdog(daemon);
 	if (!error)
+		error = block_devices_start(daemon);
+	if (!error)
 		error = fs_open(&daemon->fs, &daemon->workers.crew, &events,
 				daemon->config.mountpoint, fd, record_fd);
 	if (error)

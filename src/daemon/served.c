@@ -271,6 +271,8 @@ static void collect(struct served *served)
 	list_for_each(struct volume, volume, &served->target->volumes, link) {
 		struct file *file = volume->user;
 
+		if (file)
+			block_devices_update(daemon, file);
 		if (file && atomic_exchange(&file->node->stale_pages, false))
 			block_devices_drop_pages(daemon, file);
 		if (!file || file_is_wanted(file))

@@ -202,7 +202,7 @@ test_page_cache() {
 
 	# Cached pages must not hide the zeros of a gap.
 	assert_prints "ok ok 10 ok" file-op "$DISK" open rw,trunc expect 20000 80000 0xAA \
-		write 100000 10 3 expect 0 100000 0
+		write 100000 10 3 await 0 100000 0
 	assert_layout 0 0 100000 3 100010 0xAA $MIB
 
 	[[ $ZEROES == yes ]] || options=(--may-refuse-zeroing)

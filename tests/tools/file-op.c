@@ -8,6 +8,7 @@
  *   use N                       goes back to the Nth descriptor, counted from 0
  *   read OFFSET LENGTH
  *   expect OFFSET LENGTH BYTE   reads; "differs" unless there are LENGTH bytes, all BYTE
+ *   await OFFSET LENGTH BYTE    expect, tried again for up to a minute
  *   write OFFSET LENGTH BYTE
  *   map-expect, map-write       the same through a shared mapping, with msync
  *   punch OFFSET LENGTH, zero OFFSET LENGTH, truncate LENGTH, fsync, fdatasync
@@ -139,6 +140,24 @@ static void run_transfer(struct script *script, const char *name, off_t offset, 
 	free(data);
 }
 
+static void run_await(struct script *script, off_t offset, off_t length)
+{
+	int byte = (int)next_number(script);
+	unsigned char *data = malloc(length + 1);
+	ssize_t count = 0;
+
+	if (!data || !length)
+		errx(1, "cannot await %lld bytes", (long long)length);
+	for (unsigned attempt = 0; attempt < 6000; attempt++) {
+		count = pread(script->fd, data, length, offset);
+		if (count != length || (data[0] == byte && !memcmp(data, data + 1, length - 1)))
+			break;
+		usleep(10000);
+	}
+	report_content(data, count, length, byte);
+	free(data);
+}
+
 static void run_mapped(struct script *script, bool writing, off_t offset, off_t length)
 {
 	int byte = (int)next_number(script);
@@ -170,6 +189,8 @@ static void run_on_range(struct script *script, const char *name)
 		run_transfer(script, name, offset, length);
 	else if (strcmp(name, "map-expect") == 0 || strcmp(name, "map-write") == 0)
 		run_mapped(script, strcmp(name, "map-write") == 0, offset, length);
+	else if (strcmp(name, "await") == 0)
+		run_await(script, offset, length);
 	else if (strcmp(name, "punch") == 0)
 		report(fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length));
 	else if (strcmp(name, "zero") == 0)

@@ -3,6 +3,8 @@
 
 #include "daemon/served.h"
 
+/* Before any file exists. Also clears what a dead daemon has left. Logs its own failure. */
+int block_devices_start(struct daemon *daemon);
 /* The file is new or has changed, or its target's configuration has. Often nothing is to do. */
 void block_devices_update(struct daemon *daemon, struct file *file);
 /* The file is about to be freed. */
@@ -11,6 +13,8 @@ void block_devices_forget(struct daemon *daemon, struct file *file);
 void block_devices_may_open(struct daemon *daemon, struct open_question *question);
 /* Has the helper process open the file, which makes the kernel drop its cached pages. */
 void block_devices_drop_pages(struct daemon *daemon, struct file *file);
+/* Such as /dev/nvmf/NAME-ns1, or NULL while the file has no block device. */
+const char *block_devices_name(const struct file *file);
 /* Whether nothing is under way. Calls daemon_review when that becomes true. */
 bool block_devices_are_settled(const struct daemon *daemon);
 /*

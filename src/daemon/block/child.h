@@ -1,0 +1,33 @@
+/* This program run again as the helper: a process that may hang without harm to the daemon. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/loop.h"
+
+#define HELPER_FLAG "--block-helper"
+
+struct child {
+	struct loop *loop;
+	pid_t pid; /* 0 if none is running */
+	struct watch exit;
+	struct timer deadline;
+	/* Called once: when it has ended, or with -ETIMEDOUT when it has been killed. */
+	void (*result)(struct child *child, int error);
+	/* Called last. A process that waits in the kernel outlives its killing. */
+	void (*gone)(struct child *child);
+};
+
+void child_init(struct child *child, struct loop *loop, void (*result)(struct child *, int),
+		void (*gone)(struct child *));
+/* words ends with NULL. On failure no callback follows. */
+int child_start(struct child *child, const char *const *words, uint64_t limit);
+/* Brings the deadline forward to now. */
+void child_hurry(struct child *child);
+/* For the daemon's exit. No callback follows. */
+void child_abandon(struct child *child);
+
+static inline bool child_is_overdue(const struct child *child)
+{
+	return child->pid && !timer_is_set(&child->deadline);
+}

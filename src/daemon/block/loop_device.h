@@ -1,0 +1,33 @@
+/* Our loop devices and their names. Only for the helper process: any of this may hang. */
+#pragma once
+
+#include <linux/loop.h>
+
+#include "config/config.h"
+
+#define LINK_DIRECTORY "/dev/nvmf"
+#define LINK_NAME_SIZE (CONFIG_NAME_SIZE + 16)
+
+struct loop_device {
+	unsigned number;
+	int fd;
+	char name[LINK_NAME_SIZE]; /* NAME-nsN */
+	struct loop_info64 status;
+};
+
+/* Fills in the name from sysfs alone. False if the device is not attached, or not by us. */
+bool loop_device_identify(struct loop_device *device);
+/* Opens it and fills in the status. -ESTALE, with it open, if its file or its mount is gone. */
+int loop_device_open(struct loop_device *device);
+void loop_device_close(struct loop_device *device);
+
+/* Attaches a free device to the file, and leaves it open. The name must be filled in. */
+int loop_device_create(struct loop_device *device, int file, unsigned block_size, bool read_only);
+/* -EBUSY if it, or a partition, is mounted or otherwise claimed. */
+int loop_device_check_unclaimed(const struct loop_device *device);
+/* Makes the name lead to it, and keeps it attached if it was let go. */
+int loop_device_publish(struct loop_device *device);
+/* Takes the name away and closes it. It detaches with its last user: -EBUSY if that is not us. */
+int loop_device_let_go(struct loop_device *device);
+/* Removes the name if it leads to a device that is no longer ours. */
+void loop_device_drop_stray_name(const char *name);
