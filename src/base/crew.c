@@ -32,7 +32,8 @@ static void finish_arrived(struct mail *mail)
 
 int round_init(struct round *round, const struct crew *crew)
 {
-	*round = (struct round){.crew = crew, .visits = calloc(crew->count, sizeof(struct visit))};
+	*round = (struct round){.crew = crew,
+				.visits = calloc(max_u64(crew->count, 1), sizeof(struct visit))};
 	if (!round->visits)
 		return -ENOMEM;
 	mail_init(&round->finish, finish_arrived);
@@ -57,6 +58,8 @@ void round_start(struct round *round, void (*each)(struct round *, unsigned),
 	round->each = each;
 	round->done = done;
 	atomic_store(&round->left, round->crew->count);
+	if (!round->crew->count)
+		loop_post(round->crew->control, &round->finish);
 	for (unsigned i = 0; i < round->crew->count; i++)
 		loop_post(round->crew->loops[i], &round->visits[i].mail);
 }
