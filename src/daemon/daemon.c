@@ -73,6 +73,7 @@ static void review_service(struct daemon *daemon)
 {
 	char status[sizeof(daemon->status)];
 
+	discovery_review(daemon);
 	served_collect(daemon);
 
 	bool complete = summarize(daemon, status, sizeof(status)) && discovery_is_settled(daemon) &&

@@ -1,17 +1,302 @@
-#include "daemon/discovery/discovery.h"
+/*
+ * The sessions: one for each path of a discovery entry, and one for each service that their
+ * referrals lead to. The set is worked out afresh from the configuration after every change, so
+ * services that refer only to each other do not keep each other alive.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "daemon/discovery/inherit.h"
+#include "daemon/discovery/private.h"
+#include "daemon/served.h"
+
+#define MAX_REFERRALS 32 /* of one discovery entry */
+
+/* The search for one discovery entry's sessions. */
+struct walk {
+	struct discovery *discovery;
+	struct list *spare; /* sessions that nothing has led to yet */
+	const struct target_config *config;
+	struct list reached;
+	unsigned referrals;
+};
+
+static void listed(struct discoverer *discoverer, bool changed)
+{
+	struct session *session = discoverer->owner;
+	struct discovery *discovery = session->discovery;
+
+	session->fresh |= changed;
+	if (changed)
+		loop_defer(&discovery->daemon->loop, &discovery->refresh);
+	daemon_review(discovery->daemon);
+}
+
+static void failed(struct discoverer *discoverer)
+{
+	daemon_review(((struct session *)discoverer->owner)->discovery->daemon);
+}
+
+static void free_if_stopped(struct discovery *discovery)
+{
+	if (!discovery->stopping || discovery->dismissed)
+		return;
+	discovery->daemon->discovery = NULL;
+	daemon_review(discovery->daemon);
+	free(discovery);
+}
+
+static void freed(struct discoverer *discoverer)
+{
+	struct session *session = discoverer->owner;
+	struct discovery *discovery = session->discovery;
+
+	free(session);
+	discovery->dismissed--;
+	free_if_stopped(discovery);
+}
+
+static void dismiss_all(struct discovery *discovery, struct list *sessions)
+{
+	while (!list_empty(sessions)) {
+		struct session *session = list_take(sessions, struct session, link);
+
+		session->root = NULL;
+		discovery->dismissed++;
+		discoverer_stop(session->discoverer, !discovery->daemon->handing_over);
+	}
+}
+
+static struct session *take_spare(struct walk *walk, const struct nexus_config *nexus,
+				  const struct path_config *path)
+{
+	list_for_each(struct session, session, walk->spare, link) {
+		const struct controller *controller = session->discoverer->controller;
+
+		if (strcmp(controller->nexus.nqn, nexus->nqn) == 0 &&
+		    strcmp(controller->nexus.hostnqn, nexus->hostnqn) == 0 &&
+		    memcmp(controller->nexus.hostid, nexus->hostid, sizeof(nexus->hostid)) == 0 &&
+		    path_config_same_route(&controller->wanted, path)) {
+			list_remove(&session->link);
+			discoverer_configure(session->discoverer, walk->config->name, path);
+			return session;
+		}
+	}
+	return NULL;
+}
+
+static struct session *session_new(struct walk *walk, const struct nexus_config *nexus,
+				   const struct path_config *path)
+{
+	static const struct discoverer_events events = {listed, failed, freed};
+	struct session *session = calloc(1, sizeof(*session));
+
+	if (session)
+		session->discoverer =
+			discoverer_new(&walk->discovery->daemon->workers.crew, walk->config->name,
+				       nexus, path, &events, session);
+	if (!session || !session->discoverer) {
+		log_error("%s: no memory for a discovery session", walk->config->name);
+		free(session);
+		return NULL;
+	}
+	session->discovery = walk->discovery;
+	return session;
+}
+
+/* root is NULL for a path of the configuration. */
+static void reach(struct walk *walk, const struct nexus_config *nexus,
+		  const struct path_config *path, struct session *root)
+{
+	struct session *session = take_spare(walk, nexus, path);
+
+	if (!session)
+		session = session_new(walk, nexus, path);
+	if (!session)
+		return;
+	session->root = root ? root : session;
+	session->config = walk->config;
+	session->base = root ? root->base : path;
+	list_append(&walk->reached, &session->link);
+}
+
+static bool was_reached(const struct walk *walk, const char *nqn, const struct path_config *path)
+{
+	list_for_each(struct session, session, &walk->reached, link) {
+		const struct controller *controller = session->discoverer->controller;
+
+		if (strcmp(controller->nexus.nqn, nqn) == 0 &&
+		    same_destination(&controller->wanted, path))
+			return true;
+	}
+	return false;
+}
+
+/* Returns NULL, or why not. */
+static const char *follow(struct walk *walk, const struct session *from,
+			  const struct discovery_entry *referral, struct path_config *path)
+{
+	struct nexus_config nexus = walk->config->nexus;
+	const char *why = inherit_path(path, from->base, referral);
+
+	if (was_reached(walk, referral->nqn, path))
+		return NULL;
+	if (why)
+		return why;
+	if (walk->referrals == MAX_REFERRALS)
+		return "one discovery entry follows at most 32";
+	walk->referrals++;
+	text_copy(nexus.nqn, sizeof(nexus.nqn), referral->nqn);
+	reach(walk, &nexus, path, from->root);
+	return NULL;
+}
+
+static void follow_referrals(struct walk *walk, const struct session *from)
+{
+	const struct discovery_listing *listing = &from->discoverer->listing;
+	bool quiet = !from->fresh;
+	char label[PATH_LABEL_SIZE];
+	struct path_config path;
+
+	for (unsigned i = 0; i < listing->count; i++) {
+		if (listing->entries[i].kind != DISCOVERY_REFERRAL)
+			continue;
+
+		const char *why = follow(walk, from, &listing->entries[i], &path);
+
+		if (!why || quiet)
+			continue;
+		path_config_label(&path, label);
+		log_warning("%s: the referral to %s is left out: %s",
+			    from->discoverer->controller->label, label, why);
+		quiet = true;
+	}
+	explicit_bzero(&path, sizeof(path));
+}
+
+static void update(struct discovery *discovery)
+{
+	const struct config *config = &discovery->daemon->config;
+	struct list spare;
+
+	task_cancel(&discovery->refresh);
+	list_init(&spare);
+	list_splice(&spare, &discovery->sessions);
+	for (unsigned i = 0; i < config->discovery_count; i++) {
+		const struct target_config *entry = &config->discovery[i];
+		struct walk walk = {.discovery = discovery, .spare = &spare, .config = entry};
+
+		list_init(&walk.reached);
+		for (unsigned j = 0; j < entry->path_count; j++)
+			reach(&walk, &entry->nexus, &entry->paths[j], NULL);
+		/* The list grows as it is walked. */
+		for (struct list *at = walk.reached.next; at != &walk.reached; at = at->next)
+			follow_referrals(&walk, container_of(at, struct session, link));
+		list_splice(&discovery->sessions, &walk.reached);
+	}
+	dismiss_all(discovery, &spare);
+	catalog_rebuild(discovery);
+}
+
+static void refresh(struct task *task)
+{
+	struct discovery *discovery = container_of(task, struct discovery, refresh);
+
+	update(discovery);
+	served_reconcile(discovery->daemon);
+}
+
 void discovery_configure(struct daemon *daemon)
 {
+	struct discovery *discovery = daemon->discovery;
+
+	if (!discovery && !daemon->config.discovery_count)
+		return;
+	if (!discovery) {
+		discovery = daemon->discovery = calloc(1, sizeof(*discovery));
+		if (!discovery) {
+			log_error("no memory for discovery");
+			return;
+		}
+		discovery->daemon = daemon;
+		list_init(&discovery->sessions);
+		task_init(&discovery->refresh, refresh);
+	}
+	list_for_each(struct session, session, &discovery->sessions, link)
+		session->fresh = true;
+	update(discovery);
 }
+
 void discovery_seed(struct daemon *daemon, const char *origin, const struct discovery_entry *entry)
 {
+	struct discovery *discovery = daemon->discovery;
+
+	if (!discovery)
+		return;
+	/* Which of the entry's paths had led to it is not on record. */
+	list_for_each(struct session, session, &discovery->sessions, link)
+		if (session->root == session && strcmp(session->config->name, origin) == 0 &&
+		    catalog_seed(&discovery->catalog, session, entry) < 0)
+			log_error("%s: no memory to bring back %s", origin, entry->nqn);
+	discovery->seeded = true;
 }
+
 void discovery_for_each(struct daemon *daemon, wanted_target_fn *visit, void *context)
 {
+	struct discovery *discovery = daemon->discovery;
+
+	if (!discovery)
+		return;
+	if (discovery->seeded)
+		catalog_rebuild(discovery);
+	discovery->seeded = false;
+	for (unsigned i = 0; i < discovery->catalog.target_count; i++)
+		visit(context, &discovery->catalog.targets[i].config,
+		      discovery->catalog.targets[i].origin);
 }
+
+void discovery_for_each_session(const struct daemon *daemon, discovery_session_fn *visit,
+				void *context)
+{
+	if (!daemon->discovery)
+		return;
+	list_for_each(struct session, session, &daemon->discovery->sessions, link)
+		visit(context, session->config->name, session->root != session,
+		      session->discoverer);
+}
+
 bool discovery_is_settled(const struct daemon *daemon)
 {
-	return true;
+	const struct discovery *discovery = daemon->discovery;
+
+	if (!discovery)
+		return true;
+	list_for_each(struct session, session, &discovery->sessions, link) {
+		const struct discoverer *discoverer = session->discoverer;
+
+		/* A referral may well lead to a network that this host is not on. */
+		if (!discoverer->has_listed && (session->root == session || !discoverer->error[0]))
+			return false;
+	}
+	return list_empty(&discovery->refresh.link);
 }
+
+void discovery_review(struct daemon *daemon)
+{
+	if (daemon->discovery && catalog_is_stale(daemon->discovery))
+		loop_defer(&daemon->loop, &daemon->discovery->refresh);
+}
+
 void discovery_stop(struct daemon *daemon)
 {
+	struct discovery *discovery = daemon->discovery;
+
+	if (!discovery)
+		return;
+	discovery->stopping = true;
+	task_cancel(&discovery->refresh);
+	catalog_free(&discovery->catalog);
+	dismiss_all(discovery, &discovery->sessions);
+	free_if_stopped(discovery);
 }

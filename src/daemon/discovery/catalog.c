@@ -1,0 +1,398 @@
+/*
+ * From discovery logs to targets. The result depends on the configuration and on what the logs
+ * say, never on which was read first.
+ *
+ * A Linux target that restarts lists nothing for a moment, so a path that leaves the logs is kept
+ * while it is connected. A target that leaves them altogether keeps all its paths while any is
+ * connected. After that it is no longer wanted, and served.c keeps it, with those paths, for as
+ * long as one of its files is open.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "daemon/discovery/inherit.h"
+#include "daemon/discovery/private.h"
+#include "daemon/served.h"
+
+#define MAX_COMPLAINTS 10
+
+/* One mention of a path, in a log or among the known paths. */
+struct sighting {
+	const struct discovery_entry *entry;
+	const struct session *root;
+	enum standing standing;
+	bool seed, fresh;
+};
+
+struct builder {
+	const struct discovery *discovery;
+	struct catalog catalog;
+	unsigned complaints;
+	/* The target in the making. */
+	struct path_config paths[CONFIG_MAX_PATHS], candidate;
+	const struct sighting *chosen[CONFIG_MAX_PATHS];
+	unsigned count;
+};
+
+static int compare_numbers(uintptr_t a, uintptr_t b)
+{
+	return (a > b) - (a < b);
+}
+
+static int compare_subsystems(const struct sighting *a, const struct sighting *b)
+{
+	int order = strcmp(a->entry->nqn, b->entry->nqn);
+
+	return order ? order
+		     : strcmp(a->root->config->nexus.hostnqn, b->root->config->nexus.hostnqn);
+}
+
+static int compare_sightings(const void *left, const void *right)
+{
+	const struct sighting *a = left, *b = right;
+	const int orders[] = {
+		compare_subsystems(a, b),
+		compare_numbers(a->standing, b->standing),
+		/* Each lies in an array, in the order of the configuration. */
+		compare_numbers((uintptr_t)a->root->config, (uintptr_t)b->root->config),
+		compare_numbers((uintptr_t)a->root->base, (uintptr_t)b->root->base),
+		compare_numbers(a->entry->transport, b->entry->transport),
+		compare_numbers(a->entry->adrfam, b->entry->adrfam),
+		strverscmp(a->entry->traddr, b->entry->traddr),
+		strverscmp(a->entry->trsvcid, b->entry->trsvcid),
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(orders); i++)
+		if (orders[i])
+			return orders[i];
+	return 0;
+}
+
+static const struct target *find_target(const struct daemon *daemon, const char *nqn,
+					const char *hostnqn)
+{
+	list_for_each(struct served, served, &daemon->served, link) {
+		const struct nexus_config *nexus = &served->target->config.nexus;
+
+		if (strcmp(nexus->nqn, nqn) == 0 && strcmp(nexus->hostnqn, hostnqn) == 0)
+			return served->target;
+	}
+	return NULL;
+}
+
+/* On that route, or with NULL, on any. */
+static bool is_connected(const struct target *target, const struct path_config *route)
+{
+	if (!target)
+		return false;
+	for_each_path(path, target) {
+		const struct controller *controller = path->controller;
+
+		if (!path->leaving && (path->expected || controller->state == CONTROLLER_LIVE) &&
+		    (!route || path_config_same_route(&controller->wanted, route)))
+			return true;
+	}
+	return false;
+}
+
+bool catalog_is_stale(const struct discovery *discovery)
+{
+	for (unsigned i = 0; i < discovery->catalog.target_count; i++) {
+		const struct found_target *found = &discovery->catalog.targets[i];
+		const struct target_config *config = &found->config;
+
+		if (!found->unlisted)
+			continue;
+
+		const struct target *target =
+			find_target(discovery->daemon, config->nexus.nqn, config->nexus.hostnqn);
+		bool wholly = found->unlisted & 1; /* unlisted paths come last */
+
+		for (unsigned j = 0; j < config->path_count; j++)
+			if ((found->unlisted & 1U << j) &&
+			    !is_connected(target, wholly ? NULL : &config->paths[j]))
+				return true;
+	}
+	return false;
+}
+
+static void complain(struct builder *builder, const struct sighting *sighting,
+		     const struct path_config *path, const char *why)
+{
+	char label[PATH_LABEL_SIZE] = "";
+
+	if (!sighting->fresh || builder->complaints++ >= MAX_COMPLAINTS)
+		return;
+	if (path)
+		path_config_label(path, label);
+	log_warning("%s: %s%s%s is left out: %s", sighting->root->config->name,
+		    sighting->entry->nqn, path ? " at " : "", label, why);
+}
+
+static unsigned protection(const struct path_config *path)
+{
+	return 4U * path->tls + 2U * !!*path->dhchap_ctrl_secret + !!*path->dhchap_secret;
+}
+
+/* Returns whether the candidate is a path that the target has already. */
+static bool merge(struct builder *builder, const struct sighting *sighting)
+{
+	for (unsigned i = 0; i < builder->count; i++) {
+		struct path_config *path = &builder->paths[i];
+		const struct sighting *earlier = builder->chosen[i];
+
+		if (sighting->seed && sighting->standing == STANDING_UNLISTED &&
+		    same_destination(path, &builder->candidate))
+			return true;
+		if (!path_config_same_route(path, &builder->candidate))
+			continue;
+		if (earlier->standing == sighting->standing &&
+		    protection(&builder->candidate) > protection(path)) {
+			*path = builder->candidate;
+			builder->chosen[i] = sighting;
+		}
+		return true;
+	}
+	return false;
+}
+
+static void consider(struct builder *builder, const struct sighting *sighting)
+{
+	struct path_config *path = &builder->candidate;
+	const char *why = inherit_path(path, sighting->root->base, sighting->entry);
+
+	if (why) {
+		complain(builder, sighting, path, why);
+		return;
+	}
+	if (merge(builder, sighting))
+		return;
+	if (sighting->standing == STANDING_UNLISTED) {
+		bool wholly = !builder->count || builder->chosen[0]->standing == STANDING_UNLISTED;
+
+		if (!is_connected(find_target(builder->discovery->daemon, sighting->entry->nqn,
+					      sighting->root->config->nexus.hostnqn),
+				  wholly ? NULL : path))
+			return;
+	}
+	if (builder->count == CONFIG_MAX_PATHS) {
+		complain(builder, sighting, path, "the target has as many paths as one can have");
+		return;
+	}
+	builder->paths[builder->count] = *path;
+	builder->chosen[builder->count++] = sighting;
+}
+
+static bool is_overridden(const struct config *config, const struct sighting *sighting)
+{
+	for (unsigned i = 0; i < config->target_count; i++) {
+		const struct nexus_config *nexus = &config->targets[i].nexus;
+
+		if (strcmp(nexus->nqn, sighting->entry->nqn) == 0 &&
+		    strcmp(nexus->hostnqn, sighting->root->config->nexus.hostnqn) == 0)
+			return true;
+	}
+	return false;
+}
+
+static bool name_is_taken(const struct config *config, const char *name)
+{
+	for (unsigned i = 0; i < config->target_count; i++)
+		if (strcmp(config->targets[i].name, name) == 0)
+			return true;
+	return false;
+}
+
+/* The plain name is for the first discovery entry's host, whether or not that finds the NQN. */
+static bool choose_name(const struct config *config, struct target_config *target)
+{
+	const struct nexus_config *nexus = &target->nexus;
+	char both[2 * CONFIG_NQN_SIZE];
+
+	config_name_from_nqn(target->name, nexus->nqn);
+	if (strcmp(nexus->hostnqn, config->discovery[0].nexus.hostnqn) == 0 &&
+	    !name_is_taken(config, target->name))
+		return true;
+	/* No listed NQN holds a newline, so none can have this name. */
+	text_format(both, sizeof(both), "%s\n%s", nexus->nqn, nexus->hostnqn);
+	config_name_from_nqn(target->name, both);
+	return !name_is_taken(config, target->name);
+}
+
+static int add_target(struct builder *builder)
+{
+	const struct config *config = &builder->discovery->daemon->config;
+	const struct sighting *first = builder->chosen[0];
+	const struct target_config *origin = first->root->config;
+	struct catalog *catalog = &builder->catalog;
+
+	for (unsigned i = 1; i < builder->count; i++)
+		if (builder->chosen[i]->root->config < origin)
+			origin = builder->chosen[i]->root->config;
+
+	struct target_config target = *origin;
+
+	text_copy(target.nexus.nqn, sizeof(target.nexus.nqn), first->entry->nqn);
+	target.paths = builder->paths;
+	target.path_count = builder->count;
+	if (config->target_count + catalog->target_count >= CONFIG_MAX_TARGETS) {
+		complain(builder, first, NULL, "the daemon has as many targets as it can have");
+		return 0;
+	}
+	if (!choose_name(config, &target)) {
+		complain(builder, first, NULL, "an entry of targets has its name");
+		return 0;
+	}
+
+	struct found_target *found = &catalog->targets[catalog->target_count];
+
+	for (unsigned i = 0; i < builder->count; i++) {
+		const struct sighting *sighting = builder->chosen[i];
+
+		/* The fence needs a timer on every path, also on another entry's. */
+		if (target.fence != FENCE_OFF && !target.paths[i].keep_alive_tmo)
+			target.paths[i].keep_alive_tmo = origin->paths[0].keep_alive_tmo;
+		found->unlisted |= (uint32_t)(sighting->standing == STANDING_UNLISTED) << i;
+		catalog->known[catalog->known_count++] = (struct known_path){
+			*sighting->entry, sighting->root, sighting->standing, sighting->seed};
+	}
+	text_copy(found->origin, sizeof(found->origin), origin->name);
+	if (target_config_copy(&found->config, &target) < 0)
+		return -ENOMEM;
+	catalog->target_count++;
+	return 0;
+}
+
+static int build(struct builder *builder, const struct sighting *sightings, size_t count)
+{
+	struct catalog *catalog = &builder->catalog;
+
+	catalog->targets =
+		calloc(min_u64(count + 1, CONFIG_MAX_TARGETS), sizeof(*catalog->targets));
+	catalog->known = calloc(min_u64(count + 1, (uint64_t)CONFIG_MAX_TARGETS * CONFIG_MAX_PATHS),
+				sizeof(*catalog->known));
+	if (!catalog->targets || !catalog->known)
+		return -ENOMEM;
+	for (size_t next = 0; next < count;) {
+		const struct sighting *first = &sightings[next];
+		bool overridden = is_overridden(&builder->discovery->daemon->config, first);
+
+		builder->count = 0;
+		for (; next < count && compare_subsystems(first, &sightings[next]) == 0; next++)
+			if (!overridden)
+				consider(builder, &sightings[next]);
+		if (builder->count && add_target(builder) < 0)
+			return -ENOMEM;
+	}
+	if (builder->complaints > MAX_COMPLAINTS)
+		log_warning("discovery leaves out %u more paths or targets",
+			    builder->complaints - MAX_COMPLAINTS);
+	return 0;
+}
+
+static bool has_unread_logs(const struct discovery *discovery, const struct target_config *config)
+{
+	list_for_each(struct session, session, &discovery->sessions, link)
+		if (session->config == config && !session->discoverer->has_listed)
+			return true;
+	return false;
+}
+
+/* Sorted, and to be freed. */
+static struct sighting *gather(const struct discovery *discovery, size_t *count)
+{
+	const struct catalog *catalog = &discovery->catalog;
+	size_t room = catalog->known_count + 1;
+
+	list_for_each(struct session, session, &discovery->sessions, link)
+		room += session->discoverer->listing.count;
+
+	struct sighting *sightings = calloc(room, sizeof(*sightings)), *next = sightings;
+
+	if (!sightings)
+		return NULL;
+	list_for_each(struct session, session, &discovery->sessions, link) {
+		const struct discovery_listing *listing = &session->discoverer->listing;
+
+		for (unsigned i = 0; i < listing->count; i++)
+			if (listing->entries[i].kind == DISCOVERY_SUBSYSTEM &&
+			    strcmp(listing->entries[i].nqn, CONFIG_DISCOVERY_NQN) != 0)
+				*next++ = (struct sighting){.entry = &listing->entries[i],
+							    .root = session->root,
+							    .fresh = session->fresh};
+		session->fresh = false;
+	}
+	for (size_t i = 0; i < catalog->known_count; i++) {
+		const struct known_path *known = &catalog->known[i];
+		bool seeded = known->standing == STANDING_SEEDED &&
+			      has_unread_logs(discovery, known->root->config);
+
+		*next++ = (struct sighting){
+			.entry = &known->entry,
+			.root = known->root,
+			.standing = seeded ? STANDING_SEEDED : STANDING_UNLISTED,
+			.seed = known->seed,
+		};
+	}
+	*count = (size_t)(next - sightings);
+	qsort(sightings, *count, sizeof(*sightings), compare_sightings);
+	return sightings;
+}
+
+/* What only a path that is no longer configured had found goes with it. */
+static void forget_orphans(struct catalog *catalog)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < catalog->known_count; i++)
+		if (catalog->known[i].root->root == catalog->known[i].root)
+			catalog->known[kept++] = catalog->known[i];
+	catalog->known_count = kept;
+}
+
+void catalog_rebuild(struct discovery *discovery)
+{
+	struct builder builder = {.discovery = discovery};
+	size_t count;
+
+	forget_orphans(&discovery->catalog);
+
+	struct sighting *sightings = gather(discovery, &count);
+
+	if (sightings && build(&builder, sightings, count) == 0) {
+		catalog_free(&discovery->catalog);
+		discovery->catalog = builder.catalog;
+	} else {
+		log_error("no memory to follow a change in discovery");
+		catalog_free(&builder.catalog);
+		/* Or catalog_is_stale would have us try again without a pause. */
+		for (unsigned i = 0; i < discovery->catalog.target_count; i++)
+			discovery->catalog.targets[i].unlisted = 0;
+	}
+	free(sightings);
+	explicit_bzero(&builder, sizeof(builder));
+}
+
+int catalog_seed(struct catalog *catalog, const struct session *root,
+		 const struct discovery_entry *entry)
+{
+	struct known_path *known =
+		reallocarray(catalog->known, catalog->known_count + 1, sizeof(*known));
+
+	if (!known)
+		return -ENOMEM;
+	catalog->known = known;
+	known[catalog->known_count++] = (struct known_path){*entry, root, STANDING_SEEDED, true};
+	return 0;
+}
+
+void catalog_free(struct catalog *catalog)
+{
+	for (unsigned i = 0; i < catalog->target_count; i++)
+		target_config_free(&catalog->targets[i].config);
+	free(catalog->targets);
+	free(catalog->known);
+	*catalog = (struct catalog){0};
+}

@@ -1,0 +1,14 @@
+/* How to reach something that a discovery service lists. */
+#pragma once
+
+#include "nvme/parse/discovery_log.h"
+
+/*
+ * The entry's address, with those settings of base, the configured path that led to it, that fit.
+ * Returns NULL, or why the entry must be left out. Either way path can be labelled.
+ */
+const char *inherit_path(struct path_config *path, const struct path_config *base,
+			 const struct discovery_entry *entry);
+
+/* Like path_config_same_route, wherever the two start from. */
+bool same_destination(const struct path_config *a, const struct path_config *b);

@@ -1,0 +1,326 @@
+/*
+ * A reading is the header, the entries in pieces, and the header again. It starts over if the log
+ * has changed in between.
+ */
+#include "nvme/discoverer.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "nvme/commands.h"
+#include "nvme/status.h"
+
+#define MAX_TRIES 10
+#define READING_LIMIT (60 * SEC)
+#define READING_GAP (50 * MSEC) /* however fast the events come */
+#define FIRST_RETRY (250 * MSEC)
+/* A target ends a discovery session that has no keep-alive after two minutes. */
+#define FALLBACK_KEEP_ALIVE_TMO 30
+
+static struct loop *loop_of(const struct discoverer *discoverer)
+{
+	return discoverer->controller->crew->control;
+}
+
+static uint64_t poll_interval(const struct discoverer *discoverer)
+{
+	return max_u64(discoverer->controller->wanted.reconnect_delay, 1) * SEC;
+}
+
+void discoverer_reread(struct discoverer *discoverer)
+{
+	discoverer->wanted = true;
+	if (!discoverer->reading && !discoverer->stopping)
+		timer_set(loop_of(discoverer), &discoverer->timer, discoverer->not_before);
+}
+
+static void drop_draft(struct discoverer *discoverer)
+{
+	free(discoverer->draft.entries);
+	discoverer->draft = (struct discovery_listing){0};
+	discoverer->first_flaw = NULL;
+}
+
+static void abandon_reading(struct discoverer *discoverer)
+{
+	uint64_t delay = FIRST_RETRY << min_u64(discoverer->failures++, 16);
+
+	drop_draft(discoverer);
+	discoverer->reading = false;
+	discoverer->not_before =
+		loop_of(discoverer)->now + min_u64(delay, poll_interval(discoverer));
+	discoverer_reread(discoverer);
+}
+
+static void give_up(struct discoverer *discoverer, const char *why)
+{
+	if (strcmp(discoverer->error, why) != 0)
+		log_error("%s: cannot read the discovery log: %s", discoverer->controller->label,
+			  why);
+	text_copy(discoverer->error, sizeof(discoverer->error), why);
+	abandon_reading(discoverer);
+	discoverer->events->failed(discoverer);
+}
+
+static void ask(struct discoverer *discoverer, uint64_t offset, uint32_t length,
+		void (*then)(struct discoverer *, const void *))
+{
+	if (loop_of(discoverer)->now > discoverer->deadline) {
+		give_up(discoverer, "it takes more than a minute to arrive");
+		return;
+	}
+	discoverer->then = then;
+	discoverer->order.command = (struct command){
+		.sqe = sqe_get_log(NVME_LOG_LID_DISCOVER, 0, 0, offset, length),
+		.direction = DATA_FROM_TARGET,
+		.length = length,
+	};
+
+	int error = controller_submit_admin(discoverer->controller, &discoverer->order);
+
+	if (error == -ENOTCONN)
+		abandon_reading(discoverer);
+	else if (error)
+		give_up(discoverer, "the connection cannot transfer even one entry");
+}
+
+static void got_header(struct discoverer *discoverer, const void *data);
+
+static void start_over(struct discoverer *discoverer, const char *why)
+{
+	drop_draft(discoverer);
+	if (++discoverer->tries < MAX_TRIES)
+		ask(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header);
+	else
+		give_up(discoverer, why);
+}
+
+static void publish(struct discoverer *discoverer)
+{
+	struct discovery_listing *listing = &discoverer->listing, *draft = &discoverer->draft;
+	const struct controller *controller = discoverer->controller;
+	uint64_t now = loop_of(discoverer)->now;
+	bool changed = !discoverer->has_listed || draft->count != listing->count ||
+		       draft->skipped != listing->skipped ||
+		       (draft->count && memcmp(draft->entries, listing->entries,
+					       draft->count * sizeof(*draft->entries)) != 0);
+
+	if (changed && discoverer->first_flaw)
+		log_warning("%s: ignoring %u of the discovery log's entries; the first because %s",
+			    controller->label, draft->skipped, discoverer->first_flaw);
+	free(listing->entries);
+	*listing = *draft;
+	draft->entries = NULL;
+	drop_draft(discoverer);
+	discoverer->has_listed = true;
+	discoverer->reading = false;
+	discoverer->error[0] = '\0';
+	discoverer->failures = 0;
+	discoverer->not_before = now + READING_GAP;
+	if (discoverer->wanted)
+		discoverer_reread(discoverer);
+	else if (!controller->notice.busy) /* the service sends no events */
+		timer_set(loop_of(discoverer), &discoverer->timer, now + poll_interval(discoverer));
+	discoverer->events->listed(discoverer, changed);
+}
+
+static void got_header_again(struct discoverer *discoverer, const void *data)
+{
+	struct discovery_header header;
+	const char *why;
+
+	if (discovery_parse_header(&header, data, &why) < 0)
+		give_up(discoverer, why);
+	else if (header.generation != discoverer->draft.generation ||
+		 header.count != discoverer->total)
+		start_over(discoverer, "it changes every time it is read");
+	else
+		publish(discoverer);
+}
+
+/* A wildcard, or a link-local address without a scope, means nothing away from the service. */
+static void complete_address(struct discovery_entry *entry, const struct path_config *service)
+{
+	const char *scope = strchr(service->traddr, '%');
+	struct in6_addr six;
+
+	if (entry->adrfam == ADRFAM_IB || service->adrfam == ADRFAM_IB)
+		return;
+
+	bool is_six = inet_pton(AF_INET6, entry->traddr, &six) == 1;
+	size_t length = strlen(entry->traddr);
+
+	if (is_six ? IN6_IS_ADDR_UNSPECIFIED(&six) : strcmp(entry->traddr, "0.0.0.0") == 0) {
+		text_copy(entry->traddr, sizeof(entry->traddr), service->traddr);
+		entry->adrfam = service->adrfam;
+	} else if (is_six && IN6_IS_ADDR_LINKLOCAL(&six) && scope) {
+		text_copy(entry->traddr + length, sizeof(entry->traddr) - length, scope);
+	}
+}
+
+static void ask_for_more(struct discoverer *discoverer);
+
+static void got_entries(struct discoverer *discoverer, const void *data)
+{
+	struct discovery_listing *draft = &discoverer->draft;
+
+	for (uint32_t at = 0; at < discoverer->order.command.length; at += DISCOVERY_ENTRY_SIZE) {
+		struct discovery_entry *entry = &draft->entries[draft->count];
+		const char *why;
+
+		if (discovery_parse_entry(entry, (const char *)data + at, &why) == 0) {
+			complete_address(entry, &discoverer->controller->path);
+			draft->count++;
+		} else if (!draft->skipped++) {
+			discoverer->first_flaw = why;
+		}
+	}
+	ask_for_more(discoverer);
+}
+
+static void ask_for_more(struct discoverer *discoverer)
+{
+	const struct controller *controller = discoverer->controller;
+	uint64_t done = discoverer->draft.count + discoverer->draft.skipped;
+	uint64_t fit = min_u64(controller->admin.max_transfer, controller->info.max_transfer) /
+		       DISCOVERY_ENTRY_SIZE;
+
+	if (done == discoverer->total)
+		ask(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header_again);
+	else
+		ask(discoverer, DISCOVERY_HEADER_SIZE + done * DISCOVERY_ENTRY_SIZE,
+		    min_u64(discoverer->total - done, max_u64(fit, 1)) * DISCOVERY_ENTRY_SIZE,
+		    got_entries);
+}
+
+static void got_header(struct discoverer *discoverer, const void *data)
+{
+	struct discovery_listing *draft = &discoverer->draft;
+	struct discovery_header header;
+	const char *why;
+
+	if (discovery_parse_header(&header, data, &why) < 0) {
+		give_up(discoverer, why);
+		return;
+	}
+	discoverer->total = header.count;
+	draft->generation = header.generation;
+	draft->entries = calloc(max_u64(header.count, 1), sizeof(*draft->entries));
+	if (draft->entries)
+		ask_for_more(discoverer);
+	else
+		give_up(discoverer, "no memory");
+}
+
+static void answered(struct order *order, const struct outcome *outcome)
+{
+	struct discoverer *discoverer = container_of(order, struct discoverer, order);
+	char words[STATUS_TEXT_SIZE];
+
+	if (discoverer->stopping || outcome->fate == FATE_LOST || outcome->fate == FATE_UNSENT)
+		abandon_reading(discoverer);
+	else if (outcome->fate == FATE_DAMAGED)
+		start_over(discoverer, "its data arrives damaged");
+	else if (status_code(outcome->status)) /* perhaps only because the log has shrunk */
+		start_over(discoverer, status_text(words, outcome->status, false));
+	else
+		discoverer->then(discoverer, outcome->data);
+}
+
+static void begin_reading(struct timer *timer)
+{
+	struct discoverer *discoverer = container_of(timer, struct discoverer, timer);
+
+	if (discoverer->controller->state != CONTROLLER_LIVE)
+		return;
+	discoverer->reading = true;
+	discoverer->wanted = false;
+	discoverer->tries = 0;
+	discoverer->deadline = loop_of(discoverer)->now + READING_LIMIT;
+	ask(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header);
+}
+
+static void state_changed(struct controller *controller)
+{
+	struct discoverer *discoverer = controller->owner;
+
+	if (controller->state == CONTROLLER_LIVE) {
+		discoverer_reread(discoverer);
+	} else if (controller->state == CONTROLLER_RESETTING && !controller->disconnecting) {
+		text_copy(discoverer->error, sizeof(discoverer->error), controller->last_error);
+		discoverer->events->failed(discoverer);
+	}
+}
+
+static void log_changed(struct controller *controller)
+{
+	discoverer_reread(controller->owner);
+}
+
+static void controller_freed(struct controller *controller)
+{
+	struct discoverer *discoverer = controller->owner;
+
+	discoverer->events->freed(discoverer);
+	free(discoverer->listing.entries);
+	free(discoverer);
+}
+
+static void set_path(struct controller *controller, const struct path_config *path)
+{
+	controller->wanted = *path;
+	if (!path->keep_alive_tmo)
+		controller->wanted.keep_alive_tmo = FALLBACK_KEEP_ALIVE_TMO;
+}
+
+struct discoverer *discoverer_new(const struct crew *crew, const char *name,
+				  const struct nexus_config *nexus, const struct path_config *path,
+				  const struct discoverer_events *events, void *owner)
+{
+	static const struct controller_events controller_events = {
+		.state_changed = state_changed, .freed = controller_freed, .changed = log_changed};
+	struct discoverer *discoverer = calloc(1, sizeof(*discoverer));
+
+	if (!discoverer)
+		return NULL;
+	discoverer->controller =
+		controller_new(crew, name, nexus, path, &controller_events, discoverer);
+	if (!discoverer->controller) {
+		free(discoverer);
+		return NULL;
+	}
+	discoverer->owner = owner;
+	discoverer->events = events;
+	discoverer->order.done = answered;
+	timer_init(&discoverer->timer, begin_reading);
+	discoverer->controller->discovery = true;
+	set_path(discoverer->controller, path);
+	controller_connect(discoverer->controller);
+	return discoverer;
+}
+
+void discoverer_configure(struct discoverer *discoverer, const char *name,
+			  const struct path_config *path)
+{
+	struct controller *controller = discoverer->controller;
+	struct path_config before = controller->wanted;
+	char label[PATH_LABEL_SIZE];
+
+	path_config_label(path, label);
+	text_format(controller->label, sizeof(controller->label), "%s: %s", name, label);
+	set_path(controller, path);
+	if (path_config_needs_reconnect(&before, &controller->wanted))
+		controller_disconnect(controller, SEC, NEXT_RECONNECT);
+	explicit_bzero(&before, sizeof(before));
+}
+
+void discoverer_stop(struct discoverer *discoverer, bool orderly)
+{
+	discoverer->stopping = true;
+	timer_cancel(&discoverer->timer);
+	controller_disconnect(discoverer->controller, orderly ? SEC : 0, NEXT_FREE);
+}

@@ -1,0 +1,60 @@
+/*
+ * A session with one discovery service: it stays connected, and keeps a copy of the log current.
+ * All on the control loop; the crew needs no I/O threads. For a single look, stop it from the first
+ * listed or failed, and turn the loop until freed.
+ */
+#pragma once
+
+#include "nvme/controller.h"
+#include "nvme/parse/discovery_log.h"
+
+struct discoverer;
+
+/* None is raised inside a call from the owner. After discoverer_stop, only freed is. */
+struct discoverer_events {
+	/* The whole log was read. changed: for the first time, or its entries differ. */
+	void (*listed)(struct discoverer *discoverer, bool changed);
+	/* A connection or a reading failed, as logged and as error says. It will be tried again. */
+	void (*failed)(struct discoverer *discoverer);
+	void (*freed)(struct discoverer *discoverer);
+};
+
+struct discovery_listing {
+	uint64_t generation;
+	/* In the log's order. A wildcard address has become the service's own. */
+	struct discovery_entry *entries;
+	unsigned count;
+	unsigned skipped; /* entries that are malformed, or of a transport that we lack */
+};
+
+struct discoverer {
+	/* For anyone to read. */
+	void *owner;
+	struct controller *controller;
+	struct discovery_listing listing; /* the last that was read whole; it outlasts an outage */
+	bool has_listed;
+	char error[768]; /* empty unless something has failed since then */
+
+	const struct discoverer_events *events;
+	struct timer timer;
+	struct order order;
+	void (*then)(struct discoverer *discoverer, const void *data);
+	struct discovery_listing draft;
+	unsigned total; /* entries in the log that is being read */
+	const char *first_flaw;
+	unsigned tries, failures;
+	uint64_t deadline, not_before;
+	bool reading, wanted, stopping;
+};
+
+/* Starts to connect. name starts its log lines. NULL if memory is short. */
+struct discoverer *discoverer_new(const struct crew *crew, const char *name,
+				  const struct nexus_config *nexus, const struct path_config *path,
+				  const struct discoverer_events *events, void *owner);
+/* New settings for the same route. Reconnects if they need it. */
+void discoverer_configure(struct discoverer *discoverer, const char *name,
+			  const struct path_config *path);
+/* Asks for a reading that starts after this call. */
+void discoverer_reread(struct discoverer *discoverer);
+/* An orderly stop shuts the controller down first, which takes 2 s at most. */
+void discoverer_stop(struct discoverer *discoverer, bool orderly);
