@@ -1,0 +1,103 @@
+/* The commands and their flags: the one table that parsing and --help work from. */
+#include <stdio.h>
+#include <string.h>
+
+#include "ctl/ctl.h"
+
+// clang-format off
+const struct flag flags[FLAG_COUNT] = {
+	[FLAG_SOCKET] = {"--socket", "PATH", "the daemon's control socket"},
+	[FLAG_JSON] = {"--json", NULL, "print JSON"},
+	[FLAG_HELP] = {"--help", NULL, "show help; after a command, with examples"},
+	[FLAG_VERSION] = {"--version", NULL, "show the version"},
+	[FLAG_FORCE] = {"--force", NULL, "do not let commands finish first"},
+	[FLAG_TIMEOUT] = {"--timeout", "SECONDS", "give up after so long (60); -1 for never"},
+	[FLAG_EMIT_CONFIG] = {"--emit-config", NULL, "print entries for nvmf-fused.conf"},
+	[FLAG_KEY] = {"--key", "KEY", "this host's present key"},
+	[FLAG_NEW_KEY] = {"--new-key", "KEY", "register: the key to register"},
+	[FLAG_PREEMPT_KEY] = {"--preempt-key", "KEY", "acquire: take over from this key"},
+	[FLAG_TYPE] = {"--type", "TYPE", "acquire, release: see below"},
+	[FLAG_ABORT] = {"--abort", NULL, "acquire: abort the preempted host's commands"},
+	[FLAG_UNREGISTER] = {"--unregister", NULL, "register: remove this host's key"},
+	[FLAG_IGNORE_KEY] = {"--ignore-key", NULL, "register: whatever the present key is"},
+	[FLAG_PERSIST] = {"--persist", "yes|no", "register: keep through a loss of power"},
+	[FLAG_CLEAR] = {"--clear", NULL, "release: also remove every host's key"},
+};
+
+static const struct subcommand commands[] = {
+	{"status", "[NAME]", "show targets, paths and outages; status 1 if degraded",
+	 "  nvmfctl status\n"
+	 "  nvmfctl status db --json | jq -r '.targets[].paths[].state'\n",
+	 run_status, .most = 1},
+	{"list", "[NAME]", "show each namespace's file, size and identity",
+	 "  nvmfctl list\n"
+	 "  nvmfctl list --json | jq -r '.namespaces[].file'\n",
+	 run_list, .most = 1},
+	{"reconnect", "NAME [PATH]", "connect afresh, now",
+	 "  nvmfctl reconnect db\n"
+	 "  nvmfctl reconnect db 192.0.2.10:4420\n",
+	 run_action, .least = 1, .most = 2},
+	{"disconnect", "NAME [PATH]", "drain, and stay offline until reconnect",
+	 "  nvmfctl disconnect db 2\n"
+	 "  nvmfctl disconnect --force db\n",
+	 run_action, .least = 1, .most = 2, .flags = FLAG_BIT(FLAG_FORCE)},
+	{"accept", "NAME/nsN", "serve a namespace that has shrunk or become another disk",
+	 "  nvmfctl accept db/ns1\n",
+	 run_accept, .least = 1, .most = 1},
+	{"rescan", "NAME", "look for new, removed and resized namespaces",
+	 "  nvmfctl rescan db\n",
+	 run_action, .least = 1, .most = 1},
+	{"reload", "", "apply the edited configuration, or tell why not",
+	 "  nvmfctl reload\n",
+	 run_action, .most = 0},
+	{"wait", "NAME[/nsN]", "return once it can be used",
+	 "  nvmfctl wait db/ns1 && mount /dev/nvmf/db-ns1 /srv/db\n"
+	 "  nvmfctl wait --timeout 10 db\n",
+	 run_wait, .least = 1, .most = 1, .flags = FLAG_BIT(FLAG_TIMEOUT)},
+};
+// clang-format on
+
+const struct subcommand *subcommand_find(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		if (strcmp(commands[i].name, name) == 0)
+			return &commands[i];
+	return NULL;
+}
+
+static void print_row(const char *name, const char *value, const char *help)
+{
+	int width = printf("  %s %s", name, value ? value : "");
+
+	printf("%*s %s\n", width < 30 ? 30 - width : 0, "", help);
+}
+
+static void print_flags(unsigned chosen)
+{
+	puts("\nFlags:");
+	for (unsigned id = 0; id < FLAG_COUNT; id++)
+		if (chosen & FLAG_BIT(id))
+			print_row(flags[id].name, flags[id].value, flags[id].help);
+}
+
+void print_help(const struct subcommand *command)
+{
+	if (command) {
+		printf("Usage: nvmfctl %s [FLAG...] %s\n  %s\n", command->name, command->operands,
+		       command->summary);
+		print_flags(command->flags | FLAG_BIT(FLAG_SOCKET) | FLAG_BIT(FLAG_JSON));
+		if (command->takes_path_flags)
+			puts("Also the flags of a path or target that `nvmf-fused --help` lists.");
+		if (strstr(command->operands, "PATH"))
+			puts("\nPATH is a path's number in `nvmfctl status`, ADDRESS or "
+			     "ADDRESS:PORT.");
+		printf("\nExamples:\n%s", command->examples);
+		return;
+	}
+	puts("Usage: nvmfctl [--socket PATH] COMMAND [--json]\n"
+	     "Shows and controls what nvmf-fused serves.\n\nCommands:");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+		print_row(commands[i].name, commands[i].operands, commands[i].summary);
+	print_flags(COMMON_FLAGS);
+	puts("\nExamples:\n  nvmfctl status\n  nvmfctl disconnect --help");
+}
