@@ -6,7 +6,7 @@ man_MANS = man/nvmf-fused.8
 filled_in = $(nodist_systemdsystemunit_DATA) $(nodist_pkglibexec_SCRIPTS) $(nodist_udevrules_DATA) \
 	$(man_MANS)
 CLEANFILES += $(filled_in)
-EXTRA_DIST += $(filled_in:=.in)
+EXTRA_DIST += $(filled_in:=.in) debian rpm/nvmf-fused.spec tests/packages docs/walkthrough.md
 
 $(filled_in): Makefile
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && \

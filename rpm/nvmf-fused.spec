@@ -1,0 +1,78 @@
+# Build with: rpmbuild -tb nvmf-fused-VERSION.tar.gz
+%{!?_unitdir:%global _unitdir /usr/lib/systemd/system}
+%{!?_udevrulesdir:%global _udevrulesdir /usr/lib/udev/rules.d}
+
+Name:           nvmf-fused
+Version:        0.1.0
+Release:        1%{?dist}
+Summary:        NVMe over Fabrics initiator that serves namespaces as files
+License:        MIT
+Source0:        %{name}-%{version}.tar.gz
+
+BuildRequires:  gcc make
+BuildRequires:  pkgconfig(fuse3) >= 3.14
+BuildRequires:  pkgconfig(json-c)
+BuildRequires:  pkgconfig(libconfig)
+BuildRequires:  pkgconfig(libibverbs)
+BuildRequires:  pkgconfig(libisal)
+BuildRequires:  pkgconfig(libnvme) >= 1.3
+BuildRequires:  pkgconfig(librdmacm)
+BuildRequires:  pkgconfig(libsystemd)
+BuildRequires:  pkgconfig(openssl) >= 3
+Requires:       fuse3 util-linux
+
+%description
+nvmf-fused connects to NVMe over Fabrics targets from user space, over RDMA or
+TCP, and serves each namespace as a regular file through FUSE and, if asked, as
+a block device. Files stay open while the daemon is restarted or upgraded.
+
+%prep
+%setup -q
+
+%build
+%configure --with-systemdsystemunitdir=%{_unitdir} --with-udevrulesdir=%{_udevrulesdir} \
+	--docdir=%{_docdir}/%{name}
+%make_build
+
+%install
+%make_install
+
+%post
+if [ "$1" -eq 1 ]; then
+	systemctl --no-reload preset nvmf-fused.service >/dev/null 2>&1 || :
+fi
+
+%preun
+if [ "$1" -eq 0 ]; then
+	systemctl --no-reload disable nvmf-fused.service >/dev/null 2>&1 || :
+	systemctl stop nvmf-fused.service nvmf-fused-cleanup.service >/dev/null 2>&1 || :
+fi
+
+%posttrans
+# Open files survive a restart, but only if the new daemon can start.
+[ -d /run/systemd/system ] || exit 0
+systemctl daemon-reload || :
+systemctl --quiet is-active nvmf-fused.service || exit 0
+if CREDENTIALS_DIRECTORY=/run/credentials/nvmf-fused.service %{_sbindir}/nvmf-fused --check; then
+	systemctl try-restart nvmf-fused.service || :
+else
+	echo "nvmf-fused: the old daemon goes on running. Correct the configuration," \
+		"then restart nvmf-fused.service." >&2
+fi
+
+%files
+%license LICENSE
+%doc %{_docdir}/%{name}
+%config(noreplace) %{_sysconfdir}/nvmf-fused.conf
+%dir %{_sysconfdir}/nvmf-fused.conf.d
+%{_sbindir}/nvmf-fused
+%{_sbindir}/nvmfctl
+%{_libexecdir}/%{name}
+%{_unitdir}/nvmf-fused*.service
+%{_udevrulesdir}/59-nvmf-fused.rules
+%{_datadir}/bash-completion/completions/nvmfctl
+%{_mandir}/man[58]/*
+
+%changelog
+* Fri Dec 25 2026 Nvmffused maintainers <maintainers@users.noreply.nvmffused.example> - 0.1.0-1
+- First release.
