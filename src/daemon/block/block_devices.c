@@ -301,13 +301,18 @@ static struct block_device *device_for(struct daemon *daemon, struct file *file)
 	return device;
 }
 
+static bool is_taking_over(const struct daemon *daemon)
+{
+	return daemon->phase == DAEMON_STARTING && fs_continues(&daemon->fs);
+}
+
 /* The last daemon may have attached one, whatever the configuration says now. */
 static bool inherits_device(const struct daemon *daemon, const struct file *file)
 {
 	char path[sizeof(file->block_device->path)];
 	struct stat status;
 
-	if (file->block_device || daemon->phase != DAEMON_STARTING || !fs_continues(&daemon->fs))
+	if (file->block_device || !is_taking_over(daemon))
 		return false;
 	name_path(path, sizeof(path), file);
 	return lstat(path, &status) == 0;
@@ -341,6 +346,9 @@ void block_devices_update(struct daemon *daemon, struct file *file)
 	struct shape shape = {wanted, wanted && file->volume->read_only,
 			      wanted ? volume_size(file->volume) : 0};
 
+	/* The last daemon may have ended between zeroing a gap and dropping its pages. */
+	if (is_taking_over(daemon) && file->node->cache == CACHE_PAGE)
+		block_devices_drop_pages(daemon, file);
 	if (daemon->block_devices->stopping || (!wanted && !inherited && !file->block_device))
 		return;
 
@@ -424,9 +432,8 @@ static bool is_settled(const struct block_device *device)
 		       (child_is_overdue(&device->child) || shaping_due(device) != JOB_ATTACH);
 	if (!daemon->handing_over)
 		return !device->may_exist;
-	/* The successor sees to the devices, but knows nothing of stale pages. */
-	return !device->stale_pages && device->job != JOB_DROP_PAGES &&
-	       (!asked || daemon->fs.can_resend);
+	/* The successor sees to the rest. */
+	return !asked || daemon->fs.can_resend;
 }
 
 bool block_devices_are_settled(const struct daemon *daemon)
