@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # What is committed, outside the checkout. One case, so that the Debian build serves the rest too.
 
 # Without git's history, as in an unpacked release, there is only the tarball to start from.

@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154
 # The installed unit, under systemd as PID 1.
 
 configure_rdma_target() {
