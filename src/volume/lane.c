@@ -64,7 +64,7 @@ static uint64_t cost(const struct lane *lane, unsigned slot)
 {
 	unsigned rotation = (slot - lane->turn - 1) % CONFIG_MAX_PATHS;
 
-	switch (lane->target->iopolicy) {
+	switch (atomic_load(&lane->target->iopolicy)) {
 	case IOPOLICY_ROUND_ROBIN:
 		return rotation;
 	case IOPOLICY_QUEUE_DEPTH:
