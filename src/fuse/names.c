@@ -95,6 +95,7 @@ static void describe_file(struct node *file, struct stat *status)
 	status->st_ctim = to_timespec(saved->ctime);
 }
 
+/* ESTALE, here and elsewhere, has the kernel look the name up again: it may have a new inode. */
 static int describe(struct tree *tree, uint64_t ino, struct stat *status)
 {
 	struct node *node = tree_node(tree, ino);
@@ -112,7 +113,7 @@ static int describe(struct tree *tree, uint64_t ino, struct stat *status)
 		.st_ctim = changed,
 	};
 	if (!node)
-		return ino == INO_ROOT || ino == INO_BY_ID ? 0 : -ENOENT;
+		return ino == INO_ROOT || ino == INO_BY_ID ? 0 : -ESTALE;
 	if (INO_LINK(ino)) {
 		link_text(tree, node, text);
 		status->st_mode = S_IFLNK | 0777;
@@ -159,11 +160,11 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 	struct fuse_entry_param entry = {.ino = find(tree, parent, name),
 					 .attr_timeout = CACHE_SECONDS,
 					 .entry_timeout = CACHE_SECONDS};
-	int error = describe(tree, entry.ino, &entry.attr);
+	int error = describe(tree, entry.ino ? entry.ino : parent, &entry.attr);
 
 	pthread_mutex_unlock(&tree->lock);
-	if (error)
-		fuse_reply_err(request, -error);
+	if (error || !entry.ino)
+		fuse_reply_err(request, error ? -error : ENOENT);
 	else
 		fuse_reply_entry(request, &entry);
 }
@@ -229,7 +230,7 @@ static void on_readlink(fuse_req_t request, fuse_ino_t ino)
 	if (node)
 		fuse_reply_readlink(request, text);
 	else
-		fuse_reply_err(request, ENOENT);
+		fuse_reply_err(request, ESTALE);
 }
 
 /* A position is the low bits of an inode number. Those of node 0 serve for the fixed entries. */
@@ -284,7 +285,9 @@ static void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t of
 static int open_file(struct tree *tree, struct node *node, int flags, uint32_t opener,
 		     struct fuse_open_out *out)
 {
-	if (!node || !node->volume || !tree_is_listed(node))
+	if (!node)
+		return -ESTALE;
+	if (!node->volume || !tree_is_listed(node))
 		return -ENOENT;
 
 	const struct volume *volume = node->volume;
