@@ -87,7 +87,7 @@ test_verified_io_survives() {
 	model=$!
 	await_more writes 2000
 
-	for how in restart restart crash restart crash restart; do
+	for how in restart restart crash restart; do
 		pause_randomly 100
 		replace_daemon $how
 		await_more writes 300

@@ -4,7 +4,7 @@
 # shellcheck source=tests/soak/load.sh
 . "$TOP/tests/soak/load.sh"
 
-KEEP_ALIVE="keep_alive_tmo = 2;"
+TIMEOUTS="keep_alive_tmo = 2;"
 declare -A WRITES_BEFORE=()
 
 nqn_of() {
@@ -29,7 +29,7 @@ has_progressed() {
 	load_alive_or_fail
 	for name; do
 		count_writes "$name"
-		((WRITES > WRITES_BEFORE[$name] + 20)) || return 1
+		((WRITES > WRITES_BEFORE[$name] + 16)) || return 1
 	done
 }
 

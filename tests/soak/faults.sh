@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # Rounds of faults against the Linux target, for tests/lab/cases/faults.sh and scripts/soak.
 #
 # Two wires each carry an RDMA port and a TCP port. Every fault hits wire 1, so it is an outage for
@@ -8,6 +8,8 @@
 . "$TOP/tests/soak/disks.sh"
 
 FAULTS=(port drop ana device cut address)
+# Those that the daemon learns of at once are quick, and so come more often.
+SOAK_FAULTS=(port drop ana device port cut ana address port ana)
 SINGLES=(rdma tcp)
 PAIRS=(rdma-rdma tcp-tcp rdma-tcp)
 NEAR=192.0.2 FAR=198.51.100
@@ -25,7 +27,8 @@ fault_target() {
 	[[ $1 != *-* ]] || paths+=,$(path_to "${1#*-}" $FAR)
 	ENTRIES+=("{ name = \"$1\"; nqn = \"${NQN%:*}:$1\"; iopolicy = \"$2\"; paths = ($paths); }")
 	LIVE[$1]=0 LOSSES[$1]=0
-	load_job "$1" "$MNT/$1/ns1"
+	# In bursts: a guest that is never idle takes seconds over each command.
+	load_job "$1" "$MNT/$1/ns1" thinktime=30ms thinktime_blocks=8 verify_backlog=8
 }
 
 # offer PORT NAME...
@@ -58,7 +61,7 @@ start_faults() {
 	offer 2 tcp-tcp
 	offer 4 rdma-tcp
 	write_config "${ENTRIES[@]}"
-	echo "poll_us = 0; defaults = { $KEEP_ALIVE reconnect_delay = 1; queue_size = 16; };" >>"$CONFIG"
+	echo "poll_us = 0; defaults = { $TIMEOUTS reconnect_delay = 1; queue_size = 16; };" >>"$CONFIG"
 	start_daemon
 	exec {LOG_READER}<"$DAEMON_LOG"
 	wait_for all_paths_live
@@ -210,11 +213,13 @@ has_descriptors_at_most() {
 # soak_faults ROUNDS: memory counts from the end of the first third, when the caches have filled.
 soak_faults() {
 	local round fault descriptors memory=0 slack=2048
-	start_faults 16
+	# io_timeout also cuts short an attempt to connect whose first packets were dropped.
+	TIMEOUTS="keep_alive_tmo = 1; io_timeout = 2;"
+	start_faults 4
 	measure_daemon
 	descriptors=$DESCRIPTORS
 	for ((round = 1; round <= $1; round++)); do
-		fault=${FAULTS[(round - 1) % ${#FAULTS[@]}]}
+		fault=${SOAK_FAULTS[(round - 1) % ${#SOAK_FAULTS[@]}]}
 		fault_round "$fault"
 		wait_for has_descriptors_at_most "$descriptors"
 		report "round $round of $1 ($fault): $DESCRIPTORS descriptors, $MEMORY_KIB KiB"

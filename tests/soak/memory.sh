@@ -15,7 +15,7 @@ has_written() {
 
 # big_file OPTION...
 big_file() {
-	fio --name=big --filename=ext4/big --size="${WRITE_MIB}M" --rw=write --bs=1M --fallocate=none \
+	fio --name=big --filename=ext4/big --size="${WRITE_MIB}M" --bs=1M --fallocate=none \
 		--verify=crc32c --verify_fatal=1 --verify_state_save=0 "--randseed=$SEED" "$@"
 }
 
@@ -27,7 +27,7 @@ soak_memory() {
 	target_subsystem "$NQN"
 	target_namespace "$NQN" 1 /dev/vda
 	target_port 1 "$1" 192.0.2.1 4420 "$NQN"
-	write_config "$(target_entry disk "$NQN" "$1" 192.0.2.1 4420 "$KEEP_ALIVE")"
+	write_config "$(target_entry disk "$NQN" "$1" 192.0.2.1 4420 "$TIMEOUTS")"
 	echo "poll_us = 0;" >>"$CONFIG"
 	start_daemon
 	wait_for test -e "$MNT/disk/ns1"
@@ -37,7 +37,7 @@ soak_memory() {
 	mount -o errors=remount-ro,noinit_itable "$device" ext4
 
 	report "writing $2 MiB over $1, with $(awk '/^MemTotal/ {print $2, $3}' /proc/meminfo) of memory"
-	big_file --do_verify=0 --end_fsync=1 &
+	big_file --rw=write --do_verify=0 --end_fsync=1 &
 	LOAD_PID=$!
 	wait_for --within $((60 + $2)) has_written $(($2 / 2))
 	rm "$nvmet/ports/1/subsystems/$NQN"
@@ -53,6 +53,6 @@ soak_memory() {
 	blockdev --flushbufs /dev/vda
 	e2fsck -fn /dev/vda
 	mount -o ro /dev/vda ext4
-	big_file --verify_only
+	big_file --rw=read
 	umount ext4
 }

@@ -30,7 +30,7 @@ start_service() {
 	local name transport port settings entries=()
 	rdma_link 0 192.0.2.1
 	for name; do
-		transport=${name%-*} settings="$KEEP_ALIVE queue_size = 16;" port=1
+		transport=${name%-*} settings="$TIMEOUTS queue_size = 16;" port=1
 		[[ $transport == rdma ]] || port=2
 		if [[ $name == *-ext4 ]]; then
 			export_disk "$name" $((16 << 20))
@@ -118,6 +118,8 @@ finish_load_and_check() {
 # run_restarts KILLS RESTARTS: in a seeded order.
 run_restarts() {
 	local kills=$1 restarts=$2 how
+	# A fast machine would meet the start limit.
+	((kills + restarts < 25)) || override_unit '[Unit]' StartLimitIntervalSec=0
 	start_restarts
 	while ((kills + restarts)); do
 		if ((RANDOM % (kills + restarts) < kills)); then
@@ -177,6 +179,7 @@ start_again() {
 assert_new_mount() {
 	wait_for test -e "$MNT/$1/ns1"
 	assert_prints 1 grep -c " $MNT " /proc/self/mounts
+	blockdev --flushbufs "/dev/$1"
 	assert_round_trip "$MNT/$1/ns1" "/dev/$1"
 }
 
