@@ -20,6 +20,7 @@ start_stunnel() {
 		foreground = yes
 		pid =
 		syslog = no
+		debug = warning
 		[nvme]
 		accept = 192.0.2.1:4421
 		connect = 192.0.2.1:4420
@@ -44,7 +45,7 @@ test_through_stunnel() {
 	local NQN=nqn.2026-01.test.disk key other name
 	umask 077
 	link_for tcp 0 192.0.2.1
-	truncate -s 1M store
+	truncate -s 4M store
 	target_subsystem "$NQN"
 	target_namespace "$NQN" 1 "$SCRATCH/store"
 	target_port 1 tcp 192.0.2.1 4420 "$NQN"

@@ -1,0 +1,97 @@
+# shellcheck shell=bash disable=SC2154
+# What an RDMA target can reach, and what the daemon makes of one that misbehaves. The target is
+# rdma-peer, whose words tests/peer/main.c explains. Each of its ports is a target of its own.
+
+declare -A PORTS=()
+REFUSED="remote access error"
+
+# start_peers rxe|siw SETTINGS WORDS...: one port and one target for each WORDS.
+start_peers() {
+	local words port=4420 arguments=() entries=()
+	link_for "$1" 0 192.0.2.1
+	for words in "${@:3}"; do
+		port=$((port + 1))
+		PORTS[$words]=$port
+		arguments+=("$port,$words")
+		entries+=("$(target_entry $port "$NQN" rdma 192.0.2.1 $port \
+			"hostnqn = \"$NQN-host$port\"; queue_size = 16; $2")")
+	done
+	rdma-peer 192.0.2.1 "$NQN" "${arguments[@]}" >peer.log 2>&1 &
+	wait_for grep -qs listening peer.log
+	THREADS=1 write_config "${entries[@]}"
+	launch_daemon
+}
+
+# provoke WORDS REPORT: I/O that sets the fault off. It succeeds, with the right bytes, and the peer
+# has reported that. Commands of 4 KiB share one slot, and fill it; that of 8 KiB leaves it alone.
+provoke() {
+	local port=${PORTS[$1]}
+	wait_for daemon_logged "$port: connected"
+	assert_prints "ok 4096 ok ok 8192 ok 4096 ok ok ok ok" file-op "$MNT/$port/ns1" open rw \
+		write 0 4K 0x11 fsync expect 0 4K 0x11 write 4K 8K 0x22 fsync write 12K 4K 0x33 \
+		expect 0 4K 0x11 expect 4K 8K 0x22 expect 12K 4K 0x33 expect 16K 4K 0
+	[[ $(<peer.log) == *"$port $2"* ]] || fail "$1: the peer did not report '$2'"
+}
+
+# assert_refused WORDS read|write: the device refused that access, which cost the connection.
+assert_refused() {
+	provoke "$1" "$2: $REFUSED"
+	daemon_logged "${PORTS[$1]}: connection lost"
+}
+
+# assert_allowed WORDS read|write
+assert_allowed() {
+	provoke "$1" "$2: success"
+	not daemon_logged "${PORTS[$1]}: connection lost"
+}
+
+# A read command lets the target write, and a write command lets it read.
+test_a_key_opens_one_buffer_one_way_once() {
+	local words
+	start_peers rxe "" after-{completion,reuse},{read,write}{,\,invalidate} \
+		{wrong-direction,last-byte,beyond-slot},{read,write}
+	for words in after-{completion,reuse},read{,\,invalidate} beyond-slot,read wrong-direction,write; do
+		assert_refused "$words" write
+	done
+	for words in after-{completion,reuse},write{,\,invalidate} beyond-slot,write wrong-direction,read; do
+		assert_refused "$words" read
+	done
+	assert_allowed last-byte,read write
+	assert_allowed last-byte,write read
+	assert_matches "$(ctl status)" "memory windows"
+}
+
+test_without_windows_a_key_outlasts_its_command() {
+	local settings=
+	[[ $1 == siw ]] || settings="memory_windows = false;"
+	start_peers "$1" "$settings" after-completion,{read,write} wrong-direction,read beyond-slot,write
+	assert_allowed after-completion,read write
+	assert_allowed after-completion,write read
+	assert_allowed wrong-direction,read read
+	# siw ends the connection without telling why.
+	[[ $1 == siw ]] || assert_refused beyond-slot,write read
+	assert_matches "$(ctl status)" "per-target pool"
+}
+variants test_without_windows_a_key_outlasts_its_command rxe siw
+
+test_a_repeated_or_unknown_command_id_costs_the_connection() {
+	local words
+	start_peers rxe "" {repeated,unknown}-id,{read,write} repeated-id,invalidate
+	for words in "${!PORTS[@]}"; do
+		provoke "$words" answered
+		daemon_logged "${PORTS[$words]}: connection lost" "which is not outstanding"
+	done
+}
+
+test_a_rejection_is_put_into_words() {
+	local status reasons=("gave no reason" "private data has the wrong length" "record format"
+		"queue ID is invalid" "send queue size" "receive queue size" "no resources left"
+		"inbound RDMA READ depth" "outbound RDMA READ depth" "controller ID is invalid"
+		"gave no reason")
+	start_peers "$1" "" reject={0..10}
+	for status in {0..10}; do
+		wait_for daemon_logged "${PORTS[reject=$status]}: cannot connect"
+		daemon_logged "${PORTS[reject=$status]}: cannot connect" "rejected" "${reasons[status]}"
+	done
+}
+variants test_a_rejection_is_put_into_words rxe siw
