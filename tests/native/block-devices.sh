@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # block_device = true, with or without udev. /dev/nvmf is the machine's, so names must be unique.
 
 NAME=t${SCRATCH##*.}
@@ -135,6 +135,36 @@ test_it_returns_after_someone_detaches_it() {
 	wait_for not prints "$before" attribute diskseq
 	wait_for prints 1 attribute loop/dio
 	assert_round_trip "$DEVICE" backing
+}
+
+# hand_over SETTINGS
+hand_over() {
+	kill -USR2 "$DAEMON_PID"
+	reap_daemon 0
+	configure "$1"
+	start_daemon
+}
+
+test_the_next_daemon_takes_over_the_device() {
+	local before
+	keeper "$SCRATCH/notify" >>"$NOTIFICATIONS" &
+	wait_for test -S "$SCRATCH/notify"
+	DAEMON_WRAPPER=(keeper "$SCRATCH/notify")
+	serve
+	mount_fresh "$DEVICE"
+	before=$(attribute diskseq)
+
+	hand_over "block_device = true;"
+	assert_prints "$before" attribute diskseq
+	assert_prints 1 count_loops
+	assert_prints EBUSY file-op "$FILE" open rw
+
+	hand_over ""
+	assert_prints EBUSY file-op "$FILE" open rw
+	echo kept >fs/file
+	umount fs
+	wait_for is_detached
+	assert_prints kept debugfs -R "cat file" backing
 }
 
 test_a_dead_daemons_device_is_cleared() {
