@@ -72,6 +72,7 @@ static struct session *take_spare(struct walk *walk, const struct nexus_config *
 				  const struct path_config *path)
 {
 	list_for_each(struct session, session, walk->spare, link) {
+		// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a head for a node
 		const struct controller *controller = session->discoverer->controller;
 
 		if (strcmp(controller->nexus.nqn, nexus->nqn) == 0 &&
