@@ -8,7 +8,7 @@
 #include "config/arguments.h"
 #include "daemon/control/fields.h"
 
-#define MAX_OPERANDS 3
+#define MAX_OPERANDS 8
 
 enum flag_id {
 	FLAG_SOCKET,
@@ -88,6 +88,9 @@ json_t *request_send(const struct invocation *call, json_t *request);
 json_t *request_send_until(const struct invocation *call, json_t *request, uint64_t deadline);
 /* Decodes an answer's data into zeroed room. Returns how many bytes that was. */
 size_t answer_data(const json_t *answer, void *data, size_t room);
+
+/* iostat.c: the status with every counter, or NULL. */
+json_t *read_counters(const struct invocation *call);
 
 int run_status(const struct invocation *call);
 int run_list(const struct invocation *call);

@@ -33,6 +33,24 @@ static const struct subcommand commands[] = {
 	 "  nvmfctl list\n"
 	 "  nvmfctl list --json | jq -r '.namespaces[].file'\n",
 	 run_list, .most = 1},
+	{"iostat", "[INTERVAL [COUNT]]", "show IOPS, bandwidth, latency and errors",
+	 "  nvmfctl iostat         # averages since the daemon started\n"
+	 "  nvmfctl iostat 1       # every second\n"
+	 "  nvmfctl iostat 5 1 --json\n",
+	 run_iostat, .most = 2},
+	{"metrics", "", "print counters for Prometheus",
+	 "  nvmfctl metrics >nvmf.new && mv nvmf.new /var/lib/prometheus/node-exporter/nvmf.prom\n",
+	 run_metrics, .most = 0},
+	{"id-ctrl", "NAME [PATH]", "show a controller's Identify data",
+	 "  nvmfctl id-ctrl db\n"
+	 "  nvmfctl id-ctrl db 2 --json | jq .cntlid\n",
+	 run_id_ctrl, .least = 1, .most = 2},
+	{"id-ns", "NAME/nsN [PATH]", "show a namespace's Identify data",
+	 "  nvmfctl id-ns db/ns1\n",
+	 run_id_ns, .least = 1, .most = 2},
+	{"smart-log", "NAME[/nsN] [PATH]", "show the health log",
+	 "  nvmfctl smart-log db\n",
+	 run_smart_log, .least = 1, .most = 2},
 	{"reconnect", "NAME [PATH]", "connect afresh, now",
 	 "  nvmfctl reconnect db\n"
 	 "  nvmfctl reconnect db 192.0.2.10:4420\n",
@@ -54,6 +72,29 @@ static const struct subcommand commands[] = {
 	 "  nvmfctl wait db/ns1 && mount /dev/nvmf/db-ns1 /srv/db\n"
 	 "  nvmfctl wait --timeout 10 db\n",
 	 run_wait, .least = 1, .most = 1, .flags = FLAG_BIT(FLAG_TIMEOUT)},
+	{"reservation", "ACTION NAME/nsN", "register, acquire, release or report",
+	 "  nvmfctl reservation register db/ns1 --new-key 0xa1\n"
+	 "  nvmfctl reservation acquire db/ns1 --key 0xa1 --type write-exclusive\n"
+	 "  nvmfctl reservation report db/ns1\n"
+	 "  nvmfctl reservation release db/ns1 --key 0xa1 --type write-exclusive\n"
+	 "  nvmfctl reservation register db/ns1 --key 0xa1 --unregister\n\n"
+	 "TYPE is write-exclusive or exclusive-access, alone or with -registrants or -all.\n",
+	 run_reservation, .least = 2, .most = 2,
+	 .flags = FLAG_BIT(FLAG_KEY) | FLAG_BIT(FLAG_NEW_KEY) | FLAG_BIT(FLAG_PREEMPT_KEY) |
+		  FLAG_BIT(FLAG_TYPE) | FLAG_BIT(FLAG_ABORT) | FLAG_BIT(FLAG_UNREGISTER) |
+		  FLAG_BIT(FLAG_IGNORE_KEY) | FLAG_BIT(FLAG_PERSIST) | FLAG_BIT(FLAG_CLEAR)},
+	{"hostnqn", "", "print the name that targets know this host by",
+	 "  nvmfctl hostnqn\n"
+	 "  nvmfctl hostnqn --json | jq -r .hostid\n",
+	 run_hostnqn, .most = 0},
+	{"discover", "-t rdma|tcp -a ADDRESS", "list what a discovery service offers",
+	 "  nvmfctl discover -t rdma -a 192.0.2.10\n"
+	 "  nvmfctl discover -t tcp -a 192.0.2.10 -s 4420 --emit-config\n",
+	 run_discover, .flags = FLAG_BIT(FLAG_EMIT_CONFIG), .takes_path_flags = true},
+	{"import", "[FILE...]", "turn nvme-cli's configuration into ours",
+	 "  nvmfctl import >" SYSCONFDIR "/nvmf-fused.conf.d/imported.conf\n"
+	 "  nvmfctl import old-host/config.json\n",
+	 run_import, .most = MAX_OPERANDS},
 };
 // clang-format on
 
@@ -69,7 +110,7 @@ static void print_row(const char *name, const char *value, const char *help)
 {
 	int width = printf("  %s %s", name, value ? value : "");
 
-	printf("%*s %s\n", width < 30 ? 30 - width : 0, "", help);
+	printf("%*s %s\n", width < 34 ? 34 - width : 0, "", help);
 }
 
 static void print_flags(unsigned chosen)

@@ -2,9 +2,29 @@ sbin_PROGRAMS += nvmfctl
 nvmfctl_SOURCES = \
 	src/ctl/actions.c \
 	src/ctl/ctl.h \
+	src/ctl/discover.c \
 	src/ctl/help.c \
+	src/ctl/identify.c \
+	src/ctl/import.c \
+	src/ctl/iostat.c \
 	src/ctl/main.c \
+	src/ctl/metrics.c \
+	src/ctl/plan.c \
+	src/ctl/plan.h \
 	src/ctl/request.c \
+	src/ctl/reservation.c \
 	src/ctl/status.c \
 	src/ctl/table.c \
 	src/ctl/table.h
+
+nodist_man8_MANS = man/nvmfctl.8
+CLEANFILES += man/nvmfctl.8
+EXTRA_DIST += man/nvmfctl.8.in
+
+man/nvmfctl.8: man/nvmfctl.8.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) man && \
+		$(SED) 's|[@]sysconfdir[@]|$(sysconfdir)|g' $(srcdir)/man/nvmfctl.8.in >$@.new && \
+		mv $@.new $@
+
+bashcompletiondir = $(datadir)/bash-completion/completions
+dist_bashcompletion_DATA = src/ctl/completion/nvmfctl

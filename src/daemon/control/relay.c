@@ -48,7 +48,8 @@ static void answer_data(struct client *client, const uint8_t *data, size_t lengt
 	char *hex = malloc(2 * length + 1);
 	json_t *answer = hex ? json_object_new_object() : NULL;
 
-	if (hex) {
+	put_flag(answer, "ok", true);
+	if (hex && length) {
 		text_hex(hex, data, length);
 		put_text(answer, "data", hex);
 	}

@@ -380,7 +380,7 @@ void handle_status(struct client *client)
 	put_text(answer, "mountpoint", daemon->config.mountpoint);
 	put_number(answer, "threads", daemon->workers.crew.count);
 	if (survey.counters)
-		put_number(answer, "clock_ns", clock_now());
+		put_number(answer, "uptime_ns", clock_now() - daemon->started);
 
 	json_t *targets = put_array(answer, "targets");
 

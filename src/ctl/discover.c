@@ -1,0 +1,212 @@
+/* What needs no daemon: this host's name, and one look at a discovery service. */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/offload.h"
+#include "base/text.h"
+#include "ctl/plan.h"
+#include "ctl/table.h"
+#include "daemon/discovery/inherit.h"
+#include "nvme/discoverer.h"
+
+static void show_hostnqn(const json_t *identity)
+{
+	puts(get_text(identity, "hostnqn"));
+}
+
+int run_hostnqn(const struct invocation *call)
+{
+	struct nexus_config host = {0};
+	struct config_error error;
+	char hostid[UUID_TEXT_SIZE];
+
+	if (config_host_identity(&host, &error) < 0)
+		return complain("%s", error.text);
+
+	json_t *identity = json_object_new_object();
+
+	text_uuid(hostid, host.hostid);
+	put_text(identity, "hostnqn", host.hostnqn);
+	put_text(identity, "hostid", hostid);
+	return present(call, identity, show_hostnqn);
+}
+
+static const char *choice_word(enum key_id key, int value)
+{
+	const struct choice *choice = keys[key].choices;
+
+	while (choice->word && choice->value != value)
+		choice++;
+	return choice->word;
+}
+
+static json_t *describe(const struct discovery_listing *listing)
+{
+	static const char *const kinds[] = {[DISCOVERY_SUBSYSTEM] = "subsystem",
+					    [DISCOVERY_REFERRAL] = "referral",
+					    [DISCOVERY_SELF] = "discovery"};
+	json_t *log = json_object_new_object();
+
+	put_number(log, "generation", listing->generation);
+	put_number(log, "skipped", listing->skipped);
+
+	json_t *array = put_array(log, "entries");
+
+	for (unsigned i = 0; i < listing->count; i++) {
+		const struct discovery_entry *entry = &listing->entries[i];
+		json_t *object = put_object(array, NULL);
+
+		put_text(object, "kind", kinds[entry->kind]);
+		put_text(object, "nqn", entry->nqn);
+		put_text(object, "transport", choice_word(KEY_TRANSPORT, entry->transport));
+		put_text(object, "adrfam", choice_word(KEY_ADRFAM, entry->adrfam));
+		put_text(object, "traddr", entry->traddr);
+		put_text(object, "trsvcid", entry->trsvcid);
+		put_number(object, "port_id", entry->port_id);
+		put_flag(object, "needs_tls", entry->needs_tls);
+	}
+	return log;
+}
+
+static void show_log(const json_t *log)
+{
+	struct table table;
+
+	table_start(&table, "", "KIND,TRANSPORT,ADDRESS,>PORT,TLS,NQN");
+	for_each_element(entry, log, "entries") {
+		table_add(&table, "%s", get_text(entry, "kind"));
+		table_add(&table, "%s", get_text(entry, "transport"));
+		table_add(&table, "%s", get_text(entry, "traddr"));
+		table_add(&table, "%s", get_text(entry, "trsvcid"));
+		table_add(&table, "%s", get_flag(entry, "needs_tls") ? "needed" : "");
+		table_add(&table, "%s", get_text(entry, "nqn"));
+	}
+	table_print(&table);
+	if (!get_length(get_member(log, "entries")))
+		puts("The service lists nothing for this host.");
+	if (get_number(log, "skipped"))
+		printf("Entries left out as malformed or of another transport: %ju\n",
+		       (uintmax_t)get_number(log, "skipped"));
+}
+
+struct look {
+	const struct invocation *call;
+	struct target_config service;
+	struct loop loop;
+	struct crew crew;
+	json_t *result;
+};
+
+/* The flags carry over as the settings of a discovery entry would. Returns why not, or NULL. */
+static const char *plan_entry(const struct look *look, json_t *plan,
+			      const struct discovery_entry *entry, struct config_error *error)
+{
+	const struct path_config *base = look->service.paths;
+	struct arguments found = look->call->path;
+	struct path_config path;
+	const char *why = entry->kind == DISCOVERY_REFERRAL
+				  ? "it is a referral; run discover there too"
+				  : inherit_path(&path, base, entry);
+
+	if (why)
+		return why;
+	for (enum key_id id = 0; id < KEY_COUNT; id++)
+		if (keys[id].scope == SCOPE_PATH && key_differs(&keys[id], base, &path))
+			found.values[id] = NULL;
+	found.values[KEY_NAME] = NULL;
+	found.values[KEY_NQN] = (char *)entry->nqn;
+	found.values[KEY_TRANSPORT] = (char *)choice_word(KEY_TRANSPORT, path.transport);
+	found.values[KEY_TRADDR] = path.traddr;
+	found.values[KEY_TRSVCID] = path.trsvcid;
+	if (path.adrfam == ADRFAM_IB)
+		found.values[KEY_ADRFAM] = "ib";
+	if (path.port_space == PORT_SPACE_IB)
+		found.values[KEY_PORT_SPACE] = "ib";
+	why = plan_add(plan, &found, false, error) < 0 ? error->text : NULL;
+	explicit_bzero(&path, sizeof(path));
+	return why;
+}
+
+static json_t *make_plan(const struct look *look, const struct discovery_listing *listing)
+{
+	json_t *plan = plan_new();
+	struct config_error error;
+
+	for (unsigned i = 0; i < listing->count; i++) {
+		const struct discovery_entry *entry = &listing->entries[i];
+		const char *why = entry->kind == DISCOVERY_SELF
+					  ? NULL
+					  : plan_entry(look, plan, entry, &error);
+
+		if (why)
+			log_warning("%s at %s port %s is left out: %s", entry->nqn, entry->traddr,
+				    entry->trsvcid, why);
+	}
+	if (listing->skipped)
+		log_warning("entries left out as malformed or of another transport: %u",
+			    listing->skipped);
+	return plan;
+}
+
+static void listed(struct discoverer *discoverer, bool changed)
+{
+	struct look *look = discoverer->owner;
+
+	log_set_level(LOG_WARNING);
+	look->result = look->call->flags[FLAG_EMIT_CONFIG] ? make_plan(look, &discoverer->listing)
+							   : describe(&discoverer->listing);
+	log_set_level(LOG_CRIT);
+	discoverer_stop(discoverer, true);
+}
+
+static void failed(struct discoverer *discoverer)
+{
+	complain("%s: %s", discoverer->controller->label, discoverer->error);
+	discoverer_stop(discoverer, false);
+}
+
+static void freed(struct discoverer *discoverer)
+{
+	loop_stop(&((struct look *)discoverer->owner)->loop);
+}
+
+int run_discover(const struct invocation *call)
+{
+	static const struct discoverer_events events = {listed, failed, freed};
+	struct look look = {.call = call, .crew.control = &look.loop};
+	struct config_error error;
+
+	if (!call->path.values[KEY_TRANSPORT] || !call->path.values[KEY_TRADDR])
+		return misused(call, "discover needs -t rdma|tcp and -a ADDRESS");
+	if (arguments_target(&call->path, true, &look.service, &error) < 0)
+		return complain("%s", error.text);
+
+	int result = loop_init(&look.loop);
+
+	if (result < 0) {
+		target_config_free(&look.service);
+		return complain("cannot start: %s", strerror(-result));
+	}
+	signal(SIGPIPE, SIG_IGN);
+	/* The layers below would log the failure that we print. */
+	log_set_level(LOG_CRIT);
+	if (discoverer_new(&look.crew, "discovery", &look.service.nexus, look.service.paths,
+			   &events, &look))
+		loop_run(&look.loop);
+	else
+		complain("out of memory");
+	signal(SIGPIPE, SIG_DFL);
+
+	int status =
+		present(call, look.result, call->flags[FLAG_EMIT_CONFIG] ? plan_show : show_log);
+
+	/* A name lookup that is stuck still needs the loop, and the libraries. */
+	if (offload_pending())
+		_exit(fflush(stdout) ? EXIT_FAILURE : status);
+	loop_destroy(&look.loop);
+	target_config_free(&look.service);
+	return status;
+}

@@ -1,0 +1,203 @@
+/* Rates, from the difference between two readings of the daemon's counters. */
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+
+#include "ctl/ctl.h"
+#include "ctl/table.h"
+
+static const struct {
+	const char *key;
+	unsigned per_mille;
+} percentiles[] = {{"p50", 500}, {"p99", 990}, {"p999", 999}};
+
+/* Either may be NULL. */
+struct readings {
+	const json_t *now, *before;
+};
+
+static struct readings descend(struct readings readings, const char *key)
+{
+	return (struct readings){get_member(readings.now, key), get_member(readings.before, key)};
+}
+
+static uint64_t growth(struct readings readings, const char *key)
+{
+	uint64_t now = get_number(readings.now, key), before = get_number(readings.before, key);
+
+	return now > before ? now - before : 0;
+}
+
+/* The element of parent's array that has the same key as like. */
+static json_t *counterpart(const json_t *parent, const char *array, const json_t *like,
+			   const char *key)
+{
+	for_each_element(element, parent, array)
+		if (json_object_equal(get_member(element, key), get_member(like, key)))
+			return element;
+	return NULL;
+}
+
+static uint64_t bucket_growth(struct readings counters, const json_t *bucket)
+{
+	const json_t *before = counterpart(counters.before, "latency", bucket, "below_us");
+
+	return growth((struct readings){bucket, before}, "count");
+}
+
+static void put_latency(json_t *row, struct readings counters)
+{
+	uint64_t total = 0, seen = 0;
+	size_t next = 0;
+
+	for_each_element(bucket, counters.now, "latency")
+		total += bucket_growth(counters, bucket);
+	if (!total) {
+		put_null(row, "latency_us");
+		return;
+	}
+
+	json_t *latency = put_object(row, "latency_us");
+
+	put_number(latency, "mean", growth(counters, "latency_ns") / total / USEC);
+	for_each_element(bucket, counters.now, "latency") {
+		seen += bucket_growth(counters, bucket);
+		while (next < ARRAY_SIZE(percentiles) &&
+		       seen * 1000 >= total * percentiles[next].per_mille)
+			put_number(latency, percentiles[next++].key,
+				   get_number(bucket, "below_us"));
+	}
+}
+
+static void put_rates(json_t *row, struct readings counters, double seconds)
+{
+	/* A namespace or path that was replaced has counted from zero again. */
+	if (get_number(counters.now, "latency_ns") < get_number(counters.before, "latency_ns"))
+		counters.before = NULL;
+
+	struct readings operations = descend(counters, "operations");
+	struct readings bytes = descend(counters, "bytes");
+	uint64_t others = growth(operations, "zero") + growth(operations, "flush") +
+			  growth(operations, "other");
+
+	put_real(row, "read_iops", (double)growth(operations, "read") / seconds, 1);
+	put_real(row, "write_iops", (double)growth(operations, "write") / seconds, 1);
+	put_real(row, "other_iops", (double)others / seconds, 1);
+	put_real(row, "read_bytes_per_second", (double)growth(bytes, "read") / seconds, 0);
+	put_real(row, "write_bytes_per_second", (double)growth(bytes, "write") / seconds, 0);
+	put_number(row, "errors", growth(counters, "errors"));
+	put_latency(row, counters);
+}
+
+static void put_rows(json_t *report, struct readings status, const char *array, const char *key,
+		     double seconds)
+{
+	json_t *rows = put_array(report, array);
+
+	for_each_element(target, status.now, "targets") {
+		const json_t *earlier = counterpart(status.before, "targets", target, "name");
+
+		for_each_element(item, target, array) {
+			struct readings readings = {item, counterpart(earlier, array, item, key)};
+			json_t *row = put_object(rows, NULL);
+
+			put_text(row, "target", get_text(target, "name"));
+			if (get_number(item, key))
+				put_number(row, key, get_number(item, key));
+			else
+				put_text(row, key, get_text(item, key));
+			put_rates(row, descend(readings, "counters"), seconds);
+		}
+	}
+}
+
+static json_t *make_report(struct readings status)
+{
+	json_t *report = json_object_new_object();
+
+	if (get_number(status.now, "pid") != get_number(status.before, "pid"))
+		status.before = NULL;
+
+	double seconds = (double)max_u64(growth(status, "uptime_ns"), 1) / SEC;
+
+	put_real(report, "seconds", seconds, 3);
+	put_rows(report, status, "namespaces", "nsid", seconds);
+	put_rows(report, status, "paths", "path", seconds);
+	return report;
+}
+
+static void add_rates(struct table *table, const json_t *row)
+{
+	const json_t *latency = get_member(row, "latency_us");
+
+	table_add(table, "%.1f", get_real(row, "read_iops"));
+	table_add(table, "%.1f", get_real(row, "write_iops"));
+	table_add(table, "%.1f", get_real(row, "other_iops"));
+	table_add(table, "%.1f", get_real(row, "read_bytes_per_second") / MIB);
+	table_add(table, "%.1f", get_real(row, "write_bytes_per_second") / MIB);
+	for (size_t i = 0; i < ARRAY_SIZE(percentiles); i++) {
+		if (latency)
+			table_add(table, "%ju", (uintmax_t)get_number(latency, percentiles[i].key));
+		else
+			table_add(table, "-");
+	}
+	table_add(table, "%ju", (uintmax_t)get_number(row, "errors"));
+}
+
+static void show_report(const json_t *report)
+{
+	struct table table;
+
+	table_start(&table, "",
+		    "NAMESPACE OR PATH,>READ/s,>WRITE/s,>OTHER/s,>READ MiB/s,>WRITE MiB/s,"
+		    ">P50 us,>P99 us,>P99.9 us,>ERRORS");
+	for_each_element(row, report, "namespaces") {
+		table_add(&table, "%s/ns%ju", get_text(row, "target"),
+			  (uintmax_t)get_number(row, "nsid"));
+		add_rates(&table, row);
+	}
+	for_each_element(row, report, "paths") {
+		table_add(&table, "%s: %s", get_text(row, "target"), get_text(row, "path"));
+		add_rates(&table, row);
+	}
+	table_print(&table);
+}
+
+json_t *read_counters(const struct invocation *call)
+{
+	json_t *request = request_new("status");
+
+	put_flag(request, "counters", true);
+	return request_send(call, request);
+}
+
+int run_iostat(const struct invocation *call)
+{
+	uint64_t interval = 0, count = call->operand_count ? UINT64_MAX : 1;
+
+	if (call->operands[0] && (!parse_seconds(call->operands[0], &interval) || !interval))
+		return misused(call, "INTERVAL is a number of seconds above 0");
+	if (call->operands[1] && (!parse_number(call->operands[1], &count) || !count))
+		return misused(call, "COUNT is a whole number above 0");
+
+	json_t *before = interval ? read_counters(call) : NULL;
+	int status = interval && !before ? EXIT_FAILURE : EXIT_SUCCESS;
+
+	for (uint64_t i = 0; i < count && !status; i++) {
+		nanosleep(&(struct timespec){(time_t)(interval / SEC), (long)(interval % SEC)},
+			  NULL);
+
+		json_t *now = read_counters(call);
+
+		if (i && now && !call->flags[FLAG_JSON])
+			putchar('\n');
+		status = present(call, now ? make_report((struct readings){now, before}) : NULL,
+				 show_report);
+		if (fflush(stdout) != 0)
+			status = EXIT_FAILURE;
+		json_object_put(before);
+		before = now;
+	}
+	json_object_put(before);
+	return status;
+}

@@ -1,0 +1,194 @@
+/* The Prometheus text format, which wants all samples of a metric together. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "ctl/ctl.h"
+
+/* The histogram's bounds go up by fours. Each is also a bound of the daemon's finer buckets. */
+#define FIRST_BOUND_US 16
+#define LAST_BOUND_US (UINT64_C(1) << 24)
+
+enum scope {
+	TARGET,
+	NAMESPACE,
+	PATH,
+	DISCOVERY
+};
+
+static const char *const scope_names[] = {"target", "namespace", "path", "discovery"};
+
+struct metric;
+
+struct series {
+	const struct metric *metric;
+	const json_t *target, *item;
+};
+
+struct metric {
+	enum scope scope;
+	const char *name, *type, *help;
+	void (*print)(const struct series *series);
+	const char *group, *key; /* where in the item the value is */
+};
+
+static void print_label(const char *before, const char *name, const char *value)
+{
+	printf("%s%s=\"", before, name);
+	for (; *value; value++) {
+		if (*value == '"' || *value == '\\')
+			putchar('\\');
+		putchar(*value);
+	}
+	putchar('"');
+}
+
+/* All of a sample but its value. label may be NULL. */
+static void begin(const struct series *series, const char *suffix, const char *label,
+		  const char *value)
+{
+	enum scope scope = series->metric->scope;
+
+	printf("nvmf_%s_%s%s", scope_names[scope], series->metric->name, suffix);
+	print_label("{", scope == DISCOVERY ? "name" : "target", get_text(series->target, "name"));
+	if (scope == NAMESPACE)
+		printf(",nsid=\"%ju\"", (uintmax_t)get_number(series->item, "nsid"));
+	else if (scope != TARGET)
+		print_label(",", "path", get_text(series->item, "path"));
+	if (label)
+		print_label(",", label, value);
+	fputs("} ", stdout);
+}
+
+static const json_t *group_of(const struct series *series)
+{
+	const char *group = series->metric->group;
+
+	return group ? get_member(series->item, group) : series->item;
+}
+
+static void print_value(const struct series *series)
+{
+	begin(series, "", NULL, NULL);
+	printf("%ju\n", (uintmax_t)get_number(group_of(series), series->metric->key));
+}
+
+static void print_live(const struct series *series)
+{
+	begin(series, "", NULL, NULL);
+	printf("%d\n", !strcmp(get_text(series->item, "state"), "live"));
+}
+
+static void print_kinds(const struct series *series)
+{
+	json_t *kinds = get_member(group_of(series), series->metric->key);
+
+	if (!json_object_is_type(kinds, json_type_object))
+		return;
+	json_object_object_foreach(kinds, kind, value) {
+		begin(series, "", "operation", kind);
+		printf("%ju\n", (uintmax_t)json_object_get_uint64(value));
+	}
+}
+
+static uintmax_t count_below(const json_t *counters, uint64_t bound)
+{
+	uintmax_t count = 0;
+
+	for_each_element(bucket, counters, "latency")
+		if (get_number(bucket, "below_us") <= bound)
+			count += get_number(bucket, "count");
+	return count;
+}
+
+static void print_histogram(const struct series *series)
+{
+	const json_t *counters = group_of(series);
+	char text[32];
+
+	for (uint64_t bound = FIRST_BOUND_US; bound <= LAST_BOUND_US; bound *= 4) {
+		text_format(text, sizeof(text), "%.6f", (double)bound / 1e6);
+		begin(series, "_bucket", "le", text);
+		printf("%ju\n", count_below(counters, bound));
+	}
+	begin(series, "_bucket", "le", "+Inf");
+	printf("%ju\n", count_below(counters, UINT64_MAX));
+	begin(series, "_sum", NULL, NULL);
+	printf("%.9f\n", get_real(counters, "latency_ns") / SEC);
+	begin(series, "_count", NULL, NULL);
+	printf("%ju\n", count_below(counters, UINT64_MAX));
+}
+
+static void print_info(const struct series *series)
+{
+	begin(series, "", "nqn", get_text(series->item, "nqn"));
+	puts("1");
+}
+
+// clang-format off
+#define TRAFFIC(scope, what) \
+	{scope, "operations_total", "counter", what " that succeeded.", \
+	 print_kinds, "counters", "operations"}, \
+	{scope, "bytes_total", "counter", "Bytes read, written or zeroed.", \
+	 print_kinds, "counters", "bytes"}, \
+	{scope, "errors_total", "counter", what " that failed.", \
+	 print_value, "counters", "errors"}, \
+	{scope, "latency_seconds", "histogram", "How long they took.", \
+	 print_histogram, "counters", NULL}
+
+static const struct metric metrics[] = {
+	{TARGET, "info", "gauge", "The subsystem behind the name.", print_info, NULL, NULL},
+	{TARGET, "healthy", "gauge", "Whether every path and namespace is live.",
+	 print_live, NULL, NULL},
+	{TARGET, "held_requests", "gauge", "Requests under way or waiting.",
+	 print_value, "load", "requests"},
+	{TARGET, "max_held_requests", "gauge", "The cap on those requests.",
+	 print_value, "load", "max_requests"},
+	{TARGET, "held_bytes", "gauge", "Write data under way or waiting.",
+	 print_value, "load", "bytes"},
+	{TARGET, "max_held_bytes", "gauge", "The cap on that data.",
+	 print_value, "load", "max_bytes"},
+	{NAMESPACE, "up", "gauge", "Whether I/O can be sent.", print_live, NULL, NULL},
+	{NAMESPACE, "size_bytes", "gauge", "The size of the file.", print_value, NULL, "size"},
+	{NAMESPACE, "outage_seconds", "gauge", "How long it has had no path.",
+	 print_value, NULL, "outage_seconds"},
+	TRAFFIC(NAMESPACE, "Requests"),
+	{PATH, "up", "gauge", "Whether it is connected.", print_live, NULL, NULL},
+	{PATH, "connections_total", "counter", "How often it has connected.",
+	 print_value, NULL, "connections"},
+	TRAFFIC(PATH, "Commands"),
+	{DISCOVERY, "up", "gauge", "Whether the service is connected.", print_live, NULL, NULL},
+};
+// clang-format on
+
+static void print_metric(const struct metric *metric, const json_t *status)
+{
+	const char *scope = scope_names[metric->scope];
+
+	printf("# HELP nvmf_%s_%s %s\n", scope, metric->name, metric->help);
+	printf("# TYPE nvmf_%s_%s %s\n", scope, metric->name, metric->type);
+	for_each_element(target, status, metric->scope == DISCOVERY ? "discovery" : "targets") {
+		if (metric->scope == TARGET || metric->scope == DISCOVERY) {
+			metric->print(&(struct series){metric, target, target});
+			continue;
+		}
+		/* A path that is leaving may have the labels of its successor. */
+		for_each_element(item, target, metric->scope == PATH ? "paths" : "namespaces")
+			if (!get_flag(item, "leaving"))
+				metric->print(&(struct series){metric, target, item});
+	}
+}
+
+static void show_metrics(const json_t *status)
+{
+	printf("# HELP nvmf_degraded Whether nvmfctl status would fail.\n"
+	       "# TYPE nvmf_degraded gauge\nnvmf_degraded %d\n",
+	       get_flag(status, "degraded"));
+	for (size_t i = 0; i < ARRAY_SIZE(metrics); i++)
+		print_metric(&metrics[i], status);
+}
+
+int run_metrics(const struct invocation *call)
+{
+	return present(call, read_counters(call), show_metrics);
+}

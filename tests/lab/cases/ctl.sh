@@ -1,0 +1,23 @@
+# shellcheck shell=bash disable=SC2154
+# nvmfctl against the Linux target.
+
+test_identify_health_and_discovery() {
+	link_for rxe 0 192.0.2.1
+	export_file "$NQN" 1 8M
+	echo Anvil >"$nvmet/subsystems/$NQN/attr_model"
+	target_port 1 rdma 192.0.2.1 4420 "$NQN"
+	target_port 2 tcp 192.0.2.1 8009 "$NQN"
+	assert_matches "$(nvmfctl discover -t tcp -a 192.0.2.1)" "subsystem +tcp +192.0.2.1 +8009 +- +$NQN"
+	write_config
+	mkdir "$CONFIG.d"
+	nvmfctl discover -t rdma -a 192.0.2.1 --emit-config >"$CONFIG.d/found.conf"
+	start_daemon
+	assert_matches "$(ctl status)" '1 +rdma 192.0.2.1:4420 +live'
+	assert_matches "$(ctl id-ctrl "$NQN")" "mn +: Anvil.*subnqn +: $NQN"
+	assert_matches "$(ctl id-ns "$NQN/ns1")" 'nsze +: 2048.*ds 12, rp 0 \(in use\)'
+	assert_matches "$(ctl smart-log "$NQN")" 'critical_warning +: 0.*host_writes'
+	assert_fails 'does not support reservations' ctl reservation report "$NQN/ns1"
+	ctl disconnect "$NQN"
+	ctl reconnect "$NQN"
+	assert_round_trip "$MNT/$NQN/ns1" disk-ns1
+}
