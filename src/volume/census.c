@@ -139,8 +139,12 @@ void census_scan_started(struct controller *controller)
 {
 	struct path *path = controller->owner;
 
-	list_for_each(struct volume, volume, &path->target->volumes, link)
-		volume->paths[path->slot].sampled = volume->paths[path->slot].doubts;
+	list_for_each(struct volume, volume, &path->target->volumes, link) {
+		struct volume_path *view = &volume->paths[path->slot];
+
+		view->sampled = view->doubts;
+		view->sampled_blocks = volume->blocks;
+	}
 }
 
 /* Returns whether something changed that the volume's user keeps a copy of. */
@@ -225,6 +229,12 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	struct volume_path *view = &volume->paths[path->slot];
 	enum verdict verdict = judge(volume, found);
 
+	/* Another path may have seen it grow since this scan read its size. */
+	if (verdict == VERDICT_SHRUNK && found->info.blocks >= view->sampled_blocks) {
+		verdict = VERDICT_SAME;
+		atomic_fetch_add(&view->doubts, 1);
+		controller_rescan(path->controller);
+	}
 	view->access = verdict == VERDICT_SAME ? access_for(found->ana) : ACCESS_NONE;
 	view->ana = found ? found->ana : 0;
 	if (verdict == VERDICT_SAME) {

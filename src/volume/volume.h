@@ -47,7 +47,8 @@ struct volume_path {
 	 * used only while settled has caught up, which takes a scan that began after that.
 	 */
 	atomic_uint doubts, settled;
-	unsigned sampled; /* doubts, when the present scan began */
+	unsigned sampled;        /* doubts, when the present scan began */
+	uint64_t sampled_blocks; /* the volume's size then */
 	uint8_t verdict, ana;
 	bool ever_same;
 	bool vanished;  /* it went during this connection */
