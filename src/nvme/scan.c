@@ -129,9 +129,14 @@ static void next_namespace(struct controller *controller)
 static void identify_failed(struct controller *controller, const struct errand *errand)
 {
 	struct scan *scan = &controller->scan;
+	uint16_t code = status_code(errand->status);
 	char words[STATUS_TEXT_SIZE];
 
-	if (status_classify(errand->status) != STATUS_CHANGE_PATH) {
+	/* Each of these ends with an event, and so with another scan. */
+	if (code != NVME_SC_INVALID_NS &&
+	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE) &&
+	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_PERSISTENT_LOSS) &&
+	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_TRANSITION)) {
 		controller_fail(controller, "%s failed for NSID %u: %s", errand->what,
 				scan->found[scan->next].info.nsid,
 				status_text(words, errand->status, false));
