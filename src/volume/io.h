@@ -21,7 +21,7 @@ struct piece {
 	uint8_t *edge; /* the one block of a read-modify-write */
 	struct nvme_dsm_range discard;
 	uint64_t sent_at, not_before, troubled_since;
-	unsigned tries;
+	unsigned errors, path_errors; /* since its last success */
 };
 
 struct io {

@@ -251,7 +251,7 @@ static bool succeeded(struct piece *piece)
 		     piece->sending << io->volume->block_shift, lane->loop->now - piece->sent_at);
 	counter_add(&lane->completions, 1);
 	io->changed |= writes(piece);
-	piece->tries = 0;
+	piece->errors = piece->path_errors = 0;
 	if (piece->step == STEP_EDGE_READ) {
 		modify_edge(piece);
 		piece->step = STEP_EDGE_WRITE;
@@ -267,11 +267,14 @@ static bool may_retry(struct piece *piece, bool path_trouble)
 {
 	const struct lane *lane = piece->io->lane;
 
-	if (!piece->tries++)
+	if (!path_trouble)
+		return ++piece->errors <= MAX_RETRIES;
+	if (!piece->path_errors++)
 		piece->troubled_since = lane->loop->now;
-	return piece->tries <= MAX_RETRIES ||
-	       (path_trouble && lane->loop->now - piece->troubled_since <
-					max_u64(lane->target->patience, LEAST_PATIENCE));
+	if (piece->path_errors <= MAX_RETRIES)
+		return true;
+	return lane->loop->now - piece->troubled_since <
+	       max_u64(lane->target->patience, LEAST_PATIENCE);
 }
 
 static void doubt_path(const struct piece *piece)

@@ -134,3 +134,9 @@ test_stopping_frees_every_waiter() {
 	wait "$reader"
 	assert_equal "$(<reader)" "ok EIO"
 }
+
+test_path_errors_do_not_use_up_the_retries() {
+	start_paths 1
+	ask rule fail op=read status=0x300 count=6
+	answers 512 8 fail status=0x6 count=1
+}
