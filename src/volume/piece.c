@@ -273,6 +273,9 @@ static bool may_retry(struct piece *piece, bool path_trouble)
 		piece->troubled_since = lane->loop->now;
 	if (piece->path_errors <= MAX_RETRIES)
 		return true;
+	/* The volume may count as served all the while, so nothing else would end this wait. */
+	if (piece->io->interrupted)
+		io_fail(piece->io, -EINTR, "interrupted");
 	return lane->loop->now - piece->troubled_since <
 	       max_u64(lane->target->patience, LEAST_PATIENCE);
 }

@@ -140,3 +140,13 @@ test_path_errors_do_not_use_up_the_retries() {
 	ask rule fail op=read status=0x300 count=6
 	answers 512 8 fail status=0x6 count=1
 }
+
+test_a_signal_ends_endless_path_errors() {
+	start_paths 1 "ctrl_loss_tmo = -1;"
+	ask rule fail op=read status=0x300
+	begin read 0 512
+	ask wait faults 2
+	kill -TERM "$CALLER"
+	wait_for --within 10 not running "$CALLER"
+	assert_status 143 wait "$CALLER"
+}
