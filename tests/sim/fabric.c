@@ -1,0 +1,341 @@
+/* The simulated transport. It also holds the host to the rules of the seam. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "sim.h"
+
+static struct connection *of_queue(struct queue *queue)
+{
+	return container_of(queue, struct connection, queue);
+}
+
+static uint64_t latency(void)
+{
+	return random_between(10 * USEC, one_in(60) ? 60 * MSEC : MSEC);
+}
+
+static void exchange_free(struct exchange *exchange)
+{
+	if (exchange->association->event_request == exchange)
+		exchange->association->event_request = NULL;
+	list_remove(&exchange->link);
+	timer_cancel(&exchange->timer);
+	free(exchange);
+}
+
+static void land_late(struct timer *timer)
+{
+	struct exchange *exchange = container_of(timer, struct exchange, timer);
+
+	if (sim.behind_nsid == DISK_OURS) {
+		trace("a write of operation %u lands late", exchange->operation->number);
+		sim.late_landed = true;
+		tally.late_landings++;
+		subsystem_store(exchange);
+	}
+	exchange_free(exchange);
+}
+
+static void connection_failed(struct timer *timer)
+{
+	struct queue *queue = &container_of(timer, struct connection, timer)->queue;
+
+	queue->params.events->failed(queue, "the simulated connection failed");
+}
+
+static void cut(struct connection *connection, uint64_t delay)
+{
+	if (connection->cut)
+		return;
+	connection->cut = true;
+	connection->timer.expired = connection_failed;
+	timer_set(&sim.control, &connection->timer,
+		  max_u64(sim.now + delay, connection->association->port->silent_until));
+}
+
+void association_cut(struct association *association, uint64_t delay)
+{
+	list_for_each(struct connection, connection, &association->queues, link)
+		cut(connection, delay + latency());
+}
+
+static void association_expired(struct timer *timer)
+{
+	struct association *association = container_of(timer, struct association, expiry);
+
+	association->dead = true;
+	list_for_each(struct exchange, exchange, &association->late, link)
+		land_late(&exchange->timer);
+	association_cut(association, 0);
+}
+
+/* Always the last moment that the specification allows. */
+void association_hear(struct association *association)
+{
+	timer_set(&sim.world, &association->expiry,
+		  sim.now + association->kato * (association->traffic_keep_alive ? 2 : 1) +
+			  association->quiesce);
+}
+
+/* Returns whether the exchange may move now. A silence only delays it, as on TCP. */
+static bool gets_through(struct exchange *exchange, struct loop *loop)
+{
+	uint64_t silent_until = exchange->association->port->silent_until;
+
+	if (silent_until > sim.now)
+		timer_set(loop, &exchange->timer, silent_until + latency());
+	return silent_until <= sim.now &&
+	       (!exchange->connection->cut || exchange->association->dying);
+}
+
+static void answer_arrived(struct timer *timer)
+{
+	struct exchange *exchange = container_of(timer, struct exchange, timer);
+	struct queue *queue = &exchange->connection->queue;
+	struct command *command = exchange->command;
+	const void *data = command->data ? command->data : exchange->data;
+
+	if (!gets_through(exchange, queue->loop))
+		return;
+	if (command->direction == DATA_TO_TARGET)
+		require(memcmp(data, exchange->data, exchange->length) == 0,
+			"a buffer changed while the transport had it");
+	else if (command->data)
+		memcpy(command->data, exchange->data, exchange->length);
+	if (exchange->is_notice && sim.behind_nsid == DISK_OTHER)
+		exchange->association->knows_of_swap = true;
+	command->cqe = (struct cqe){.result = htole64(exchange->result),
+				    .cid = exchange->sqe.cid,
+				    .status = htole16(exchange->status << 1)};
+	exchange->connection->outstanding--;
+	list_remove(&exchange->link);
+	queue->params.events->complete(queue, command, exchange->error, data);
+	exchange_free(exchange);
+}
+
+void exchange_answer(struct exchange *exchange, uint16_t status)
+{
+	exchange->status = status;
+	exchange->answered = true;
+	exchange->timer.expired = answer_arrived;
+	timer_set(exchange->connection->queue.loop, &exchange->timer, sim.now + latency());
+}
+
+static void command_arrived(struct timer *timer)
+{
+	struct exchange *exchange = container_of(timer, struct exchange, timer);
+
+	if (gets_through(exchange, &sim.world) && !exchange->association->dead)
+		subsystem_execute(exchange);
+}
+
+static bool host_could_know_of_swap(const struct association *association)
+{
+	for (unsigned i = 0; sim.volume && i < CONFIG_MAX_PATHS; i++)
+		if (sim.target->paths[i] && sim.volume->paths[i].verdict == VERDICT_DIFFERENT)
+			return true;
+	return association->knows_of_swap;
+}
+
+static void check_io(struct exchange *exchange)
+{
+	const struct piece *piece = container_of(exchange->command, struct piece, order.command);
+
+	require(sim.behind_nsid != DISK_OTHER || !host_could_know_of_swap(exchange->association),
+		"a command was sent to a different disk");
+	/* The flush of a stop is none of our operations. */
+	if ((uintptr_t)piece->io - (uintptr_t)operations >= sizeof(operations))
+		return;
+	exchange->operation = container_of(piece->io, struct operation, io);
+	tally.split_commands += piece->io->pieces > 1;
+	if (sim.config.fence != FENCE_STRICT)
+		return;
+	list_for_each(struct association, association, &sim.associations, link)
+		list_for_each(struct exchange, late, &association->late, link)
+			require(late->operation != exchange->operation ||
+					late->sqe.cdw10 != exchange->sqe.cdw10 ||
+					late->sqe.opcode == nvme_cmd_dsm ||
+					exchange->sqe.opcode == nvme_cmd_dsm,
+				"operation %u was sent again within its strict fence",
+				exchange->operation->number);
+}
+
+static int submit(struct queue *queue, struct command *command)
+{
+	struct connection *connection = of_queue(queue);
+
+	require(queue->loop == sim.turning, "a queue was used from another loop, or when stopped");
+	require(connection->outstanding + 1 < queue->entries, "a queue overflows");
+	require(command->length <= queue->max_transfer, "a command is too long for its queue");
+	require(CID_SLOT(le16toh(command->sqe.cid)) < queue->entries, "a command ID is too high");
+	list_for_each(struct exchange, other, &connection->exchanges, link)
+		require(CID_SLOT(le16toh(other->sqe.cid ^ command->sqe.cid)),
+			"a command ID is in use twice");
+	if (queue->params.qid && connection->outstanding && one_in(20))
+		return -EAGAIN;
+
+	struct exchange *exchange = allocate(sizeof(*exchange) + command->length);
+
+	exchange->association = connection->association;
+	exchange->connection = connection;
+	exchange->command = command;
+	exchange->sqe = command->sqe;
+	exchange->length = command->length;
+	if (command->direction == DATA_TO_TARGET)
+		memcpy(exchange->data, command->data, command->length);
+	if (queue->params.qid && command->sqe.opcode != nvme_admin_fabrics)
+		check_io(exchange);
+	connection->outstanding++;
+	list_append(&connection->exchanges, &exchange->link);
+	timer_init(&exchange->timer, command_arrived);
+	timer_set(&sim.world, &exchange->timer, sim.now + latency());
+	return 0;
+}
+
+/* A write that is still on its way may have got as far as the subsystem's own queues. */
+static void abandon(struct exchange *exchange)
+{
+	struct association *association = exchange->association;
+
+	if (exchange->operation)
+		exchange->operation->path_errors++;
+	tally.lost_writes += exchange_writes(exchange);
+	if (!exchange_writes(exchange) || exchange->answered || association->dead ||
+	    association->dying || one_in(4)) {
+		exchange_free(exchange);
+		return;
+	}
+	exchange->connection = NULL;
+	list_remove(&exchange->link);
+	list_append(&association->late, &exchange->link);
+	exchange->timer.expired = land_late;
+	timer_set(&sim.world, &exchange->timer,
+		  one_in(2) ? NEVER : sim.now + random_below(association->kato));
+}
+
+static void stop(struct queue *queue)
+{
+	struct connection *connection = of_queue(queue);
+
+	require(queue->loop == sim.turning, "a queue was stopped from another loop");
+	queue->loop = NULL;
+	connection->stopped = true;
+	if (!connection->cut)
+		timer_cancel(&connection->timer);
+	list_for_each(struct exchange, exchange, &connection->exchanges, link)
+		abandon(exchange);
+}
+
+static void connection_closed(struct timer *timer)
+{
+	struct connection *connection = container_of(timer, struct connection, timer);
+	struct queue_params params = connection->queue.params;
+
+	free(connection);
+	sim.connections--;
+	params.events->closed(params.owner);
+}
+
+static void close_queue(struct queue *queue)
+{
+	struct connection *connection = of_queue(queue);
+
+	require(connection->stopped, "a queue was closed without a stop");
+	list_remove(&connection->link);
+	require(queue->params.qid || list_empty(&connection->association->queues),
+		"the admin queue was not the last to close");
+	connection->timer.expired = connection_closed;
+	timer_set(&sim.control, &connection->timer, sim.now + latency());
+}
+
+static void detach(struct queue *queue)
+{
+	require(queue->loop == sim.turning && !of_queue(queue)->outstanding,
+		"a queue was detached while in use");
+	queue->loop = NULL;
+}
+
+static void attach(struct queue *queue, struct loop *loop)
+{
+	require(!queue->loop && loop == sim.turning, "a queue was attached from another loop");
+	queue->loop = loop;
+}
+
+static void connection_made(struct timer *timer)
+{
+	struct queue *queue = &container_of(timer, struct connection, timer)->queue;
+
+	queue->entries = queue->params.entries;
+	queue->max_transfer = queue->params.max_transfer;
+	if (queue->params.qid && one_in(2))
+		queue->max_transfer =
+			min_u64(queue->max_transfer, random_between(1, 8) << sim.block_shift);
+	queue->params.events->connected(queue);
+}
+
+static struct association *association_new(struct port *port)
+{
+	struct association *association = allocate(sizeof(*association));
+
+	list_append(&sim.associations, &association->link);
+	list_init(&association->queues);
+	list_init(&association->late);
+	timer_init(&association->expiry, association_expired);
+	association->port = port;
+	association->quiesce = one_in(3) ? random_below(1500) * MSEC : 0;
+	association->io_queues = random_between(1, MAX_THREADS);
+	association->mdts = random_below(3);
+	association->entries = random_between(2, 16);
+	association->traffic_keep_alive = one_in(2);
+	association->write_zeroes = !one_in(4);
+	association->deallocate = one_in(2);
+	association->knows_of_swap = sim.behind_nsid == DISK_OTHER;
+	return association;
+}
+
+static int open_queue(const struct queue_params *params, struct queue **queue)
+{
+	struct port *port = &sim.ports[params->path->trsvcid[0] - '1'];
+
+	if (!sim.calm && sim.volume && one_in(100))
+		return -ENOMEM;
+
+	struct connection *connection = allocate(sizeof(*connection));
+
+	sim.connections++;
+	connection->queue = (struct queue){
+		.ops = transport_for(params->path), .params = *params, .loop = params->control};
+	connection->association =
+		params->admin ? of_queue(params->admin)->association : association_new(port);
+	list_append(&connection->association->queues, &connection->link);
+	list_init(&connection->exchanges);
+	timer_init(&connection->timer, connection_made);
+	timer_set(&sim.control, &connection->timer,
+		  max_u64(sim.now, port->silent_until) + latency());
+	if (port->refuses_until > sim.now || connection->association->dead)
+		cut(connection, latency());
+	*queue = &connection->queue;
+	return 0;
+}
+
+const struct transport_ops *transport_for(const struct path_config *path)
+{
+	static const struct transport_ops ops = {
+		.name = "simulated",
+		.open = open_queue,
+		.detach = detach,
+		.attach = attach,
+		.submit = submit,
+		.stop = stop,
+		.close = close_queue,
+	};
+
+	return &ops;
+}
+
+void fabric_clear(void)
+{
+	list_for_each(struct association, association, &sim.associations, link)
+		free(association);
+}

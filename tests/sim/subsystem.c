@@ -1,0 +1,260 @@
+/* What the simulated subsystem does with a command. */
+#include <string.h>
+
+#include "nvme/status.h"
+#include "sim.h"
+
+#define ANA_GROUP 1
+
+static void send_event(struct association *association)
+{
+	struct exchange *request = association->event_request;
+	unsigned due = association->events_pending & ~association->events_muted;
+
+	if (!request || !due || association->dead)
+		return;
+
+	unsigned notice = (unsigned)__builtin_ctz(due);
+
+	association->event_request = NULL;
+	association->events_pending &= ~(1U << notice);
+	association->events_muted |= 1U << notice;
+	request->result = NVME_AER_NOTICE | notice << 8;
+	request->is_notice = notice == NVME_AER_NOTICE_NS_CHANGED;
+	exchange_answer(request, 0);
+}
+
+void subsystem_announce(const struct port *port, unsigned notice)
+{
+	list_for_each(struct association, association, &sim.associations, link) {
+		if (port && association->port != port)
+			continue;
+		association->events_pending |= 1U << notice;
+		send_event(association);
+	}
+}
+
+static uint16_t fabrics(struct exchange *exchange)
+{
+	struct association *association = exchange->association;
+	const struct sqe *sqe = &exchange->sqe;
+	unsigned qid = exchange->connection->queue.params.qid;
+
+	if (le32toh(sqe->nsid) == nvme_fabrics_type_property_get)
+		exchange->result = le32toh(sqe->cdw11) == NVME_REG_CAP
+					   ? association->entries - 1
+					   : 1 | NVME_CSTS_SHST_CMPLT << NVME_CSTS_SHST_SHIFT;
+	if (le32toh(sqe->nsid) != nvme_fabrics_type_connect)
+		return 0;
+	require(qid <= association->io_queues, "more queues than were granted");
+	require(!qid || (le32toh(sqe->cdw11) & 0xffff) < association->entries,
+		"a longer queue than was granted");
+	if (association->port->rejects_until > sim.now)
+		return STATUS_OF(NVME_SCT_CMD_SPECIFIC, NVME_SC_CONNECT_INVALID_PARAM) | STATUS_DNR;
+	if (!qid) {
+		/* A target may round the time up, and the fence must then follow it. */
+		association->kato = le32toh(sqe->cdw12) * MSEC * (one_in(6) ? 3 : 1);
+		association_hear(association);
+	}
+	return 0;
+}
+
+static void identify_subsystem(const struct association *association, struct nvme_id_ctrl *id)
+{
+	__le16 quiesce = htole16((uint16_t)(association->quiesce / MSEC));
+
+	strcpy(id->subnqn, SUBSYSTEM_NQN);
+	id->mdts = (uint8_t)association->mdts;
+	id->ioccsz = htole32(4);
+	id->iorcsz = htole32(1);
+	id->oaes = htole32(NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
+	id->ctratt = htole32(association->traffic_keep_alive ? NVME_CTRL_CTRATT_TBKAS : 0);
+	id->oncs = htole16((association->write_zeroes ? NVME_CTRL_ONCS_WRITE_ZEROES : 0) |
+			   (association->deallocate ? NVME_CTRL_ONCS_DSM : 0));
+	id->crdt1 = htole16(1);
+	id->cmic = sim.has_ana ? NVME_CTRL_CMIC_MULTI_ANA_REPORTING : 0;
+	id->anatt = 1;
+	id->nanagrpid = htole32(1);
+	memcpy((uint8_t *)id + ID_CTRL_CQT_OFFSET, &quiesce, sizeof(quiesce));
+}
+
+static void identify_disk(struct nvme_id_ns *id)
+{
+	id->nsze = id->ncap = htole64(sim.blocks);
+	id->lbaf[0].ds = (uint8_t)sim.block_shift;
+	id->noiob = htole16((uint16_t)sim.boundary);
+	id->anagrpid = htole32(ANA_GROUP);
+	id->dlfeat = NVME_NS_DLFEAT_RB_ALL_0S | (sim.seed % 2 ? NVME_NS_DLFEAT_WRITE_ZEROES : 0);
+}
+
+static uint16_t identify(struct exchange *exchange)
+{
+	void *data = exchange->data;
+	struct nvme_ns_id_desc *descriptor = data;
+	bool present = sim.behind_nsid != DISK_NONE;
+
+	switch (le32toh(exchange->sqe.cdw10)) {
+	case NVME_IDENTIFY_CNS_CTRL:
+		identify_subsystem(exchange->association, data);
+		return 0;
+	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
+		*(__le32 *)data = htole32(present ? NSID : 0);
+		return 0;
+	case NVME_IDENTIFY_CNS_NS:
+		if (present)
+			identify_disk(data);
+		return 0;
+	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
+		descriptor->nidt = NVME_NIDT_UUID;
+		descriptor->nidl = NVME_NIDT_UUID_LEN;
+		descriptor->nid[0] = (uint8_t)(1 + sim.behind_nsid);
+		return present ? 0 : NVME_SC_INVALID_NS | STATUS_DNR;
+	default:
+		return NVME_SC_INVALID_FIELD | STATUS_DNR;
+	}
+}
+
+static void get_log(struct exchange *exchange)
+{
+	struct association *association = exchange->association;
+	bool ana = (le32toh(exchange->sqe.cdw10) & 0xff) == NVME_LOG_LID_ANA;
+	unsigned notice = ana ? NVME_AER_NOTICE_ANA : NVME_AER_NOTICE_NS_CHANGED;
+	struct nvme_ana_log header = {.ngrps = htole16(1)};
+	struct nvme_ana_group_desc group = {.grpid = htole32(ANA_GROUP),
+					    .state = (uint8_t)association->port->ana};
+
+	association->events_muted &= ~(1U << notice);
+	association->events_pending &= ~(1U << notice);
+	if (ana) {
+		memcpy(exchange->data, &header, sizeof(header));
+		memcpy(exchange->data + sizeof(header), &group, sizeof(group));
+	}
+}
+
+static uint16_t administer(struct exchange *exchange)
+{
+	struct association *association = exchange->association;
+
+	switch (exchange->sqe.opcode) {
+	case nvme_admin_identify:
+		return identify(exchange);
+	case nvme_admin_get_log_page:
+		get_log(exchange);
+		return 0;
+	case nvme_admin_keep_alive:
+		association_hear(association);
+		return 0;
+	case nvme_admin_get_features:
+		exchange->result = association->kato / MSEC;
+		return 0;
+	case nvme_admin_set_features:
+		exchange->result = (association->io_queues - 1) * UINT64_C(0x10001);
+		return 0;
+	default:
+		violation("an unexpected admin command, 0x%x", exchange->sqe.opcode);
+	}
+}
+
+bool exchange_writes(const struct exchange *exchange)
+{
+	return exchange->operation && exchange->sqe.opcode != nvme_cmd_read &&
+	       exchange->sqe.opcode != nvme_cmd_flush;
+}
+
+struct extent {
+	size_t offset, length;
+};
+
+static struct extent extent_of(const struct exchange *exchange)
+{
+	const struct association *association = exchange->association;
+	const struct sqe *sqe = &exchange->sqe;
+	const struct nvme_dsm_range *range = (const void *)exchange->data;
+	bool discard = sqe->opcode == nvme_cmd_dsm;
+	uint64_t block = discard ? le64toh(range->slba) : le32toh(sqe->cdw10);
+	uint64_t count = discard ? le32toh(range->nlb) : (le32toh(sqe->cdw12) & 0xffff) + 1;
+
+	require(count && block + count <= sim.blocks, "a command reaches beyond the disk");
+	if (discard)
+		require(association->deallocate, "Deallocate was not offered");
+	else if (sqe->opcode == nvme_cmd_write_zeroes)
+		require(association->write_zeroes, "Write Zeroes was not offered");
+	else
+		require(exchange->length == count << sim.block_shift &&
+				(!association->mdts ||
+				 exchange->length <= 4096U << association->mdts),
+			"a command's length is wrong");
+	return (struct extent){block << sim.block_shift, count << sim.block_shift};
+}
+
+void subsystem_store(const struct exchange *exchange)
+{
+	static const uint64_t zeros[MAX_BLOCK_SIZE / sizeof(uint64_t)];
+	struct extent extent = extent_of(exchange);
+	size_t size = cell_size();
+
+	for (size_t done = 0; done < extent.length; done += size) {
+		const void *from = exchange->sqe.opcode == nvme_cmd_write ? exchange->data + done
+									  : (const void *)zeros;
+		uint8_t *to = sim.disk + extent.offset + done;
+
+		if (memcmp(to, from, size) != 0) {
+			model_check_landing((extent.offset + done) / size, from);
+			memcpy(to, from, size);
+		}
+	}
+}
+
+static uint16_t path_status(const struct port *port)
+{
+	if (sim.behind_nsid != DISK_OURS)
+		return NVME_SC_INVALID_NS | STATUS_DNR;
+	switch (port->ana) {
+	case NVME_ANA_STATE_INACCESSIBLE:
+		return STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE);
+	case NVME_ANA_STATE_PERSISTENT_LOSS:
+		return STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_PERSISTENT_LOSS) | STATUS_DNR;
+	case NVME_ANA_STATE_CHANGE:
+		return STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_TRANSITION);
+	default:
+		return 0;
+	}
+}
+
+static uint16_t transfer(struct exchange *exchange)
+{
+	uint16_t status = path_status(exchange->association->port);
+
+	require(le32toh(exchange->sqe.nsid) == NSID, "a command names another namespace");
+	if (status && exchange->operation)
+		exchange->operation->path_errors++;
+	if (status || exchange->sqe.opcode == nvme_cmd_flush)
+		return status;
+	if (exchange_writes(exchange))
+		subsystem_store(exchange);
+	else
+		memcpy(exchange->data, sim.disk + extent_of(exchange).offset, exchange->length);
+	return 0;
+}
+
+void subsystem_execute(struct exchange *exchange)
+{
+	struct association *association = exchange->association;
+
+	if (association->traffic_keep_alive && association->kato)
+		association_hear(association);
+	if (association->dying) {
+		exchange_answer(exchange, NVME_SC_INVALID_FIELD | STATUS_DNR);
+	} else if (faults_meet(exchange)) {
+		return;
+	} else if (exchange->sqe.opcode == nvme_admin_fabrics) {
+		exchange_answer(exchange, fabrics(exchange));
+	} else if (exchange->connection->queue.params.qid) {
+		exchange_answer(exchange, transfer(exchange));
+	} else if (exchange->sqe.opcode == nvme_admin_async_event) {
+		association->event_request = exchange;
+		send_event(association);
+	} else {
+		exchange_answer(exchange, administer(exchange));
+	}
+}

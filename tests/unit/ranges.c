@@ -1,0 +1,109 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include "volume/ranges.h"
+
+static struct loop first, second;
+static struct loop *loops[] = {&first, &second};
+static const struct crew crew = {&first, loops, 2};
+static struct ranges ranges;
+static unsigned grants, wakings;
+
+static void settle(void)
+{
+	for (bool worked = true; worked;) {
+		worked = loop_dispatch(&first);
+		worked |= loop_dispatch(&second);
+	}
+}
+
+static void granted(void *context)
+{
+	grants++;
+}
+
+static void woken(struct task *task)
+{
+	wakings++;
+}
+
+static bool enter(struct range_entry *entry, unsigned thread, struct range range)
+{
+	*entry = (struct range_entry){.range = range};
+	task_init(&entry->ready, woken);
+	return ranges_enter(&ranges, thread, entry);
+}
+
+static int set_up(void **state)
+{
+	grants = wakings = 0;
+	return loop_init(&first) || loop_init(&second) || ranges_init(&ranges, &crew);
+}
+
+static int tear_down(void **state)
+{
+	settle();
+
+	bool clear = ranges_clear(&ranges, 0) && ranges_clear(&ranges, 1);
+
+	ranges_destroy(&ranges);
+	loop_destroy(&first);
+	loop_destroy(&second);
+	return !clear;
+}
+
+static void a_claim_waits_for_earlier_writes_on_any_thread(void **state)
+{
+	struct range_entry one, other;
+
+	assert_true(enter(&one, 1, (struct range){0, 4, 1}));
+	assert_true(enter(&other, 1, (struct range){0, 4, 2}));
+
+	struct claim *claim = ranges_claim(&ranges, 0, (struct range){3, 5, 3}, granted, NULL);
+
+	settle();
+	ranges_leave(&ranges, 1, &one);
+	settle();
+	assert_int_equal(grants, 0);
+	ranges_leave(&ranges, 1, &other);
+	settle();
+	assert_int_equal(grants, 1);
+	ranges_release(claim, 0);
+}
+
+static void a_fence_holds_only_overlapping_writes_until_its_deadline(void **state)
+{
+	struct range_entry inside, beside;
+
+	ranges_release(ranges_claim(&ranges, 0, (struct range){4, 8, 1}, granted, NULL),
+		       first.now + SEC);
+	settle();
+	assert_false(enter(&inside, 1, (struct range){7, 9, 2}));
+	assert_true(enter(&beside, 1, (struct range){8, 9, 3}));
+	first.now += SEC - 1;
+	settle();
+	assert_int_equal(wakings, 0);
+	first.now++;
+	settle();
+	assert_int_equal(wakings, 1);
+	assert_int_equal(grants, 0);
+	ranges_leave(&ranges, 1, &inside);
+	ranges_leave(&ranges, 1, &beside);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(a_claim_waits_for_earlier_writes_on_any_thread,
+						set_up, tear_down),
+		cmocka_unit_test_setup_teardown(
+			a_fence_holds_only_overlapping_writes_until_its_deadline, set_up,
+			tear_down),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
