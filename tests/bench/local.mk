@@ -6,6 +6,7 @@ EXTRA_DIST += \
 	tests/bench/measure.sh \
 	tests/bench/native.sh \
 	tests/bench/processes.sh \
+	tests/bench/recovery.sh \
 	tests/bench/report.jq \
 	tests/bench/scale.sh \
 	tests/bench/table.jq

@@ -1,0 +1,54 @@
+# shellcheck shell=bash disable=SC2154
+# How long I/O pauses when one of two paths fails. One request is under way at a time, so the pause
+# is the longest that any took. Each write has its own block: a fenced one would wait by design.
+
+RECOVERY_KATO=2
+
+ask_target() {
+	"$build/nvmf-test-target" --ask target.control "$@" >/dev/null || die "the target refused '$*'"
+}
+
+# pause_for FAULT WORK: sets PAUSE_NS.
+pause_for() {
+	local port paths='' fio
+	launch target "$build/nvmf-test-target" --listen 127.0.0.1:0 --listen 127.0.0.1:0 \
+		--control target.control --nqn "$NQN" --ram "$DATA_BYTES"
+	await "the target" awk '/^listening /{ count++ } END { exit count != 2 }' target.log
+	while read -r port; do
+		paths+="${paths:+,} { transport = \"tcp\"; traddr = \"127.0.0.1\"; trsvcid = $port; }"
+	done < <(sed -n 's/^listening .*://p' target.log)
+	launch_daemon ours "{ name = \"disk\"; nqn = \"$NQN\"; iopolicy = \"failover\";
+		keep_alive_tmo = $RECOVERY_KATO; paths = ($paths); }"
+	await "both paths" awk '/connected, with/{ count++ } END { exit count != 2 }' ours.log
+	await "the disk" test -e ours/disk/ns1
+	fio --name pause --filename ours/disk/ns1 --direct 1 --rw "$2" --bs 4k --number_ios 4000 \
+		--thinktime 200 --output-format json --output pause.json &
+	fio=$!
+	ask_target wait "$2s" 200 port=1
+	ask_target port 1 "$1"
+	wait "$fio" || die "I/O failed when a path did"
+	ask_target wait "$2s" 1 port=2
+	PAUSE_NS=$(jq ".jobs[0].$2.lat_ns.max" pause.json)
+	stop_all
+	rm -f target.control
+}
+
+bench_recovery() {
+	local fault kind round pauses limit title
+	begin "The pause when one of two paths fails (keep_alive_tmo = $RECOVERY_KATO)"
+	for fault in down silent; do
+		limit=100 title="a reset path"
+		[[ $fault == down ]] || limit=$((RECOVERY_KATO * 1000 + 1000)) title="a silent path"
+		for kind in read write; do
+			pauses=()
+			for ((round = 1; round <= rounds; round++)); do
+				progress "${kind}s on $title, round $round of $rounds"
+				pause_for "$fault" "$kind"
+				pauses+=("$PAUSE_NS")
+			done
+			mapfile -t pauses < <(printf '%s\n' "${pauses[@]}" | sort -n)
+			figure "${kind}s, $title, median" "${pauses[rounds / 2]}/1000000" ms "$limit"
+			figure "${kind}s, $title, longest" "${pauses[-1]}/1000000" ms "$limit"
+		done
+	done
+}
