@@ -61,14 +61,16 @@ test_bad_requests() {
 }
 
 test_waiting_clients_are_bounded_and_leave_room() {
-	local index
+	local index pids=()
 	serve_nothing
 	for ((index = 0; index < 193; index++)); do
 		socat -t 600 - "UNIX-CONNECT:$CONTROL" >>answers \
 			<<<'{"command":"wait","name":"x","timeout_ms":600000}' &
+		pids+=($!)
 	done
 	wait_for grep -q 'requests are waiting already' answers
 	ctl status
 	stop_daemon
-	wait_for prints 192 grep -c 'daemon is stopping' answers
+	wait "${pids[@]}"
+	assert_equal "$(grep -o 'daemon is stopping' answers | wc -l)" 192
 }
