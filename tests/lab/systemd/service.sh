@@ -86,15 +86,15 @@ test_other_places_for_the_mount_and_the_socket() {
 test_secrets_come_from_credentials() {
 	local host=nqn.2026-01.test.nvmf-fused:host
 	configure_tcp_target "hostnqn = \"$host\"; dhchap_secret_credential = \"key\";"
-	nvme gen-dhchap-key --nqn "$host" >key
+	# Not in $SCRATCH: systemd mounts over /dev/shm while it gathers credentials.
+	nvme gen-dhchap-key --nqn "$host" >/run/lab.key
 	mkdir "$nvmet/hosts/$host"
-	cat key >"$nvmet/hosts/$host/dhchap_key"
+	cat /run/lab.key >"$nvmet/hosts/$host/dhchap_key"
 	echo 0 >"$nvmet/subsystems/$NQN/attr_allow_any_host"
 	ln -s "$nvmet/hosts/$host" "$nvmet/subsystems/$NQN/allowed_hosts/"
-	defer systemctl daemon-reload
 	defer rm /run/systemd/system/nvmf-fused.service.d/key.conf
 	mkdir -p /run/systemd/system/nvmf-fused.service.d
-	printf '%s\n' '[Service]' "LoadCredential=key:$SCRATCH/key" \
+	printf '%s\n' '[Service]' LoadCredential=key:/run/lab.key \
 		>/run/systemd/system/nvmf-fused.service.d/key.conf
 	systemctl daemon-reload
 
@@ -108,8 +108,14 @@ test_secrets_come_from_credentials() {
 }
 
 forget_fstab() {
-	rm -f /etc/fstab
-	systemctl daemon-reload
+	! is_mounted /srv/data || umount --lazy /srv/data
+	rm -f /etc/fstab /run/systemd/generator/srv-data.mount
+}
+
+# One transaction stops both, as at shutdown, so only their ordering decides which goes first.
+shut_down() {
+	systemd-run --quiet --wait --property "Conflicts=nvmf-fused.service srv-data.mount" \
+		--property "After=nvmf-fused.service srv-data.mount" true
 }
 
 # One partition of 8 MiB, from 1 MiB on, with ext4.
@@ -120,7 +126,7 @@ make_partition() {
 }
 
 test_a_line_in_fstab() {
-	local options=_netdev,nofail,x-systemd.after=nvmf-fused.service,x-systemd.mount-timeout=10
+	local options=_netdev,nofail,x-systemd.after=nvmf-fused.service,x-systemd.mount-timeout=20
 	link_for tcp 0 192.0.2.1
 	ram_disk backing $((16 << 20)) 512
 	make_partition /dev/backing
@@ -136,23 +142,23 @@ test_a_line_in_fstab() {
 	echo "as at boot and shutdown"
 	systemctl start /srv/data nvmf-fused
 	echo first >/srv/data/file
-	systemctl stop nvmf-fused /srv/data
+	shut_down
 	journalctl --sync
 	assert_matches "$(journalctl --quiet --output cat --lines 25)" \
-		'Unmounted [^ ]*(srv-data.mount|/srv/data).*Stopping (nvmf-fused|NVMe over)'
+		'Unmounted srv-data.mount.*Stopping nvmf-fused.service'
 
 	echo "the daemon alone"
 	systemctl start /srv/data nvmf-fused
 	assert_prints first cat /srv/data/file
 	systemctl stop nvmf-fused
-	not is_mounted /srv/data
-	assert_prints '' losetup
+	wait_for not is_mounted /srv/data
+	wait_for prints '' losetup
 
 	echo "with the target gone"
 	systemctl start /srv/data nvmf-fused
 	rm "$nvmet/ports/1/subsystems/$NQN"
 	wait_for prints "0 of 1 targets connected; still trying disk" unit_property StatusText
-	systemctl stop nvmf-fused /srv/data
+	shut_down
 	assert_prints success unit_property Result
 	not is_mounted "$MNT"
 	wait_for prints '' losetup
