@@ -20,10 +20,10 @@
 
 struct operation {
 	struct io io;
-	unsigned number, first, cells;
 	uint64_t began, ended; /* in the model's ticks; ended is NEVER until then */
 	uint64_t *floors;      /* of a read: the model's when it began */
 	struct worker *worker;
+	unsigned number, first, cells;
 	bool may_land; /* a write that is under way or has failed */
 	/* What the subsystem did to it, and so whether it has an excuse to fail. */
 	unsigned errors, path_errors;
