@@ -76,10 +76,11 @@ struct exchange {
 };
 
 /* What a run has met, so that a simulation which has lost its teeth fails. */
-#define TALLIES(X)                                                                            \
-	X(operations)                                                                         \
-	X(failures) X(interrupts) X(lost_writes) X(late_landings) X(relays) X(split_commands) \
-		X(swaps) X(stale_writes)
+#define TALLIES(X)    \
+	X(operations) \
+	X(failures)   \
+	X(interrupts) \
+	X(lost_writes) X(late_landings) X(relays) X(split_commands) X(swaps) X(stale_writes)
 
 struct tally {
 #define MEMBER(name) uint64_t name;
