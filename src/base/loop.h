@@ -48,7 +48,6 @@ struct poller {
 
 #define LOOP_EVENTS 64
 
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): the mailbox has its own cache line
 struct loop {
 	uint64_t now;  /* as of the start of this pass */
 	uint64_t spin; /* how long to go on polling after the last work */

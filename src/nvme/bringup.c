@@ -158,7 +158,10 @@ static void got_io_limits(struct controller *controller, const struct errand *er
 
 static void got_kato(struct controller *controller, const struct errand *errand)
 {
-	uint32_t granted = errand->status ? 0 : (uint32_t)errand_result(errand);
+	/* One that will not tell has rounded up to its granularity. */
+	uint32_t granted = errand->status ? round_up(controller->kato_ms,
+						     max_u64(1, controller->info.kato_step_ms))
+					  : (uint32_t)errand_result(errand);
 
 	if (granted && controller->kato_ms)
 		controller->kato_ms =

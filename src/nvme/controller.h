@@ -73,7 +73,6 @@ struct scan {
 	bool announced;
 };
 
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by who may touch what
 struct controller {
 	/* For the owner to set, and for anyone to read. */
 	const struct crew *crew;

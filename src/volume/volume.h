@@ -76,7 +76,6 @@ struct volume_lane {
 	unsigned ios;
 };
 
-// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): grouped by who may touch what
 struct volume {
 	struct target *target;
 	uint32_t nsid;

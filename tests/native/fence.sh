@@ -41,3 +41,16 @@ test_other_io_goes_on_beside_a_fence() {
 	stop_daemon
 	ends_with EIO
 }
+
+kato_in_force() {
+	ctl status --json | jq -e "[.. | .keep_alive_tmo? // empty] | any(. == $1)" >/dev/null
+}
+
+# The fence must last as long as the target's timer, which may be longer than was asked.
+test_a_target_that_hides_its_timer_is_taken_at_its_granularity() {
+	start_paths 1 '' --kato-step 10000
+	ask rule fail op=get-features status=0x2 dnr=1
+	ctl reconnect disk
+	wait_for logged_times 2 "connected, with"
+	kato_in_force 10
+}

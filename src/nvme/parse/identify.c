@@ -84,6 +84,7 @@ int identify_controller(struct controller_info *info, const void *data, unsigned
 		.sgls = le32toh(id.sgls),
 		.events = le32toh(id.oaes),
 		.max_commands = le16toh(id.maxcmd),
+		.kato_step_ms = le16toh(id.kas) * 100U,
 		.quiesce_ms = le16toh(quiesce),
 		.retry_delay_ms = {le16toh(id.crdt1) * RETRY_DELAY_UNIT_MS,
 				   le16toh(id.crdt2) * RETRY_DELAY_UNIT_MS,

@@ -15,6 +15,7 @@ struct controller_info {
 	uint32_t sgls;
 	uint32_t events;       /* OAES */
 	uint16_t max_commands; /* MAXCMD; 0: no limit */
+	uint32_t kato_step_ms; /* KAS; 0 if not stated */
 	uint16_t quiesce_ms;   /* CQT */
 	uint32_t retry_delay_ms[3];
 	bool traffic_keep_alive; /* TBKAS */
