@@ -53,15 +53,18 @@ static void authentication_failed(struct controller *controller, const char *why
 		controller_fail(controller, "%s", why);
 }
 
+/* When Linux refuses a key, it often hangs up before its Failure1 has left. */
 static void explain_loss(struct controller *controller)
 {
 	const struct authentication *authentication = controller->authentication;
+	char why[sizeof(controller->failure)];
 
-	if (authentication->step.why)
-		authentication_failed(controller, authentication->step.why);
-	else
-		controller_fail(controller, "authentication broke off: %s; check the keys",
-				authentication->lost);
+	text_format(why, sizeof(why),
+		    "authentication broke off: %s; check that dhchap_secret is its key for this "
+		    "hostnqn",
+		    authentication->lost);
+	authentication_failed(controller,
+			      authentication->step.why ? authentication->step.why : why);
 }
 
 bool join_takes_loss(struct controller *controller, const char *reason)

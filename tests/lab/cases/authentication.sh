@@ -4,6 +4,8 @@
 
 HOST=nqn.2026-01.test.nvmf-fused:host
 ENTRIES=()
+# All that two messages share: the target may hang up on a wrong key before it has said why.
+WRONG_KEY="check that dhchap_secret is its key"
 
 listen() {
 	link_for "$1" 0 192.0.2.1
@@ -105,7 +107,7 @@ test_wrong_and_missing_keys() {
 	write_config "${ENTRIES[@]}"
 	limit_locked_memory $((16 << 20))
 	launch_daemon
-	assert_refused wrong-host "the target refused our key; check that dhchap_secret"
+	assert_refused wrong-host "$WRONG_KEY"
 	assert_refused wrong-controller "the target did not prove itself; check that dhchap_ctrl_secret"
 	assert_refused no-secret "the target demands authentication; set dhchap_secret"
 	assert_refused no-controller-key "or has none of its own"
@@ -175,7 +177,7 @@ test_reconnection_and_rotation_under_load() {
 	rm "$nvmet/ports/1/subsystems/$NQN"
 	new_keys
 	ln -s "$nvmet/subsystems/$NQN" "$nvmet/ports/1/subsystems/"
-	wait_for daemon_logged "the target refused our key"
+	wait_for daemon_logged "$WRONG_KEY"
 	kill -HUP "$DAEMON_PID"
 	resumed 2
 
