@@ -358,6 +358,7 @@ struct volume *target_restore_volume(struct target *target, const struct volume_
 
 	if (volume) {
 		volume->fence_time = fence_time;
+		volume->resuming = true;
 		volume_review_service(volume);
 	}
 	return volume;

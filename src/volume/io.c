@@ -124,7 +124,7 @@ static void check_service(struct io *io)
 		io_fail(io, -ESHUTDOWN, "the volume is no longer served");
 	else if (service == SERVICE_FAILING)
 		io_fail(io, -EIO, "no path leads to it, and the time to wait for one is over");
-	else if (service == SERVICE_OUTAGE && io->interrupted)
+	else if (service == SERVICE_OUTAGE && io->interrupted && !io->volume->resuming)
 		io_fail(io, -EINTR, "interrupted");
 }
 

@@ -69,13 +69,18 @@ bool volume_review_service(struct volume *volume)
 	struct target *target = volume->target;
 	struct loop *loop = target->crew->control;
 	enum volume_service before = volume->service;
-	bool served = false;
+	bool served = false, expected = false;
 
-	for_each_path(path, target)
+	for_each_path(path, target) {
 		served |= serves(volume, path);
+		expected |= path->expected;
+	}
+	if (!served && !expected)
+		volume->resuming = false;
 	timer_cancel(&volume->outage_timer);
 	if (served) {
 		volume->service = SERVICE_UP;
+		volume->resuming = false;
 		if (before == SERVICE_FAILING)
 			log_info("%s/ns%u: a path is back; I/O works again", target->name,
 				 volume->nsid);

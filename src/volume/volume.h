@@ -86,6 +86,8 @@ struct volume {
 	atomic_uint boundary;
 	atomic_uint zero_methods; /* those that the namespace allows and has not refused */
 	atomic_bool read_only;
+	atomic_bool
+		resuming; /* inherited, and its first path is still on its way: not yet absent */
 	_Atomic enum volume_state state;
 	_Atomic enum volume_service service;
 	struct volume_lane *lanes;

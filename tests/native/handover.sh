@@ -274,6 +274,26 @@ test_io_waits_through_a_restart_during_an_outage() {
 }
 variants test_io_waits_through_a_restart_during_an_outage restart crash
 
+# I/O for an absent target can be interrupted, but a restart is only a pause.
+test_a_signal_during_the_pause_gives_no_error() {
+	local writer
+	start_kept
+	exec 4<>"$DISK"
+	end_daemon restart
+	ask rule hold op=admin-connect count=1
+	start_without_target 4>&-
+	(trap : USR1 && : >trapped && write_to 4) &
+	writer=$!
+	wait_for test -e trapped
+	wait_for grep -qx request_wait_answer "/proc/$writer/wchan"
+	kill -USR1 "$writer"
+	ask wait held 1
+	stat --cached=never "$DISK"
+	ask release
+	wait "$writer"
+	assert_prints written head -c 7 "$BACKING"
+}
+
 test_a_target_dropped_from_the_configuration_fails_alone() {
 	start_kept
 	ask subsystem add "$NQN-2"
