@@ -114,8 +114,10 @@ forget_fstab() {
 
 # One transaction stops both, as at shutdown, so only their ordering decides which goes first.
 shut_down() {
-	systemd-run --quiet --wait --property "Conflicts=nvmf-fused.service srv-data.mount" \
-		--property "After=nvmf-fused.service srv-data.mount" true
+	printf '%s\n' '[Unit]' {Conflicts,After}="nvmf-fused.service srv-data.mount" \
+		>/run/systemd/system/lab-shutdown.target
+	systemctl start lab-shutdown.target
+	systemctl stop lab-shutdown.target
 }
 
 # One partition of 8 MiB, from 1 MiB on, with ext4.
