@@ -49,6 +49,8 @@ void reader_start(struct reader *reader);
 void reader_stop(struct reader *reader);
 /* Watches the device, or stops to, as the reader's state demands. */
 void reader_update(struct reader *reader);
+/* How near the target of this file is to its caps. */
+enum pressure reader_pressure(struct reader *reader, uint64_t ino);
 void reader_pause(struct reader *reader, uint64_t ino);
 void reader_reply(struct reader *reader, uint64_t unique, int error, const void *data, size_t size);
 /* Has libfuse deal with a message. */

@@ -184,13 +184,20 @@ void reader_pause(struct reader *reader, uint64_t ino)
 	timer_set(reader->loop, &reader->pause, reader->loop->now + PAUSE_POLL);
 }
 
+enum pressure reader_pressure(struct reader *reader, uint64_t ino)
+{
+	struct volume *volume = tree_volume(&reader->fs->tree, ino);
+
+	return volume ? lane_pressure(&volume->target->lanes[reader->thread],
+				      reader->fs->max_waiting)
+		      : PRESSURE_NONE;
+}
+
 static void pause_expired(struct timer *timer)
 {
 	struct reader *reader = container_of(timer, struct reader, pause);
-	struct volume *volume = tree_volume(&reader->fs->tree, reader->pressed_ino);
 
-	if (volume && lane_pressure(&volume->target->lanes[reader->thread],
-				    reader->fs->max_waiting) == PRESSURE_PAUSE) {
+	if (reader_pressure(reader, reader->pressed_ino) == PRESSURE_PAUSE) {
 		timer_set(reader->loop, timer, reader->loop->now + PAUSE_POLL);
 		return;
 	}

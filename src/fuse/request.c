@@ -190,27 +190,21 @@ static void start(struct request *request)
 		finish(request, 0, NULL);
 }
 
-/* Returns whether the request may be taken. It may also pause the reading of further ones. */
 static bool admit(struct reader *reader, uint64_t ino)
 {
-	struct volume *volume = tree_volume(&reader->fs->tree, ino);
-
-	if (!volume)
+	if (reader_pressure(reader, ino) != PRESSURE_REFUSE)
 		return true;
 
-	struct lane *lane = &volume->target->lanes[reader->thread];
-	enum pressure pressure = lane_pressure(lane, reader->fs->max_waiting);
+	const struct volume *volume = tree_volume(&reader->fs->tree, ino);
 
-	if (pressure == PRESSURE_PAUSE)
-		reader_pause(reader, ino);
-	if (pressure == PRESSURE_REFUSE)
-		log_limited(&lane->errors,
+	if (volume)
+		log_limited(&reader->errors,
 			    "%s/ns%u: a request failed: too much is waiting for this target (the "
 			    "caps are %u "
 			    "requests and max_waiting, %ju bytes)",
 			    volume->target->name, volume->nsid, reader->fs->max_waiting,
 			    (uintmax_t)volume->target->max_waiting);
-	return pressure != PRESSURE_REFUSE;
+	return false;
 }
 
 /* Keeps bytes that lie in the reader's buffer. */
@@ -324,9 +318,11 @@ static bool is_ours(const struct fs *fs, const struct fuse_in_header *message)
 
 bool request_take(struct reader *reader, const struct fuse_in_header *message)
 {
+	uint64_t ino = message->nodeid; /* the message may be gone once the request has started */
+
 	if (!is_ours(reader->fs, message))
 		return false;
-	if (!admit(reader, message->nodeid)) {
+	if (!admit(reader, ino)) {
 		reader_reply(reader, message->unique, -EIO, NULL, 0);
 		return true;
 	}
@@ -349,6 +345,8 @@ bool request_take(struct reader *reader, const struct fuse_in_header *message)
 		decode(request, message);
 		start(request);
 	}
+	if (reader_pressure(reader, ino) == PRESSURE_PAUSE)
+		reader_pause(reader, ino);
 	return true;
 }
 
