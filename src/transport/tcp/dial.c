@@ -115,7 +115,7 @@ static void explain_connect(char reason[DIAL_REASON_SIZE], int error)
 			  "connection refused: nothing listens there; check traddr and trsvcid, "
 			  "and that the target is running and has a TCP port");
 	else
-		text_format(reason, DIAL_REASON_SIZE, "cannot connect: %s%s", strerror(error),
+		text_format(reason, DIAL_REASON_SIZE, "%s%s", strerror(error),
 			    connect_advice(error));
 }
 
