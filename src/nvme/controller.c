@@ -403,6 +403,7 @@ void controller_hand_over(struct controller *controller)
 		go_live(&controller->round);
 		return;
 	}
+	assert(controller->queue_count);
 	for (unsigned i = 0; i < controller->crew->count; i++) {
 		if (i < controller->queue_count)
 			qpair_detach(&controller->qpairs[i]);
