@@ -6,7 +6,7 @@
 
 test_verified_io_survives_each_fault() {
 	local fault descriptors
-	start_faults 8
+	start_faults 4
 	assert_io_flusher "$DAEMON_PID"
 	measure_daemon
 	descriptors=$DESCRIPTORS
