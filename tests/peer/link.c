@@ -2,9 +2,12 @@
 #include <err.h>
 #include <rdma/rdma_verbs.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "peer.h"
 #include "wire/rdma.h"
+
+#define SEND_LIMIT_MS 2000
 
 static void post_receive(struct link *link, unsigned index)
 {
@@ -87,20 +90,34 @@ bool link_receive(struct link *link, struct sqe *command)
 	return true;
 }
 
+/* A host that has dropped the connection acknowledges nothing, and the device may never say so. */
+static enum ibv_wc_status await_completion(struct link *link)
+{
+	struct ibv_wc completion;
+
+	for (unsigned waited = 0; waited < SEND_LIMIT_MS; waited++) {
+		if (ibv_poll_cq(link->id->send_cq, 1, &completion) == 1)
+			return completion.status;
+		usleep(1000);
+	}
+	return IBV_WC_RESP_TIMEOUT_ERR;
+}
+
 static enum ibv_wc_status perform(struct link *link, struct ibv_send_wr request, void *bytes,
 				  uint32_t length)
 {
 	struct ibv_sge piece = {(uintptr_t)bytes, length, link->mr->lkey};
-	struct ibv_wc completion;
 	struct ibv_send_wr *refused;
 
 	request.sg_list = &piece;
 	request.num_sge = 1;
-	if (link->broken || ibv_post_send(link->id->qp, &request, &refused) != 0 ||
-	    rdma_get_send_comp(link->id, &completion) != 1)
-		completion.status = IBV_WC_GENERAL_ERR;
-	link->broken = completion.status != IBV_WC_SUCCESS;
-	return completion.status;
+
+	enum ibv_wc_status status = IBV_WC_GENERAL_ERR;
+
+	if (!link->broken && ibv_post_send(link->id->qp, &request, &refused) == 0)
+		status = await_completion(link);
+	link->broken = status != IBV_WC_SUCCESS;
+	return status;
 }
 
 enum ibv_wc_status link_transfer(struct link *link, const struct grant *grant)
