@@ -21,6 +21,7 @@ remove_installed_build() {
 
 tidy_up() {
 	! is_mounted /srv/data || umount --lazy /srv/data
+	! is_mounted /srv/upgraded || umount --lazy /srv/upgraded
 	rm -f /etc/fstab "$CONFIG".d/*
 }
 
@@ -144,8 +145,9 @@ test_an_upgrade_keeps_files_open() {
 	systemctl start nvmf-fused
 	node=$(readlink /dev/nvmf/disk-ns1) old=$(main_pid)
 	mkfs.ext4 -q -E nodiscard /dev/nvmf/disk-ns1
-	mount --mkdir /dev/nvmf/disk-ns1 /srv/data
-	start_load /srv/data/load "$MNT/disk/ns2"
+	# Not where systemd may remember a line of fstab, for which it would unmount this.
+	mount --mkdir /dev/nvmf/disk-ns1 /srv/upgraded
+	start_load /srv/upgraded/load "$MNT/disk/ns2"
 
 	echo 'thread = 2;' >"$CONFIG.d/broken.conf"
 	assert_matches "$(install_package 2>&1)" "broken.conf:1: .*the old daemon goes on running"
@@ -155,9 +157,10 @@ test_an_upgrade_keeps_files_open() {
 	install_package
 	not prints "$old" main_pid
 	finish_load
+	is_mounted /srv/upgraded
 	cmp before.conf "$CONFIG"
 	assert_prints "$node" readlink /dev/nvmf/disk-ns1
 	assert_prints EBUSY file-op "$MNT/disk/ns1" open rw
-	umount /srv/data
+	umount /srv/upgraded
 	e2fsck -fn disk-ns1
 }
