@@ -8,6 +8,7 @@
 #include "daemon/block/block_devices.h"
 #include "daemon/control/client.h"
 #include "daemon/discovery/discovery.h"
+#include "nvme/parse/ana.h"
 
 #define MAX_HOLDERS 32
 
@@ -188,24 +189,6 @@ static void put_holders(json_t *parent, struct daemon *daemon, const struct file
 	}
 }
 
-static const char *ana_name(uint8_t state)
-{
-	switch (state) {
-	case NVME_ANA_STATE_OPTIMIZED:
-		return "optimized";
-	case NVME_ANA_STATE_NONOPTIMIZED:
-		return "non-optimized";
-	case NVME_ANA_STATE_INACCESSIBLE:
-		return "inaccessible";
-	case NVME_ANA_STATE_PERSISTENT_LOSS:
-		return "persistent-loss";
-	case NVME_ANA_STATE_CHANGE:
-		return "change";
-	default:
-		return NULL;
-	}
-}
-
 static const char *volume_word(const struct volume *volume)
 {
 	if (volume->state != VOLUME_PRESENT)
@@ -234,7 +217,7 @@ static bool put_views(json_t *parent, const struct volume *volume)
 
 		put_label(object, paths[i]->controller);
 		put_text(object, "disk", verdicts[view->verdict]);
-		put_text(object, "ana", ana_name(view->ana));
+		put_text(object, "ana", view->ana ? ana_state_name(view->ana) : NULL);
 		astray |= view->verdict == VERDICT_DIFFERENT || view->verdict == VERDICT_SHRUNK;
 	}
 	return astray;
