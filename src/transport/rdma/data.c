@@ -1,9 +1,10 @@
 /*
  * Capsules out, completions in.
  *
- * The sends of one pass are posted as one chain, of which only the last capsule is signalled: sends
- * complete in order, so it vouches for the others. A call ends once its send is confirmed, its
- * response is in and its window is closed, in whatever order those come.
+ * The sends of one pass are posted as one chain. A call ends once its response is in, its window
+ * is closed and the device has done with its send, in whatever order those come. An inline send
+ * is done with when it is posted. Any other must be confirmed by a completion, which only the last
+ * of a chain asks for: sends complete in order, so it vouches for all before it.
  */
 #include <assert.h>
 #include <errno.h>
@@ -87,6 +88,7 @@ static int post_sends(struct rdma_queue *queue)
 	if (queue->last_capsule)
 		signal_send(queue->last_capsule);
 	queue->last_capsule = NULL;
+	queue->chains++;
 
 	int error = ibv_post_send(queue->qp, request, &refused);
 
@@ -169,6 +171,21 @@ static void describe_data(struct rdma_queue *queue, struct call *call, union sgl
 		sgl->keyed.type = SGL_KEYED_INVALIDATE;
 }
 
+/* Only a completion frees places in the send queue, so now and then an inline send asks for one. */
+static void track_send(struct rdma_queue *queue, struct call *call)
+{
+	call->chain = queue->chains;
+	call->sent = (call->send.send_flags & IBV_SEND_INLINE) &&
+		     queue->unasked - queue->unasked_done + 2 <= queue->base.entries;
+	if (call->sent) {
+		queue->unasked += 1 + call->window_bound;
+		return;
+	}
+	call->unasked_before = queue->unasked;
+	queue->last_capsule = &call->send;
+	list_append(&queue->unconfirmed, &call->link);
+}
+
 int data_submit(struct queue *base, struct command *command)
 {
 	struct rdma_queue *queue = rdma_queue_of(base);
@@ -184,7 +201,7 @@ int data_submit(struct queue *base, struct command *command)
 			return -EAGAIN;
 	}
 	call->command = command;
-	call->sent = call->answered = false;
+	call->answered = false;
 	call->pieces[0] =
 		(struct ibv_sge){(uintptr_t)capsule, sizeof(*capsule), queue->rings_mr->lkey};
 	call->send = (struct ibv_send_wr){
@@ -199,8 +216,7 @@ int data_submit(struct queue *base, struct command *command)
 	if (queue->send_inline && call->send.num_sge == 1)
 		call->send.send_flags = IBV_SEND_INLINE;
 	chain_send(queue, &call->send);
-	queue->last_capsule = &call->send;
-	list_append(&queue->unconfirmed, &call->link);
+	track_send(queue, call);
 	queue->active++;
 	return 0;
 }
@@ -256,7 +272,8 @@ static void received(struct rdma_queue *queue, const struct ibv_wc *completion)
 
 	struct call *call = index < queue->base.entries ? &queue->calls[index] : NULL;
 
-	if (!call || !call->command || call->answered || call->command->sqe.cid != response.cid) {
+	if (!call || !call->command || call->answered || call->chain == queue->chains ||
+	    call->command->sqe.cid != response.cid) {
 		data_fail(queue, "the target answered command ID %u, which is not outstanding",
 			  le16toh(response.cid));
 		return;
@@ -276,6 +293,7 @@ static void received(struct rdma_queue *queue, const struct ibv_wc *completion)
 /* Everything up to this call in the send queue is done. */
 static void confirm_sends(struct rdma_queue *queue, const struct call *last)
 {
+	queue->unasked_done = last->unasked_before;
 	for (bool more = true; more;) {
 		struct call *call = list_take(&queue->unconfirmed, struct call, link);
 

@@ -18,7 +18,8 @@
 struct call {
 	struct command *command;
 	struct slot *slot;
-	struct list link; /* on unconfirmed */
+	struct list link;               /* on unconfirmed */
+	uint64_t chain, unasked_before; /* the queue's counts when it was submitted */
 	bool sent, answered, window_bound;
 	struct ibv_send_wr send, window; /* the latter binds, and later may invalidate */
 	struct ibv_sge pieces[2];
@@ -74,8 +75,10 @@ struct rdma_queue {
 	struct list unconfirmed; /* calls whose send has not completed, in order */
 	struct ibv_send_wr *first_send, *last_send, *last_capsule;
 	struct ibv_recv_wr *reposts;
-	unsigned active;      /* calls in use */
-	unsigned with_device; /* receives and signalled sends that have yet to complete */
+	uint64_t chains;                /* posted so far */
+	uint64_t unasked, unasked_done; /* work requests that no call waits to see confirmed */
+	unsigned active;                /* calls in use */
+	unsigned with_device;           /* receives and signalled sends that have yet to complete */
 	uint64_t last_active;
 	bool armed, broken;
 };

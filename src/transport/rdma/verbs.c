@@ -8,9 +8,9 @@
 
 #include "transport/rdma/device.h"
 
-/* A command takes a receive, a send, and a bind or later an invalidation. */
-#define SENDS_PER_ENTRY 2
-#define COMPLETIONS_PER_ENTRY 3
+/* For each entry: a send, a bind or later an invalidation, and one that nobody waits for. */
+#define SENDS_PER_ENTRY 3
+#define COMPLETIONS_PER_ENTRY (SENDS_PER_ENTRY + 1)
 
 #define SOFT_ROCE_VENDOR 0xffffff
 /* Soft-RoCE (Linux 6.12) passes on the kernel's own value for IBV_WC_WITH_INV. */
