@@ -68,10 +68,12 @@ test_sparse_image_replaces_old_data() {
 test_dd_beside_a_reader() {
 	local reader round
 	start_fixture "$@" old=$((4 << 20))
-	fio --name=reader --filename="$DISK" --thread --readonly --ioengine=libaio --direct=1 \
-		--rw=randread --bs=4k --iodepth=8 --offset=2M --size=2M --time_based --runtime=1h \
-		--verify=pattern --verify_pattern=0xAA --verify_fatal=1 --rate_iops=$((200 * SCALE)) \
-		--trigger-file=enough --output-format=json --output=fio.json &
+	# A job that verifies ends after one pass, so a second one keeps reading to the end.
+	fio --filename="$DISK" --thread --readonly --ioengine=libaio --direct=1 --rw=randread --bs=4k \
+		--iodepth=8 --offset=2M --size=2M --rate_iops=$((100 * SCALE)) \
+		--trigger-file=enough --output-format=json --output=fio.json \
+		--name=reader --time_based --runtime=1h \
+		--name=verifier --verify=pattern --verify_pattern=0xAA --verify_fatal=1 &
 	reader=$!
 	# fio also opens the file while it prepares, which is before it has a ring.
 	wait_for grep -qF "[aio]" "/proc/$reader/maps"
@@ -83,8 +85,8 @@ test_dd_beside_a_reader() {
 	running "$reader" || fail "the reader has ended"
 	: >enough
 	wait "$reader"
-	assert_prints true jq '.jobs[0] | .error == 0 and .read.short_ios == 0 and .read.total_ios > 0' \
-		fio.json
+	assert_prints true jq 'all(.jobs[]; .error == 0 and .read.short_ios == 0) and
+		.jobs[0].read.total_ios > 0' fio.json
 	assert_stored pattern 262144
 	assert_layout 262144 0xAA $((4 << 20))
 }
