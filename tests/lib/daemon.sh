@@ -22,15 +22,16 @@ target_entry() {
 write_config() {
 	local IFS=,
 	local entries="$*" # in a here-document, $* would ignore IFS
+	# Threads that never spin all take requests; otherwise the first takes them until it is busy.
+	local spinning=''
+	((THREADS < 3)) || spinning=" poll_us = 0;"
 	mkdir -p "$MNT"
 	cat >"$CONFIG" <<-END
 		mountpoint = "$MNT";
 		control_socket = "$CONTROL";
-		threads = $THREADS;
+		threads = $THREADS;$spinning
 		targets = ( $entries );
 	END
-	# Threads that never spin all take requests; otherwise the first takes them until it is busy.
-	((THREADS < 3)) || echo "poll_us = 0;" >>"$CONFIG"
 }
 
 # launch_daemon [ARGUMENT...]: without waiting. With no argument it reads $CONFIG.
