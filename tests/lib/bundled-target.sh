@@ -27,7 +27,8 @@ start_target() {
 	done
 	TARGET_CONTROL=$name.control
 	: >"$name.ports"
-	"$BUILD/nvmf-test-target" --control "$TARGET_CONTROL" "$@" >>"$name.ports" 2>"$name.log" &
+	"${TEST_TARGET:-$BUILD/nvmf-test-target}" --control "$TARGET_CONTROL" "$@" \
+		>>"$name.ports" 2>"$name.log" &
 	TARGET_PID=$!
 	TARGET_PIDS[TARGET_PID]=$TARGET_PID
 	wait_for target_listening "$name.ports" "$listeners"
@@ -58,5 +59,5 @@ bundled_entry() {
 
 # ask WORD...: a request to the target started last.
 ask() {
-	"$BUILD/nvmf-test-target" --ask "$TARGET_CONTROL" "$@"
+	"${TEST_TARGET:-$BUILD/nvmf-test-target}" --ask "$TARGET_CONTROL" "$@"
 }
