@@ -6,7 +6,7 @@ man_MANS = man/nvmf-fused.8
 filled_in = $(nodist_systemdsystemunit_DATA) $(nodist_pkglibexec_SCRIPTS) $(nodist_udevrules_DATA) \
 	$(man_MANS)
 CLEANFILES += $(filled_in)
-EXTRA_DIST += $(filled_in:=.in) docs/walkthrough.md rpm/nvmf-fused.spec tests/packages
+EXTRA_DIST += $(filled_in:=.in) rpm/nvmf-fused.spec tests/packages
 EXTRA_DIST += debian/changelog debian/control debian/copyright debian/dirs debian/postinst \
 	debian/postrm debian/prerm debian/rules debian/source/format
 

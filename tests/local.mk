@@ -4,4 +4,4 @@ tests_tools_file_op_LDADD =
 tests_tools_io_model_LDADD =
 tests_tools_notify_sink_LDADD =
 
-EXTRA_DIST += tests/run tests/data tests/lab tests/lib tests/native scripts docs/testing.md
+EXTRA_DIST += tests/run tests/data tests/lab tests/lib tests/native scripts

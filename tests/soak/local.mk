@@ -7,7 +7,6 @@ TESTS += tests/unit/record
 tests_unit_record_LDADD = $(LDADD) $(CMOCKA_LIBS)
 
 EXTRA_DIST += \
-	docs/restart.md \
 	tests/bench/restart.sh \
 	tests/soak/disks.sh \
 	tests/soak/faults.sh \

@@ -26,5 +26,3 @@ TESTS += tests/fuzz/secret
 tests_fuzz_secret_SOURCES = tests/fuzz/secret.c tests/fuzz/fuzz.h tests/fuzz/replay.c
 tests_fuzz_secret_CPPFLAGS = $(AM_CPPFLAGS) -DCORPUS='"$(srcdir)/tests/fuzz/corpus/secret"'
 EXTRA_DIST += tests/fuzz/corpus/secret
-
-EXTRA_DIST += docs/security.md
