@@ -244,8 +244,7 @@ static int start(struct daemon *daemon)
 	if (error)
 		return error;
 	daemon->stored = systemd_store(&daemon->fs);
-	if (daemon->stored)
-		systemd_leave_links(&daemon->config);
+	systemd_leave_links(&daemon->config);
 	if (daemon->fs.inheritance == INHERIT_ORDERLY)
 		log_info("taking over the open files of the last daemon");
 	else if (daemon->fs.inheritance == INHERIT_CRASH)

@@ -8,7 +8,10 @@ void systemd_inherit(int *fd, int *record_fd);
 /* Replaces whatever is in the store. Returns whether there is a manager to keep them. */
 bool systemd_store(const struct fs *fs);
 void systemd_clear_store(void);
-/* Tells the units where the socket and the mount are, whatever becomes of the configuration. */
+/*
+ * Tells whoever set RUNTIME_DIRECTORY (the units, scripts/bench) where the socket and the mount
+ * are, whatever becomes of the configuration.
+ */
 void systemd_leave_links(const struct config *config);
 
 /* Sends STATUS= if it has changed. */

@@ -41,7 +41,10 @@ bench_rdma() {
 	begin "Soft-RoCE to the Linux target on null_blk"
 	start_linux_target
 	start_linux_initiator
-	if listed "$with" ours; then start_daemon ours rdma $ADDRESS 4420; fi
+	if listed "$with" ours; then
+		start_daemon ours rdma $ADDRESS 4420
+		start_other rdma $ADDRESS 4420
+	fi
 	if listed "$with" linux; then contender linux /dev/nvme0n1; fi
 	if listed "$with" export; then start_export; fi
 	goal ours linux randread-32=0.9 randwrite-32=0.9 randread-1=0.7 read-1m=0.9 write-1m=0.9

@@ -8,5 +8,6 @@ EXTRA_DIST += \
 	tests/bench/processes.sh \
 	tests/bench/recovery.sh \
 	tests/bench/report.jq \
+	tests/bench/restart.sh \
 	tests/bench/scale.sh \
 	tests/bench/table.jq

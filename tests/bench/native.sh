@@ -28,6 +28,7 @@ bench_native() {
 	if listed "$with" ours; then
 		start_target --nqn "$NQN" --ram "$DATA_BYTES"
 		start_daemon ours tcp 127.0.0.1 "$PORT"
+		start_other tcp 127.0.0.1 "$PORT"
 	fi
 	if listed "$with" nbdfuse; then start_nbdfuse; fi
 	if listed "$with" ceiling; then start_ceiling; fi
@@ -37,27 +38,22 @@ bench_native() {
 	race_chosen "${STANDARD_WORKS[@]}"
 }
 
-our_mounts() {
-	findmnt -J -l -o ID,MAJ:MIN,SOURCE,FSTYPE,TARGET |
-		jq -c '[.filesystems[] | select(.source + .fstype | contains("nvmf"))]'
-}
-
-# has_namespace MOUNTS: sets FILE to the chosen namespace, in a mount that is not among MOUNTS.
+# Sets FILE to the chosen namespace. The daemon's own link tells where it has mounted: among the
+# system's mounts we could pick another daemon's, and write to the wrong disk.
 has_namespace() {
 	local mountpoint files
-	mountpoint=$(our_mounts | jq -r --argjson old "$1" '(. - $old)[0].target // empty')
+	mountpoint=$(readlink service-mount) || return
 	files=("$mountpoint"/*/ns[0-9]*)
 	[[ -z $namespace ]] || files=("$mountpoint/$namespace")
 	FILE=${files[0]}
-	[[ -n $mountpoint && -f $FILE ]]
+	[[ -f $FILE ]]
 }
 
 bench_config() {
-	local mounts size
+	local size
 	begin "Your own target"
-	mounts=$(our_mounts)
-	launch ours "$build/nvmf-fused" --config "$config"
-	await "${namespace:-a namespace}" has_namespace "$mounts"
+	launch ours env RUNTIME_DIRECTORY="$work" "$build/nvmf-fused" --config "$config"
+	await "${namespace:-a namespace}" has_namespace
 	contender ours "$FILE" "$PID"
 	size=$(stat -L -c %s ours.disk)
 	if [[ -n $write ]]; then

@@ -5,6 +5,7 @@ NQN=nqn.2026-01.com.example:bench
 DATA_BYTES=$((256 << 20))
 TICKS=$(getconf CLK_TCK)
 started=()
+wrapper=() # a command that the next daemons run under
 
 die() {
 	local log
@@ -72,7 +73,7 @@ launch_daemon() {
 		targets = ( $2 );
 		${3:-} $settings
 	END
-	launch "$1" "$build/nvmf-fused" --config "$1.conf"
+	launch "$1" "${wrapper[@]}" "$build/nvmf-fused" --config "$1.conf"
 }
 
 # start_daemon NAME TRANSPORT ADDRESS PORT [TARGET-SETTINGS [SETTINGS]]: a contender for $NQN.
@@ -80,6 +81,13 @@ start_daemon() {
 	launch_daemon "$1" "$(entry disk "$NQN" "$2" "$3" "$4" "${5:-}")" "${6:-}"
 	await "$1/disk/ns1" test -e "$1/disk/ns1"
 	contender "$1" "$1/disk/ns1" "$PID"
+}
+
+# start_other TRANSPORT ADDRESS PORT: the daemon that --against names, if any.
+start_other() {
+	[[ -n $against ]] || return 0
+	build=$against settings='' start_daemon other "$@"
+	goal ours other "${STANDARD_WORKS[@]}"
 }
 
 # usage_command PID: a shell command that prints what parse_usage reads.

@@ -1,0 +1,54 @@
+# shellcheck shell=bash disable=SC2016
+# What scripts/bench does to a user's disks, and what it reports. Never how fast anything is.
+
+bench() {
+	"$TOP/scripts/bench" --build "$BUILD" --rounds 1 --seconds 1 --no-counts --json "$@"
+}
+
+test_a_users_target_is_only_read() {
+	start_target --ram 8M
+	write_config "$(bundled_entry disk)"
+	bench --config "$CONFIG" >report
+	assert_prints "randread-32 randread-1 read-1m" \
+		jq -r '[.sections[0].results[] | select(.iops > 0).work] | join(" ")' report
+	assert_prints 0 ask get writes
+	not is_mounted "$MNT"
+}
+
+test_writing_needs_a_named_file() {
+	start_target --ram 8M
+	write_config "$(bundled_entry disk)"
+	assert_fails "needs --file" bench --config "$CONFIG" --write
+	assert_prints 0 ask get writes
+}
+
+# The other daemon mounts after the benchmark has begun and before its own daemon does.
+test_another_daemons_disk_is_left_alone() {
+	local bench own_control
+	start_target --ram 8M
+	own_control=$TARGET_CONTROL
+	MNT=$SCRATCH/own CONFIG=own.conf CONTROL=$SCRATCH/own.control write_config "$(bundled_entry disk)"
+	mkdir late
+	cat >late/nvmf-fused <<-END
+		#!/bin/sh
+		: >"$SCRATCH/launched"
+		until [ -e "$MNT/disk/ns1" ]; do sleep 0.1; done
+		exec "$DAEMON" "\$@"
+	END
+	chmod +x late/nvmf-fused
+	bench --build late --config own.conf --file disk/ns1 --write --only write-1m >report &
+	bench=$!
+	wait_for test -e launched
+	start_target --ram 8M
+	write_config "$(bundled_entry disk)"
+	start_daemon
+	wait "$bench"
+	assert_prints 0 ask get writes
+	TARGET_CONTROL=$own_control not prints 0 ask get writes
+}
+
+test_a_ratio_is_that_of_the_medians() {
+	bench --with ours,ceiling --against "$BUILD" --only randread-1 >report
+	assert_prints "other ceiling" jq -r '.sections[0] | INDEX(.results[]; .contender) as $of
+		| [.ratios[] | select(.ratio == $of.ours.iops / $of[.against].iops).against] | join(" ")' report
+}
