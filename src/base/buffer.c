@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #ifndef __has_feature
 #define __has_feature(feature) 0
@@ -17,10 +18,21 @@
 #define ASAN_UNPOISON_MEMORY_REGION(address, size) ((void)0)
 #endif
 
+/*
+ * FUSE pins and copies our side of a transfer page by page, so a buffer of many pages starts on
+ * one, and the reserve of the largest lies in huge pages if the kernel has any. Each of the largest
+ * is unmapped on its own, so it does not matter which cache it ends in.
+ */
+#define LARGEST (BUFFER_CLASSES - 1)
+#define HUGE_PAGE ((size_t)2 * MIB)
+#define HOME_SIZE (3 * HUGE_PAGE)
+#define HOME_USED (HOME_SIZE - HOME_SIZE % BUFFER_MAX)
+
 static const struct {
 	unsigned size, reserve;
 } shapes[BUFFER_CLASSES] = {
-	{KIB, 256}, {4 * KIB, 64}, {16 * KIB, 8}, {64 * KIB, 4}, {256 * KIB, 2}, {BUFFER_MAX, 3},
+	{KIB, 256},    {4 * KIB, 64},  {16 * KIB, 8},
+	{64 * KIB, 4}, {256 * KIB, 2}, {BUFFER_MAX, HOME_SIZE / BUFFER_MAX},
 };
 
 static unsigned class_of(size_t size)
@@ -31,6 +43,31 @@ static unsigned class_of(size_t size)
 	while (shapes[index].size < size)
 		index++;
 	return index;
+}
+
+static uint8_t *map(size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
+static void *allocate(unsigned index)
+{
+	size_t size = shapes[index].size;
+
+	if (index == LARGEST)
+		return map(size);
+	return aligned_alloc(size > SMALLEST_PAGE ? SMALLEST_PAGE : CACHE_LINE, size);
+}
+
+static void release(void *buffer, unsigned index)
+{
+	ASAN_UNPOISON_MEMORY_REGION(buffer, shapes[index].size);
+	if (index == LARGEST)
+		munmap(buffer, shapes[index].size);
+	else
+		free(buffer);
 }
 
 static void *take(struct buffer_class *class, size_t size)
@@ -50,7 +87,7 @@ void *buffer_get(struct buffer_cache *cache, size_t size)
 
 	if (cache->classes[index].first)
 		return take(&cache->classes[index], size);
-	return aligned_alloc(CACHE_LINE, shapes[index].size);
+	return allocate(index);
 }
 
 void buffer_put(struct buffer_cache *cache, void *buffer, size_t size)
@@ -64,11 +101,33 @@ void buffer_put(struct buffer_cache *cache, void *buffer, size_t size)
 	ASAN_POISON_MEMORY_REGION((void **)buffer + 1, shapes[index].size - sizeof(void *));
 }
 
+static int reserve_largest(struct buffer_cache *cache)
+{
+	const size_t mapped = HOME_SIZE + HUGE_PAGE;
+	uint8_t *memory = map(mapped);
+
+	if (!memory)
+		return -ENOMEM;
+
+	size_t lead = round_up((uintptr_t)memory, HUGE_PAGE) - (uintptr_t)memory;
+
+	cache->home = memory + lead;
+	if (lead)
+		munmap(memory, lead);
+	munmap(cache->home + HOME_SIZE, mapped - lead - HOME_SIZE);
+	madvise(cache->home, HOME_SIZE, MADV_HUGEPAGE);
+	memset(cache->home, 0xff, HOME_USED);
+	for (size_t at = 0; at < HOME_USED; at += BUFFER_MAX)
+		buffer_put(cache, cache->home + at, BUFFER_MAX);
+	return 0;
+}
+
 int buffer_cache_reserve(struct buffer_cache *cache)
 {
-	for (unsigned i = 0; i < BUFFER_CLASSES; i++) {
+	assert(!cache->home);
+	for (unsigned i = 0; i < LARGEST; i++) {
 		while (cache->classes[i].count < shapes[i].reserve) {
-			void *buffer = aligned_alloc(CACHE_LINE, shapes[i].size);
+			void *buffer = allocate(i);
 
 			if (!buffer)
 				return -ENOMEM;
@@ -76,7 +135,7 @@ int buffer_cache_reserve(struct buffer_cache *cache)
 			buffer_put(cache, buffer, shapes[i].size);
 		}
 	}
-	return 0;
+	return reserve_largest(cache);
 }
 
 bool buffer_cache_has_surplus(const struct buffer_cache *cache)
@@ -87,18 +146,36 @@ bool buffer_cache_has_surplus(const struct buffer_cache *cache)
 	return false;
 }
 
+/* Frees up to count buffers of a class, but none of those at home. */
+static void shed(struct buffer_cache *cache, unsigned index, unsigned count)
+{
+	struct buffer_class *class = &cache->classes[index];
+
+	for (void **link = &class->first; count && *link;) {
+		void **buffer = *link;
+
+		if (cache->home && (uintptr_t)buffer - (uintptr_t)cache->home < HOME_SIZE) {
+			link = buffer;
+			continue;
+		}
+		*link = *buffer;
+		class->count--;
+		count--;
+		release(buffer, index);
+	}
+}
+
 void buffer_cache_trim(struct buffer_cache *cache)
 {
 	size_t freed = 0;
 
 	for (unsigned i = 0; i < BUFFER_CLASSES; i++) {
 		struct buffer_class *class = &cache->classes[i];
+		unsigned surplus = class->count - min_u64(class->count, shapes[i].reserve);
+		unsigned count = min_u64(class->unused, surplus);
 
-		while (class->unused && class->count > shapes[i].reserve) {
-			class->unused--;
-			free(take(class, shapes[i].size));
-			freed += shapes[i].size;
-		}
+		shed(cache, i, count);
+		freed += (size_t)count * shapes[i].size;
 		class->unused = class->count;
 	}
 	if (freed >= MIB)
@@ -109,5 +186,8 @@ void buffer_cache_destroy(struct buffer_cache *cache)
 {
 	for (unsigned i = 0; i < BUFFER_CLASSES; i++)
 		while (cache->classes[i].first)
-			free(take(&cache->classes[i], shapes[i].size));
+			release(take(&cache->classes[i], shapes[i].size), i);
+	if (cache->home)
+		munmap(cache->home + HOME_USED, HOME_SIZE - HOME_USED);
+	cache->home = NULL;
 }

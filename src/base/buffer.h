@@ -17,14 +17,15 @@ struct buffer_cache {
 		unsigned count;
 		unsigned unused; /* the lowest count since the last trim */
 	} classes[BUFFER_CLASSES];
+	uint8_t *home; /* where the reserve of the largest class lies */
 };
 
-/* Aligned to a cache line, with arbitrary content. NULL if memory is short. */
+/* Aligned to a page if larger than one, else to a cache line. NULL if memory is short. */
 void *buffer_get(struct buffer_cache *cache, size_t size);
-/* size is what buffer_get was asked for. */
+/* The only way to free one. size is what buffer_get was asked for. */
 void buffer_put(struct buffer_cache *cache, void *buffer, size_t size);
 
-/* Fills and touches the reserve that trimming leaves alone. */
+/* Fills and touches the reserve that trimming leaves alone. At most once. */
 int buffer_cache_reserve(struct buffer_cache *cache);
 bool buffer_cache_has_surplus(const struct buffer_cache *cache);
 /* Frees what nobody has needed since the last call. */

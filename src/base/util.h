@@ -13,6 +13,7 @@
 #define KIB 1024U
 #define MIB (1024U * KIB)
 #define CACHE_LINE 64
+#define SMALLEST_PAGE 4096
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {

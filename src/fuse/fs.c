@@ -302,7 +302,9 @@ void fs_close(struct fs *fs)
 	if (fs->session && !fs->handing_over)
 		fuse_session_destroy(fs->session);
 	for (unsigned i = 0; fs->readers && i < fs->crew->count; i++)
-		free(fs->readers[i].buffer);
+		if (fs->readers[i].buffer)
+			buffer_put(&fs->readers[i].loop->buffers, fs->readers[i].buffer,
+				   BUFFER_MAX);
 	free(fs->readers);
 	round_destroy(&fs->round);
 	tree_destroy(&fs->tree);

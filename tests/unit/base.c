@@ -113,7 +113,7 @@ static void buffers_are_aligned_and_reused(void **state)
 		void *buffer = buffer_get(&cache, sizes[i]);
 
 		assert_non_null(buffer);
-		assert_int_equal((uintptr_t)buffer % CACHE_LINE, 0);
+		assert_int_equal((uintptr_t)buffer % (sizes[i] > 4096 ? 4096 : CACHE_LINE), 0);
 		memset(buffer, 1, sizes[i]);
 		buffer_put(&other, buffer, sizes[i]);
 		assert_ptr_equal(buffer_get(&other, sizes[i]), buffer);
@@ -154,6 +154,37 @@ static void trimming_spares_the_reserve_and_what_is_in_use(void **state)
 	assert_true(buffer_cache_has_surplus(&cache));
 	buffer_cache_trim(&cache);
 	assert_int_equal(largest->count, reserve);
+	buffer_cache_destroy(&cache);
+}
+
+/* The reserve lies in huge pages, so it is the very same buffers that must stay. */
+static void trimming_keeps_the_first_reserve(void **state)
+{
+	struct buffer_cache cache = {0}, other = {0};
+	const struct buffer_class *largest = &cache.classes[BUFFER_CLASSES - 1];
+	uint8_t *buffers[16];
+
+	assert_int_equal(buffer_cache_reserve(&cache), 0);
+	assert_int_equal((uintptr_t)cache.home % (2 * MIB), 0);
+
+	unsigned reserve = largest->count;
+
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
+		buffers[i] = buffer_get(&cache, MIB);
+	for (size_t i = ARRAY_SIZE(buffers); i--;)
+		buffer_put(&cache, buffers[i], MIB);
+	buffer_cache_trim(&cache);
+	buffer_cache_trim(&cache);
+	assert_int_equal(largest->count, reserve);
+	for (unsigned i = 0; i < reserve; i++)
+		assert_ptr_equal(buffer_get(&cache, MIB), buffers[i]);
+
+	/* And one that ends in another cache takes none of its neighbours along. */
+	buffer_put(&other, buffers[1], MIB);
+	buffer_cache_destroy(&other);
+	for (unsigned i = 0; i < reserve; i++)
+		if (i != 1)
+			buffer_put(&cache, memset(buffers[i], 1, BUFFER_MAX), MIB);
 	buffer_cache_destroy(&cache);
 }
 
@@ -257,6 +288,7 @@ int main(void)
 		cmocka_unit_test(fields_and_identifiers_are_printed),
 		cmocka_unit_test(buffers_are_aligned_and_reused),
 		cmocka_unit_test(trimming_spares_the_reserve_and_what_is_in_use),
+		cmocka_unit_test(trimming_keeps_the_first_reserve),
 		cmocka_unit_test(lists_keep_their_order),
 		cmocka_unit_test(a_message_is_one_line),
 		cmocka_unit_test(only_our_own_journal_gets_levels),
