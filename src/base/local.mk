@@ -15,6 +15,23 @@ libnvmf_a_SOURCES += \
 	src/base/offload.h \
 	src/base/paths.c \
 	src/base/paths.h \
+	src/base/spin.c \
+	src/base/spin.h \
 	src/base/text.c \
 	src/base/text.h \
 	src/base/util.h
+
+check_PROGRAMS += tests/unit/base
+TESTS += tests/unit/base
+tests_unit_base_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_base_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/unit/base_loop
+TESTS += tests/unit/base_loop
+tests_unit_base_loop_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_base_loop_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/unit/base_spin
+TESTS += tests/unit/base_spin
+tests_unit_base_spin_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_base_spin_LDADD = $(LDADD) $(CMOCKA_LIBS)

@@ -27,6 +27,7 @@ int loop_init(struct loop *loop)
 		return -errno;
 	list_init(&loop->timers);
 	list_init(&loop->tasks);
+	list_init(&loop->lull);
 	list_init(&loop->pollers);
 	timer_init(&loop->trim, trim_expired);
 
@@ -202,7 +203,8 @@ static bool run_pollers(struct loop *loop, bool arm)
 /* Prepares to sleep and returns the timeout for epoll: 0 if there turns out to be work. */
 static int sleep_time(struct loop *loop)
 {
-	if (run_pollers(loop, true) || !list_empty(&loop->pollers) || !list_empty(&loop->tasks))
+	if (!list_empty(&loop->lull) || run_pollers(loop, true) || !list_empty(&loop->pollers) ||
+	    !list_empty(&loop->tasks))
 		return 0;
 	atomic_store(&loop->asleep, true);
 
@@ -218,6 +220,11 @@ void loop_turn(struct loop *loop, bool may_sleep)
 	if (!timer_is_set(&loop->trim) && buffer_cache_has_surplus(&loop->buffers))
 		timer_set(loop, &loop->trim, loop->now + TRIM_DELAY);
 
+	bool yields = !may_sleep && loop->spin.waiting;
+
+	if (yields)
+		sched_yield();
+
 	int timeout = may_sleep ? sleep_time(loop) : 0;
 	uint64_t before = loop->now;
 	int count = epoll_wait(loop->epoll, loop->events, LOOP_EVENTS, timeout);
@@ -225,7 +232,9 @@ void loop_turn(struct loop *loop, bool may_sleep)
 	if (may_sleep)
 		atomic_store(&loop->asleep, false);
 	loop->now = clock_now();
-	if (timeout || loop->found_nothing)
+	if (yields)
+		spin_note_yield(&loop->spin, before, loop->now);
+	if (timeout || loop->spin.waiting)
 		loop->idle += loop->now - before;
 	loop->event_count = count;
 	for (int i = 0; i < count; i++) {
@@ -238,17 +247,16 @@ void loop_turn(struct loop *loop, bool may_sleep)
 
 	bool worked = run_pollers(loop, false) || count > 0;
 
-	loop->found_nothing = !loop_dispatch(loop) && !worked;
-	if (!loop->found_nothing)
-		loop->last_work = loop->now;
-	else if (!may_sleep)
-		sched_yield(); /* what we spin for may need this very processor */
+	if (!worked || loop->now >= loop->lull_deadline)
+		list_splice(&loop->tasks, &loop->lull);
+	worked |= loop_dispatch(loop);
+	spin_note_pass(&loop->spin, loop->now, worked);
 }
 
 void loop_run(struct loop *loop)
 {
 	while (!loop->stopping)
-		loop_turn(loop, loop->now - loop->last_work >= loop->spin);
+		loop_turn(loop, spin_is_over(&loop->spin, loop->now));
 	loop->stopping = false;
 }
 

@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/spin.h"
 
 /* A descriptor in the loop's epoll set. */
 struct watch {
@@ -47,18 +48,19 @@ struct poller {
 };
 
 #define LOOP_EVENTS 64
+#define LULL_PATIENCE (50 * USEC)
 
 struct loop {
 	uint64_t now;  /* as of the start of this pass */
-	uint64_t spin; /* how long to go on polling after the last work */
 	uint64_t idle; /* all the time so far that it has spent asleep, or spinning in vain */
+	struct spin spin;
 	struct buffer_cache buffers;
 
 	int epoll;
 	bool stopping;
-	uint64_t last_work;
-	bool found_nothing; /* in the last pass */
 	struct list timers, tasks, pollers;
+	struct list lull; /* tasks that wait for one */
+	uint64_t lull_deadline;
 	struct epoll_event events[LOOP_EVENTS];
 	int event_count;
 	struct watch wakeup;
@@ -109,6 +111,19 @@ static inline void loop_defer(struct loop *loop, struct task *task)
 {
 	if (list_empty(&task->link))
 		list_append(&loop->tasks, &task->link);
+}
+
+/*
+ * Likewise, but the task waits for a pass that finds nothing else to do, or for LULL_PATIENCE. So
+ * a batch can grow while the thread is busy, and never waits while it is idle.
+ */
+static inline void loop_defer_to_lull(struct loop *loop, struct task *task)
+{
+	if (!list_empty(&task->link))
+		return;
+	if (list_empty(&loop->lull))
+		loop->lull_deadline = loop->now + LULL_PATIENCE;
+	list_append(&loop->lull, &task->link);
 }
 
 static inline void task_cancel(struct task *task)

@@ -50,7 +50,7 @@ static int start_one(struct workers *workers, const struct config *config)
 	if (error)
 		return error;
 	workers->crew.loops[workers->crew.count++] = &worker->loop;
-	worker->loop.spin = (uint64_t)config->poll_us * USEC;
+	worker->loop.spin.length = (uint64_t)config->poll_us * USEC;
 	mail_init(&worker->stop, stop_arrived);
 	error = buffer_cache_reserve(&worker->loop.buffers);
 	if (!error)

@@ -81,7 +81,7 @@ void duty_init(struct reader *reader)
 {
 	/* Threads that never spin are only passed over while they work, which is as it should be.
 	 */
-	reader->duty.on = reader->thread == 0 || !reader->loop->spin;
+	reader->duty.on = reader->thread == 0 || !reader->loop->spin.length;
 	timer_init(&reader->duty.review, review_expired);
 	mail_init(&reader->duty.call, call_arrived);
 }

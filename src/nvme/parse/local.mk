@@ -8,16 +8,6 @@ libnvmf_a_SOURCES += \
 
 EXTRA_DIST += scripts/fuzz
 
-check_PROGRAMS += tests/unit/base
-TESTS += tests/unit/base
-tests_unit_base_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
-tests_unit_base_LDADD = $(LDADD) $(CMOCKA_LIBS)
-
-check_PROGRAMS += tests/unit/base_loop
-TESTS += tests/unit/base_loop
-tests_unit_base_loop_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
-tests_unit_base_loop_LDADD = $(LDADD) $(CMOCKA_LIBS)
-
 check_PROGRAMS += tests/unit/identify
 TESTS += tests/unit/identify
 tests_unit_identify_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
