@@ -98,9 +98,9 @@ struct transport_ops {
 	/* Joins a loop, on that loop. */
 	void (*attach)(struct queue *queue, struct loop *loop);
 	/*
-	 * Sends the command by the end of this pass of the loop, batched with others. -EAGAIN means
-	 * that it was not taken, and is worth offering again after the next completion. A queue
-	 * that has failed may take commands and do nothing.
+	 * Sends the command by the loop's next lull, batched with others. -EAGAIN means that it was
+	 * not taken, and is worth offering again after the next completion. A queue that has failed
+	 * may take commands and do nothing.
 	 */
 	int (*submit)(struct queue *queue, struct command *command);
 	/*

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "tcp-rig.h"
+#include "transport/tcp/gather.h"
 
 #define WITH_SUCCESS (PDU_FLAG_LAST | PDU_FLAG_SUCCESS)
 
@@ -144,6 +145,101 @@ static void batches_small_reads_and_copies_none(void **state)
 	/* The batch and the receive buffer, and no landing. */
 	assert_int_equal(calls.buffers_taken, 2);
 	assert_int_equal(calls.buffers_held, 0);
+	rig_destroy(rig);
+}
+
+static bool always_busy(struct poller *poller)
+{
+	return true;
+}
+
+/* Returns whether a pass that has other work, and all the time in the world, sends the command. */
+static bool sent_while_busy(struct rig *rig, unsigned slot, uint32_t length)
+{
+	struct poller busy;
+
+	poller_init(&busy, always_busy, NULL);
+	loop_activate(rig->loop, &busy);
+	calls.sends = 0;
+	rig_submit(rig, slot, DATA_FROM_TARGET, length, false);
+	rig->loop->lull_deadline = NEVER;
+	loop_turn(rig->loop, false);
+	poller_cancel(&busy);
+	return calls.sends;
+}
+
+static void answer_reads(struct rig *rig, unsigned count)
+{
+	for (const struct request *request = rig->requests; count--; request++) {
+		rig_expect_command(rig, request, false);
+		script_data(&rig->script, request->cid, 0, request->command.length, WITH_SUCCESS);
+		rig_play(rig);
+		rig_expect_success(rig, request);
+	}
+}
+
+static void gathers_small_commands_only_on_a_deep_queue(void **state)
+{
+	struct rig *rig = rig_create();
+	unsigned slot = 0;
+
+	rig_connect(rig);
+	while (slot < GATHER_LEAST_DEPTH)
+		assert_true(sent_while_busy(rig, slot++, 512));
+	for (unsigned i = 1; i < GATHER_COMMANDS; i++)
+		assert_false(sent_while_busy(rig, slot++, 512));
+	assert_true(sent_while_busy(rig, slot++, 512));
+	assert_false(sent_while_busy(rig, slot++, GATHER_LENGTH));
+	assert_true(sent_while_busy(rig, slot++, 2 * GATHER_LENGTH));
+	answer_reads(rig, slot);
+
+	/* Lone commands, until the queue has forgotten that it was deep. */
+	for (unsigned i = 1; i <= GATHER_COMMANDS; i++) {
+		assert_int_equal(sent_while_busy(rig, 0, 512), i == GATHER_COMMANDS);
+		answer_reads(rig, 1);
+	}
+	rig_destroy(rig);
+}
+
+/* The least depth at which a queue gathers, after a window of such round trips. */
+static unsigned gathering_depth(struct gather *gather, struct loop *loop, uint64_t shortest)
+{
+	gather->outstanding = GATHER_WINDOW;
+	for (unsigned i = 0; i < GATHER_WINDOW; i++)
+		gather_answered(gather, i == 7 ? shortest : SEC);
+	gather->deep_for = 0;
+	while (list_empty(&loop->lull)) {
+		task_cancel(&gather->send);
+		gather->outstanding++;
+		gather_add(gather, loop, 512);
+	}
+	task_cancel(&gather->send);
+	return gather->outstanding;
+}
+
+static void the_slower_the_target_the_deeper_a_queue_must_be(void **state)
+{
+	struct gather gather = {0};
+	struct loop loop;
+
+	assert_int_equal(loop_init(&loop), 0);
+	task_init(&gather.send, NULL);
+	assert_int_equal(gathering_depth(&gather, &loop, 200 * USEC), 41);
+	assert_int_equal(gathering_depth(&gather, &loop, 10 * USEC), 9);
+	assert_int_equal(gathering_depth(&gather, &loop, MSEC), 201);
+	loop_destroy(&loop);
+}
+
+static void stop_drops_what_was_gathered(void **state)
+{
+	struct rig *rig = rig_create();
+
+	rig_connect(rig);
+	for (unsigned slot = 0; slot <= GATHER_LEAST_DEPTH; slot++)
+		assert_int_equal(sent_while_busy(rig, slot, 512), slot < GATHER_LEAST_DEPTH);
+	tcp_transport.stop(rig->queue);
+	loop_turn(rig->loop, false);
+	assert_int_equal(calls.sends, 0);
 	rig_destroy(rig);
 }
 
@@ -289,6 +385,9 @@ int main(void)
 		cmocka_unit_test(puts_in_the_capsule_what_fits),
 		cmocka_unit_test(fills_the_socket_with_large_writes),
 		cmocka_unit_test(batches_small_reads_and_copies_none),
+		cmocka_unit_test(gathers_small_commands_only_on_a_deep_queue),
+		cmocka_unit_test(the_slower_the_target_the_deeper_a_queue_must_be),
+		cmocka_unit_test(stop_drops_what_was_gathered),
 		cmocka_unit_test(passes_on_status_and_result),
 		cmocka_unit_test(a_handler_may_reuse_the_slot),
 		cmocka_unit_test(want_of_memory_costs_only_the_read),

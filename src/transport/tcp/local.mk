@@ -1,6 +1,8 @@
 libnvmf_a_SOURCES += \
 	src/transport/tcp/dial.c \
 	src/transport/tcp/dial.h \
+	src/transport/tcp/gather.c \
+	src/transport/tcp/gather.h \
 	src/transport/tcp/pdu.c \
 	src/transport/tcp/psk.c \
 	src/transport/tcp/psk.h \

@@ -20,7 +20,7 @@ static void unwatch(struct tcp_queue *queue)
 	if (queue->watched)
 		loop_unwatch(queue->base.loop, &queue->watch);
 	queue->watched = false;
-	task_cancel(&queue->sender.task);
+	task_cancel(&queue->sender.gather.send);
 	poller_cancel(&queue->poller);
 }
 
@@ -153,7 +153,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		return;
 	}
 	if (events & EPOLLOUT)
-		loop_defer(queue->base.loop, &queue->sender.task);
+		loop_defer(queue->base.loop, &queue->sender.gather.send);
 	if (events & ~(uint32_t)EPOLLOUT)
 		tcp_receive(queue);
 }
@@ -172,7 +172,7 @@ static void arm_input(struct poller *poller)
 
 static void send_due(struct task *task)
 {
-	tcp_send(container_of(task, struct tcp_queue, sender.task));
+	tcp_send(container_of(task, struct tcp_queue, sender.gather.send));
 }
 
 static void watch_socket(struct tcp_queue *queue)
@@ -229,7 +229,7 @@ struct tcp_queue *tcp_queue_create(const struct queue_params *params)
 	queue->identity_version = params->admin ? tcp_queue_of(params->admin)->identity_version
 						: params->path->tls_identity != 0;
 	poller_init(&queue->poller, poll_input, arm_input);
-	task_init(&queue->sender.task, send_due);
+	task_init(&queue->sender.gather.send, send_due);
 	task_init(&queue->report, report_failure);
 	dial_init(&queue->dial, params->control, params->path, dial_connected, dial_failed);
 	return queue;
@@ -280,7 +280,8 @@ static int tcp_submit(struct queue *base, struct command *command)
 	if (queue->state != TCP_READY)
 		return 0;
 	assert(index < base->entries && !queue->slots[index].command);
-	queue->slots[index] = (struct slot){.command = command};
+	queue->slots[index] = (struct slot){.command = command, .submitted = base->loop->now};
+	queue->sender.gather.outstanding++;
 	tcp_receive_expect(queue, command);
 	tcp_send_later(queue, &queue->slots[index]);
 	return 0;

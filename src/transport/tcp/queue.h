@@ -1,12 +1,13 @@
 /*
  * The inside of an NVMe/TCP queue, shared by its parts: queue.c (life and failure), send.c,
- * receive.c and pdu.c. All of it belongs to the queue's present loop.
+ * gather.c, receive.c and pdu.c. All of it belongs to the queue's present loop.
  */
 #pragma once
 
 #include <isa-l/crc.h>
 
 #include "transport/tcp/dial.h"
+#include "transport/tcp/gather.h"
 #include "transport/tcp/stream.h"
 #include "transport/transport.h"
 #include "wire/tcp.h"
@@ -28,6 +29,7 @@ struct slot {
 	struct command *command; /* NULL while free */
 	struct slot *next;       /* among those that wait to be sent */
 	uint8_t *landing;        /* for read data that has no buffer of the owner's */
+	uint64_t submitted;      /* when */
 	uint64_t sent_at;        /* the position in the stream after its last batched PDU */
 	uint32_t moved;          /* data received, or batched for sending */
 	uint32_t requested;      /* data that the target has asked for, or got in the capsule */
@@ -41,7 +43,7 @@ struct sender {
 	struct slot *first, *last;
 	struct batch *batch;    /* only while bytes are in it */
 	uint64_t batched, sent; /* positions in the stream */
-	struct task task;
+	struct gather gather;
 	bool blocked; /* waiting for EPOLLOUT */
 };
 

@@ -1,5 +1,5 @@
 /*
- * Host to controller. Slots wait in a line until the end of the pass; then their PDUs are laid out
+ * Host to controller. Slots wait in a line until it is time to send; then their PDUs are laid out
  * in a batch, which points at the owner's data and goes out in one system call.
  */
 #include <errno.h>
@@ -183,6 +183,7 @@ void tcp_send(struct tcp_queue *queue)
 	struct sender *sender = &queue->sender;
 	int error = 0;
 
+	sender->gather.count = 0;
 	for (unsigned i = 0; i < BATCHES_PER_PASS && !error && (sender->batch || sender->first);
 	     i++) {
 		if (!sender->batch) {
@@ -214,8 +215,12 @@ void tcp_send_later(struct tcp_queue *queue, struct slot *slot)
 	else
 		sender->first = slot;
 	sender->last = slot;
-	if (!sender->blocked)
-		loop_defer(queue->base.loop, &sender->task);
+	if (sender->blocked)
+		return;
+	if (slot->announced)
+		gather_hurry(&sender->gather, queue->base.loop);
+	else
+		gather_add(&sender->gather, queue->base.loop, slot->command->length);
 }
 
 void tcp_send_greeting(struct tcp_queue *queue)
@@ -233,7 +238,7 @@ void tcp_send_greeting(struct tcp_queue *queue)
 	if (!start_batch(queue))
 		return;
 	memcpy(add_bytes(&queue->sender, sizeof(request)), &request, sizeof(request));
-	loop_defer(queue->base.loop, &queue->sender.task);
+	loop_defer(queue->base.loop, &queue->sender.gather.send);
 }
 
 void tcp_send_termination(struct tcp_queue *queue, enum pdu_fault fault, unsigned field,

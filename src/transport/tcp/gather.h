@@ -1,0 +1,35 @@
+/*
+ * When a queue sends what has been submitted.
+ *
+ * A send costs both ends more than several small commands do, but a command that waits for company
+ * is late. So it depends on what limits the queue. One that is deep, with more commands than a
+ * thread can handle in a round trip, is limited by the processor, and gathers for as long as its
+ * thread has other work. Any other sends at the end of the pass.
+ */
+#pragma once
+
+#include "base/loop.h"
+
+#define GATHER_LEAST_DEPTH 8
+#define GATHER_COMMAND_COST (5 * USEC) /* roughly, to a thread */
+#define GATHER_COMMANDS 16
+#define GATHER_LENGTH (32 * KIB)
+#define GATHER_WINDOW 1024 /* answers */
+
+/* Starts zeroed, but for send. */
+struct gather {
+	struct task send; /* which resets count */
+	unsigned count;
+	unsigned outstanding; /* the queue counts each command in */
+	/* In commands. After a whole queue was answered at once, the next one is not alone. */
+	unsigned deep_for;
+	/* The shortest of the last window, and of this one so far. */
+	uint64_t round_trip, shortest;
+	unsigned answers;
+};
+
+/* A command with length bytes of data is ready. */
+void gather_add(struct gather *gather, struct loop *loop, uint32_t length);
+/* Sends by the end of this pass, whatever has been gathered. */
+void gather_hurry(struct gather *gather, struct loop *loop);
+void gather_answered(struct gather *gather, uint64_t round_trip);
