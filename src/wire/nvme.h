@@ -70,7 +70,6 @@ WIRE_OFFSET(struct cqe, cid, 12);
 
 #define RW_FUA (1U << 30) /* CDW12 */
 #define ZEROES_DEALLOCATE (1U << 25)
-#define RW_MAX_BLOCKS 65536U
 
 #define ID_CTRL_CQT_OFFSET 386 /* TP4129; libnvme 1.3 has no such field */
 
