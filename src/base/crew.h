@@ -7,6 +7,7 @@ struct crew {
 	struct loop *control;
 	struct loop **loops;
 	unsigned count;
+	unsigned spares; /* so many, at the end, have no processor to themselves */
 };
 
 /*

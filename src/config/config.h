@@ -115,6 +115,7 @@ struct config {
 	char mountpoint[PATH_MAX];
 	char control_socket[108];
 	int threads;
+	bool spare_thread; /* the last of them is for large writes only */
 	int poll_us;
 	int cpus[CONFIG_MAX_THREADS]; /* thread i runs on cpus[i % cpu_count] */
 	unsigned cpu_count;

@@ -268,14 +268,17 @@ int draft_finish_target(struct draft *draft, struct target_config *target,
 	return 0;
 }
 
-static int default_threads(void)
+static void default_threads(struct config *config)
 {
 	cpu_set_t set;
 	/* The main thread's set: a reload must count the same from any thread. */
 	long cpus = sched_getaffinity(getpid(), sizeof(set), &set) ? sysconf(_SC_NPROCESSORS_ONLN)
 								   : CPU_COUNT(&set);
 
-	return cpus < 2 ? 1 : (int)min_u64(cpus / 2, 4);
+	config->threads = cpus < 2 ? 1 : (int)min_u64(cpus / 2, 4);
+	/* Large writes saturate a lone thread while the other processor has time left. */
+	config->spare_thread = cpus > 1 && config->threads == 1;
+	config->threads += config->spare_thread;
 }
 
 int draft_finish_daemon(struct draft *draft)
@@ -283,8 +286,10 @@ int draft_finish_daemon(struct draft *draft)
 	struct config *config = draft->config;
 	size_t length = strlen(config->mountpoint);
 
-	if (!given(draft, KEY_THREADS))
-		config->threads = config->cpu_count ? (int)config->cpu_count : default_threads();
+	if (!given(draft, KEY_THREADS) && config->cpu_count)
+		config->threads = (int)config->cpu_count;
+	else if (!given(draft, KEY_THREADS))
+		default_threads(config);
 	if (!strncmp(config->control_socket, config->mountpoint, length) &&
 	    (config->control_socket[length] == '/' || !config->control_socket[length]))
 		return refuse_key(

@@ -5,9 +5,12 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/log.h"
 #include "base/text.h"
+
+#define IO_NICE (-10)
 
 struct worker {
 	struct loop loop;
@@ -15,9 +18,25 @@ struct worker {
 	struct mail stop;
 };
 
+/*
+ * Programs wait for this thread, so it should not wait for them. Linux keeps the value per thread.
+ * One that the operator has chosen stands, and so does 0 if we lack the right.
+ */
+static void raise_priority(void)
+{
+	if (getpriority(PRIO_PROCESS, 0) == 0)
+		setpriority(PRIO_PROCESS, 0, IO_NICE);
+}
+
 static void *run(void *argument)
 {
-	loop_run(argument);
+	struct loop *loop = argument;
+
+	/* A thread that always sleeps would preempt the program at each request, and never batch.
+	 */
+	if (loop->spin.length)
+		raise_priority();
+	loop_run(loop);
 	return NULL;
 }
 
@@ -67,7 +86,9 @@ int workers_start(struct workers *workers, struct loop *control, const struct co
 	unsigned count = (unsigned)config->threads;
 
 	*workers = (struct workers){
-		.crew = {.control = control, .loops = calloc(count, sizeof(struct loop *))},
+		.crew = {.control = control,
+			 .spares = config->spare_thread,
+			 .loops = calloc(count, sizeof(struct loop *))},
 		.threads = calloc_lines(count, sizeof(struct worker)),
 	};
 

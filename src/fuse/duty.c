@@ -4,6 +4,9 @@
  * EPOLLEXCLUSIVE passes over a thread that is not asleep, so each request that a spinning thread
  * takes would also wake another, which would then spin in turn. Instead only thread 0 is always on
  * duty. A thread that has no time to spare calls the next, which leaves when it has little to do.
+ *
+ * A spare thread serves large writes only, whose two copies saturate a thread. Sharing other
+ * requests would halve their batches, and it has no processor of its own to make up for that.
  */
 #include "fuse/private.h"
 
@@ -12,6 +15,11 @@
 #define LEAVE_AFTER (20 * MSEC)
 /* Well under half of the above, or a thread would leave only to be called again. */
 #define LEAVE_BELOW_PERCENT 30
+
+static bool is_spare(const struct reader *reader)
+{
+	return reader->thread >= reader->fs->crew->count - reader->fs->crew->spares;
+}
 
 /* Ends one measurement and starts the next. */
 static unsigned busy_percent(struct reader *reader)
@@ -26,22 +34,25 @@ static unsigned busy_percent(struct reader *reader)
 	return (unsigned)((elapsed - idle) * 100 / elapsed);
 }
 
-void duty_note(struct reader *reader, unsigned count)
+void duty_note(struct reader *reader, enum crowd crowd)
 {
 	struct duty *duty = &reader->duty;
 	struct fs *fs = reader->fs;
 
-	duty->crowded |= count > 1;
+	if (crowd > duty->crowd)
+		duty->crowd = crowd;
 	if (reader->loop->now - duty->since < CALL_AFTER)
 		return;
 
 	unsigned busy = busy_percent(reader);
-	bool overworked = duty->crowded && busy > CALL_ABOVE_PERCENT;
+	bool overworked = duty->crowd != CROWD_NONE && busy > CALL_ABOVE_PERCENT;
+	bool large = duty->crowd == CROWD_LARGE_WRITES;
+	unsigned helpers = fs->crew->count - (large ? 0 : fs->crew->spares);
 
-	duty->crowded = false;
 	duty->samples++;
-	duty->busy_total += busy;
-	for (unsigned i = 1; overworked && i < fs->crew->count; i++) {
+	duty->busy_total += large || !is_spare(reader) ? busy : 0;
+	duty->crowd = CROWD_NONE;
+	for (unsigned i = 1; overworked && i < helpers; i++) {
 		if (!fs->readers[i].duty.on) {
 			loop_post(fs->readers[i].loop, &fs->readers[i].duty.call);
 			return;
@@ -79,9 +90,8 @@ static void call_arrived(struct mail *mail)
 
 void duty_init(struct reader *reader)
 {
-	/* Threads that never spin are only passed over while they work, which is as it should be.
-	 */
-	reader->duty.on = reader->thread == 0 || !reader->loop->spin.length;
+	/* A thread that never spins is passed over only while it works, as it should be. */
+	reader->duty.on = reader->thread == 0 || (!reader->loop->spin.length && !is_spare(reader));
 	timer_init(&reader->duty.review, review_expired);
 	mail_init(&reader->duty.call, call_arrived);
 }

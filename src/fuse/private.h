@@ -13,10 +13,17 @@
 #define RESEND_NOTIFY 7
 #define RESEND_BIT (UINT64_C(1) << 63)
 
+/* Whether requests come faster than one at a time. */
+enum crowd {
+	CROWD_NONE,
+	CROWD_SOME,
+	CROWD_LARGE_WRITES
+};
+
 /* Whether a thread takes part in reading, and what that is judged by. */
 struct duty {
 	uint64_t since, idle_then;    /* the start of the present measurement */
-	bool crowded;                 /* requests have queued up since */
+	enum crowd crowd;             /* the worst since */
 	unsigned samples, busy_total; /* since the last review */
 	struct timer review;
 	struct mail call;
@@ -58,8 +65,8 @@ void reader_pass_on(struct fs *fs, const struct fuse_in_header *message);
 
 /* duty.c, on the reader's thread. */
 void duty_init(struct reader *reader);
-/* It has just read so many requests in one go. */
-void duty_note(struct reader *reader, unsigned count);
+/* It has just read requests. */
+void duty_note(struct reader *reader, enum crowd crowd);
 
 /* request.c. Returns false for a message that is libfuse's business. */
 bool request_take(struct reader *reader, const struct fuse_in_header *message);

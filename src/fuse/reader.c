@@ -7,10 +7,10 @@
 
 #include "fuse/private.h"
 
-/* Then the loop gets a turn to send what has been read, and to look for completions. */
+/* After either, the loop gets a turn to send what has been read, and to look for completions. */
 #define READ_BATCH 16
+#define READ_BATCH_DATA (512 * KIB)
 #define PAUSE_POLL MSEC
-#define SMALLEST_PAGE 4096
 
 void reader_reply(struct reader *reader, uint64_t unique, int error, const void *data, size_t size)
 {
@@ -111,18 +111,33 @@ static void handle(struct reader *reader, const struct fuse_in_header *message)
 		reader_pass_on(reader->fs, message);
 }
 
+static uint32_t data_moved(const struct fuse_in_header *message)
+{
+	const struct fuse_read_in *in = (const void *)(message + 1);
+
+	return message->opcode == FUSE_READ ? in->size : message->len;
+}
+
 static void device_ready(struct watch *watch, uint32_t events)
 {
 	struct reader *reader = container_of(watch, struct reader, watch);
-	/* A request that finds us idle is probably alone: send it without first looking for more.
-	 */
-	unsigned batch = list_empty(&reader->requests) ? 1 : READ_BATCH;
+	/* A request that finds us idle is probably alone: send it without looking for more. */
+	bool idle = list_empty(&reader->requests), full = false;
+	enum crowd crowd = CROWD_NONE;
 	const struct fuse_in_header *message;
-	unsigned count = 0;
+	unsigned count = 0, data = 0;
 
-	for (; count < batch && reader->watching && (message = read_message(reader)); count++)
+	while (!full && reader->watching && (message = read_message(reader))) {
+		count++;
+		data += data_moved(message);
+		full = idle || count == READ_BATCH || data >= READ_BATCH_DATA;
+		if (!idle && message->len >= READ_BATCH_DATA)
+			crowd = CROWD_LARGE_WRITES;
+		else if (!idle && (count > 1 || full))
+			crowd = CROWD_SOME;
 		handle(reader, message);
-	duty_note(reader, count);
+	}
+	duty_note(reader, crowd);
 }
 
 void reader_take_resent(struct reader *reader)

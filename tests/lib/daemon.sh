@@ -113,3 +113,13 @@ ctl() {
 limit_locked_memory() {
 	DAEMON_WRAPPER=(prlimit "--memlock=$1" setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock)
 }
+
+# io_thread NUMBER: prints its directory under /proc.
+io_thread() {
+	dirname "$(grep -lx "nvmf-io-$1" "/proc/$DAEMON_PID"/task/*/comm)"
+}
+
+# niceness DIRECTORY: of the process or thread with that directory under /proc.
+niceness() {
+	cut -d ' ' -f 19 "$1/stat"
+}

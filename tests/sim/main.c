@@ -222,7 +222,8 @@ static void set_up(uint64_t seed)
 	for (unsigned i = 0; i < 3; i++)
 		sim.random ^= random_half();
 	sim.now = random_between(SEC, 100 * SEC);
-	sim.crew = (struct crew){&sim.control, loops, random_between(1, MAX_THREADS)};
+	sim.crew = (struct crew){
+		.control = &sim.control, .loops = loops, .count = random_between(1, MAX_THREADS)};
 	for (loop_count = 0; loop_count < sim.crew.count; loop_count++)
 		loops[loop_count] = &sim.threads[loop_count];
 	loops[loop_count++] = sim.turning = &sim.control;

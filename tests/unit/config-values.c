@@ -63,6 +63,27 @@ static void threads_follow_the_cpus(void **state)
 	load("");
 	assert_int_equal(sched_setaffinity(0, sizeof(all), &all), 0);
 	assert_int_equal(config.threads, 1);
+	assert_false(config.spare_thread);
+}
+
+static void two_cpus_get_a_spare_thread(void **state)
+{
+	cpu_set_t all, two;
+
+	assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
+	if (CPU_COUNT(&all) < 2)
+		skip();
+	CPU_ZERO(&two);
+	for (int cpu = 0; CPU_COUNT(&two) < 2; cpu++)
+		if (CPU_ISSET(cpu, &all))
+			CPU_SET(cpu, &two);
+	assert_int_equal(sched_setaffinity(0, sizeof(two), &two), 0);
+	load("");
+	assert_int_equal(config.threads, 2);
+	assert_true(config.spare_thread);
+	load("threads = 2;");
+	assert_false(config.spare_thread);
+	assert_int_equal(sched_setaffinity(0, sizeof(all), &all), 0);
 }
 
 static void control_socket_follows_the_user(void **state)
@@ -310,6 +331,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		CONFIG_TEST(defaults_are_filled_in),
 		CONFIG_TEST(threads_follow_the_cpus),
+		CONFIG_TEST(two_cpus_get_a_spare_thread),
 		CONFIG_TEST(control_socket_follows_the_user),
 		CONFIG_TEST(the_innermost_value_wins),
 		CONFIG_TEST(spellings_give_the_same_result),

@@ -9,7 +9,7 @@
 
 static struct loop first, second;
 static struct loop *loops[] = {&first, &second};
-static const struct crew crew = {&first, loops, 2};
+static const struct crew crew = {.control = &first, .loops = loops, .count = 2};
 static struct ranges ranges;
 static unsigned grants, wakings;
 

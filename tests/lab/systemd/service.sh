@@ -21,6 +21,7 @@ test_files_work_as_soon_as_start_returns() {
 	cmp copy disk-ns1
 	assert_round_trip "$MNT/disk/ns1" disk-ns1
 	assert_prints "1 of 1 targets connected" unit_property StatusText
+	assert_prints -10 niceness "$(DAEMON_PID=$(unit_property MainPID) io_thread 0)"
 
 	systemctl stop nvmf-fused
 	assert_prints success unit_property Result
