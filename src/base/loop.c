@@ -215,6 +215,11 @@ static int sleep_time(struct loop *loop)
 	return deadline == NEVER ? -1 : (int)min_u64((deadline - loop->now) / MSEC + 1, INT_MAX);
 }
 
+static bool is_quiet(const struct loop *loop)
+{
+	return loop->spin.waiting && loop->now - loop->spin.wait_began >= LULL_QUIET;
+}
+
 void loop_turn(struct loop *loop, bool may_sleep)
 {
 	if (!timer_is_set(&loop->trim) && buffer_cache_has_surplus(&loop->buffers))
@@ -247,7 +252,7 @@ void loop_turn(struct loop *loop, bool may_sleep)
 
 	bool worked = run_pollers(loop, false) || count > 0;
 
-	if (!worked || loop->now >= loop->lull_deadline)
+	if ((!worked && (may_sleep || is_quiet(loop))) || loop->now >= loop->lull_deadline)
 		list_splice(&loop->tasks, &loop->lull);
 	worked |= loop_dispatch(loop);
 	spin_note_pass(&loop->spin, loop->now, worked);

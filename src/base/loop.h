@@ -48,7 +48,8 @@ struct poller {
 };
 
 #define LOOP_EVENTS 64
-#define LULL_PATIENCE (50 * USEC)
+#define LULL_QUIET (10 * USEC) /* longer than a program takes from one request to the next */
+#define LULL_PATIENCE (100 * USEC)
 
 struct loop {
 	uint64_t now;  /* as of the start of this pass */
@@ -114,8 +115,8 @@ static inline void loop_defer(struct loop *loop, struct task *task)
 }
 
 /*
- * Likewise, but the task waits for a pass that finds nothing else to do, or for LULL_PATIENCE. So
- * a batch can grow while the thread is busy, and never waits while it is idle.
+ * Likewise, but so that a batch can grow while work keeps coming: the task waits until there has
+ * been none for LULL_QUIET or the loop would sleep, and at most for LULL_PATIENCE.
  */
 static inline void loop_defer_to_lull(struct loop *loop, struct task *task)
 {

@@ -190,7 +190,7 @@ static void tasks_run_once_and_last(void **state)
 	dispatch_at(2, "a");
 }
 
-static void a_lull_is_a_pass_with_no_other_work(void **state)
+static void a_lull_comes_before_a_sleep(void **state)
 {
 	b.has_work = true;
 	loop_activate(&loop, &b.poller);
@@ -202,6 +202,17 @@ static void a_lull_is_a_pass_with_no_other_work(void **state)
 	b.has_work = false;
 	loop_turn(&loop, true); /* with no timer set, a sleep here would never end */
 	expect_trace("ba");
+}
+
+static void a_spinning_loop_must_have_been_quiet(void **state)
+{
+	loop_defer_to_lull(&loop, &a.task);
+	loop.lull_deadline = NEVER;
+	loop_turn(&loop, false);
+	expect_trace("");
+	loop.spin.wait_began -= LULL_QUIET;
+	loop_turn(&loop, false);
+	expect_trace("a");
 }
 
 static void a_busy_loop_does_not_wait_for_a_lull_for_ever(void **state)
@@ -435,7 +446,8 @@ int main(void)
 		LOOP_TEST(timers_move_and_cancel),
 		LOOP_TEST(a_timer_ends_a_sleep),
 		LOOP_TEST(tasks_run_once_and_last),
-		LOOP_TEST(a_lull_is_a_pass_with_no_other_work),
+		LOOP_TEST(a_lull_comes_before_a_sleep),
+		LOOP_TEST(a_spinning_loop_must_have_been_quiet),
 		LOOP_TEST(a_busy_loop_does_not_wait_for_a_lull_for_ever),
 		LOOP_TEST(mail_on_its_way_is_not_doubled),
 		LOOP_TEST(mail_keeps_each_threads_order),

@@ -224,9 +224,9 @@ static void the_slower_the_target_the_deeper_a_queue_must_be(void **state)
 
 	assert_int_equal(loop_init(&loop), 0);
 	task_init(&gather.send, NULL);
-	assert_int_equal(gathering_depth(&gather, &loop, 200 * USEC), 41);
-	assert_int_equal(gathering_depth(&gather, &loop, 10 * USEC), 9);
-	assert_int_equal(gathering_depth(&gather, &loop, MSEC), 201);
+	assert_int_equal(gathering_depth(&gather, &loop, 200 * USEC), 51);
+	assert_int_equal(gathering_depth(&gather, &loop, 10 * USEC), 17);
+	assert_int_equal(gathering_depth(&gather, &loop, MSEC), 251);
 	loop_destroy(&loop);
 }
 
@@ -238,6 +238,7 @@ static void stop_drops_what_was_gathered(void **state)
 	for (unsigned slot = 0; slot <= GATHER_LEAST_DEPTH; slot++)
 		assert_int_equal(sent_while_busy(rig, slot, 512), slot < GATHER_LEAST_DEPTH);
 	tcp_transport.stop(rig->queue);
+	rig->loop->lull_deadline = 0;
 	loop_turn(rig->loop, false);
 	assert_int_equal(calls.sends, 0);
 	rig_destroy(rig);

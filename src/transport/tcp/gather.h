@@ -3,15 +3,15 @@
  *
  * A send costs both ends more than several small commands do, but a command that waits for company
  * is late. So it depends on what limits the queue. One that is deep, with more commands than a
- * thread can handle in a round trip, is limited by the processor, and gathers for as long as its
- * thread has other work. Any other sends at the end of the pass.
+ * thread can handle in a round trip, is limited by the processor, and gathers until its thread has
+ * a lull. Any other sends at the end of the pass.
  */
 #pragma once
 
 #include "base/loop.h"
 
-#define GATHER_LEAST_DEPTH 8
-#define GATHER_COMMAND_COST (5 * USEC) /* roughly, to a thread */
+#define GATHER_LEAST_DEPTH 16
+#define GATHER_COMMAND_COST (4 * USEC) /* roughly, to a thread */
 #define GATHER_COMMANDS 16
 #define GATHER_LENGTH (32 * KIB)
 #define GATHER_WINDOW 1024 /* answers */
