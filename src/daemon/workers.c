@@ -32,8 +32,7 @@ static void *run(void *argument)
 {
 	struct loop *loop = argument;
 
-	/* A thread that always sleeps would preempt the program at each request, and never batch.
-	 */
+	/* One that always sleeps would preempt the program at each request, and never batch. */
 	if (loop->spin.length)
 		raise_priority();
 	loop_run(loop);
