@@ -177,14 +177,14 @@ static void trimming_keeps_the_first_reserve(void **state)
 	buffer_cache_trim(&cache);
 	assert_int_equal(largest->count, reserve);
 	for (unsigned i = 0; i < reserve; i++)
-		assert_ptr_equal(buffer_get(&cache, MIB), buffers[i]);
+		assert_ptr_equal(buffer_get(&cache, BUFFER_MAX), buffers[i]);
 
 	/* And one that ends in another cache takes none of its neighbours along. */
-	buffer_put(&other, buffers[1], MIB);
+	buffer_put(&other, buffers[1], BUFFER_MAX);
 	buffer_cache_destroy(&other);
 	for (unsigned i = 0; i < reserve; i++)
 		if (i != 1)
-			buffer_put(&cache, memset(buffers[i], 1, BUFFER_MAX), MIB);
+			buffer_put(&cache, memset(buffers[i], 1, BUFFER_MAX), BUFFER_MAX);
 	buffer_cache_destroy(&cache);
 }
 
