@@ -3,6 +3,8 @@
 
 # shellcheck source=tests/lib/recovery.sh
 . "$TOP/tests/lib/recovery.sh"
+# shellcheck source=tests/lib/observe.sh
+. "$TOP/tests/lib/observe.sh"
 
 # spread COUNTS: whether eight reads reach the two ports in these numbers.
 spread() {
@@ -63,10 +65,17 @@ test_an_unannounced_change_leads_to_a_non_optimized_path() {
 
 test_io_waits_while_no_path_is_accessible() {
 	start_paths 2
+	# The start leaves a scan pending, which must not find the change before the write does.
+	ask rule hold op=ana-log
 	ask ana 1 inaccessible quiet
 	ask ana 2 change quiet
 	begin write 0 512 1
 	ask wait errors 2
+	ask unrule
+	ask release
+	wait_for prints "inaccessible change" status_of \
+		'[.targets[0].namespaces[0].paths[].ana] | join(" ")' disk
+	running "$CALLER"
 	ask ana 2 optimized
 	ends_with 512
 	assert_layout 0 1 512
