@@ -10,6 +10,7 @@ declare -A WORKS=(
 )
 STANDARD_WORKS=(randread-32 randwrite-32 randread-1 read-1m write-1m)
 IDLE_SECONDS=5
+STOLEN_PERCENT_NOTED=3
 
 declare -A pid_of=() options_of=()
 contenders=() fio_jobs=()
@@ -58,6 +59,20 @@ figure() {
 
 note() {
 	jq -n --arg text "$*" '{kind: "note", text: $text}' >>records
+}
+
+# note_stolen_time BEFORE AFTER: two readings of the first line of /proc/stat.
+note_stolen_time() {
+	local before after field total=0 stolen
+	read -r -a before <<<"$1"
+	read -r -a after <<<"$2"
+	# The fields after the eighth count guests' time a second time.
+	for field in {1..8}; do
+		total=$((total + after[field] - before[field]))
+	done
+	stolen=$((100 * (after[8] - before[8]) / (total ? total : 1)))
+	((stolen < STOLEN_PERCENT_NOTED)) ||
+		note "The hypervisor took $stolen% of the processors' time, which distorts the ratios."
 }
 
 # add_job CONTENDER OPTIONS [OPTION...]: to the next run_fio, after the jobs that it has.

@@ -52,3 +52,13 @@ test_a_ratio_is_that_of_the_medians() {
 	assert_prints "other ceiling" jq -r '.sections[0] | INDEX(.results[]; .contender) as $of
 		| [.ratios[] | select(.ratio == $of.ours.iops / $of[.against].iops).against] | join(" ")' report
 }
+
+test_time_that_a_hypervisor_took_is_noted() {
+	# shellcheck source=/dev/null
+	DATA_BYTES=0 . "$TOP/tests/bench/measure.sh"
+	note_stolen_time "cpu  5 5 5 5 5 5 5 5 5 5" "cpu  103 5 5 5 5 5 5 7 5 5"
+	not test -e records
+	note_stolen_time "cpu  5 5 5 5 5 5 5 5 5 5" "cpu  45 5 15 25 5 5 10 30 45 5"
+	assert_prints "The hypervisor took 25% of the processors' time, which distorts the ratios." \
+		jq -r .text records
+}
