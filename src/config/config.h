@@ -49,6 +49,10 @@ enum cache_mode {
 	CACHE_NONE,
 	CACHE_PAGE
 };
+enum hole_punch {
+	HOLE_PUNCH_AUTO,
+	HOLE_PUNCH_WRITE_ZEROES
+};
 
 /* Who connects to which subsystem. */
 struct nexus_config {
@@ -97,6 +101,7 @@ struct target_config {
 	enum iopolicy iopolicy;
 	enum fence_mode fence;
 	enum cache_mode cache;
+	enum hole_punch hole_punch;
 	bool read_only, block_device, deallocate_zeroes;
 	uid_t owner;
 	gid_t group;

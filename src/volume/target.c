@@ -206,6 +206,7 @@ int target_configure(struct target *target, const struct target_config *config, 
 
 	bool rescan = config->namespace_count || target->config.namespace_count ||
 		      config->pin_count || target->config.pin_count ||
+		      config->hole_punch != target->config.hole_punch ||
 		      config->deallocate_zeroes != target->config.deallocate_zeroes;
 
 	target_config_free(&target->config);

@@ -25,6 +25,7 @@ static void defaults_are_filled_in(void **state)
 	assert_int_equal(target->iopolicy, IOPOLICY_FAILOVER);
 	assert_int_equal(target->fence, FENCE_RANGE);
 	assert_int_equal(target->cache, CACHE_NONE);
+	assert_int_equal(target->hole_punch, HOLE_PUNCH_AUTO);
 	assert_int_equal(target->owner, geteuid());
 	assert_int_equal(target->group, getegid());
 	assert_int_equal(target->mode, 0600);
