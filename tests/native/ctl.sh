@@ -237,6 +237,8 @@ test_reservations() {
 	ask reset
 	ask rule disconnect op=reservation-register count=1
 	assert_fails 'may or may not have run' ctl reservation register a/ns1 --new-key 4
+	# An attempt to connect that is under way may already have read the old Identify data.
+	wait_for prints live path_states
 	ask set reservations=0
 	ctl reconnect a
 	assert_equal "$(ask log op=reservation-register | wc -l)" 1
