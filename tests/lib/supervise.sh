@@ -66,7 +66,7 @@ show_logs() {
 	done
 }
 
-# supervise_case NAME DEADLINE FILE "FUNCTION ARGUMENTS"
+# supervise_case NAME DEADLINE FILE "FUNCTION ARGUMENTS": through $case_wrapper, if that is set.
 supervise_case() {
 	local name=$1 deadline=$2 file=$3 call session timer finished status problem='' start=$SECONDS
 	read -r -a call <<<"$4"
@@ -74,9 +74,11 @@ supervise_case() {
 	export SCRATCH
 	chmod 755 "$SCRATCH"
 
-	setsid "$TOP/tests/lib/run-case" "$file" "${call[@]}" </dev/null >>"$SCRATCH/output" 2>&1 3<&- &
+	# shellcheck disable=SC2154
+	setsid "${case_wrapper[@]}" "$TOP/tests/lib/run-case" "$file" "${call[@]}" \
+		</dev/null >>"$SCRATCH/output" 2>&1 &
 	session=$!
-	sleep "$deadline" >/dev/null 3<&- &
+	sleep "$deadline" >/dev/null &
 	timer=$!
 	trap 'kill "$timer"; clean_up "$session" "$file"; rm -rf --one-file-system "$SCRATCH"; exit 130' \
 		INT TERM HUP

@@ -218,3 +218,6 @@ test_a_stuck_device_does_not_hold_up_the_stop() {
 	"$DAEMON" --block-helper sweep
 	wait_for is_detached
 }
+
+# Every daemon that starts clears the stale devices of all others, and waits for one that is stuck.
+alone 'test_*'

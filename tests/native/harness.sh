@@ -52,3 +52,36 @@ test_a_hung_case_is_cleaned_up() {
 	not test -e "$directory"
 	test -e deferred-ran
 }
+
+test_cases_run_side_by_side() {
+	cat >sample.sh <<-'END'
+		meet() { touch "$OUTER/$1"; wait_for test -e "$OUTER/$2"; touch "$OUTER/$1-ended"; }
+		test_alone() { test -e "$OUTER/a-ended"; test -e "$OUTER/b-ended"; }
+		alone test_alone
+		test_a() { meet a b; }
+		test_b() { meet b a; }
+		test_bad() { echo why; false; }
+	END
+	OUTER=$SCRATCH assert_fails $'FAIL: [^\n]* bad [^\n]*\n    why\n.*\n3 passed, 1 failed, 0 skipped$' \
+		"$TOP/tests/run" -j 2 --build "$BUILD" sample.sh
+}
+
+test_an_interrupt_ends_every_case() {
+	local runner name pid directory
+	cat >sample.sh <<-'END'
+		test_it() { echo "$$ $SCRATCH" >"$OUTER/$1"; sleep 600; }
+		variants test_it a b c
+	END
+	OUTER=$SCRATCH setsid env --default-signal=INT "$TOP/tests/run" -j 2 --build "$BUILD" sample.sh &
+	runner=$!
+	wait_for test -s a -a -s b
+	kill "-$1" -- "-$runner"
+	for name in a b; do
+		read -r pid directory <$name
+		wait_for not running "$pid"
+		wait_for not test -e "$directory"
+	done
+	wait_for not kill -0 -- "-$runner"
+	not test -e c
+}
+variants test_an_interrupt_ends_every_case INT TERM
