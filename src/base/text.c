@@ -1,8 +1,15 @@
 #include "base/text.h"
 
+#include <locale.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <systemd/sd-id128.h>
+#include <wchar.h>
+#include <wctype.h>
+
+static locale_t utf8;
 
 void text_format(char *out, size_t size, const char *format, ...)
 {
@@ -21,26 +28,30 @@ void text_copy(char *out, size_t size, const char *text)
 	out[length] = '\0';
 }
 
-static bool is_hidden(uint32_t code)
+/*
+ * Code points that show nothing or reorder the text around them. The C library has no class for
+ * these: iswprint accepts them, and rejects every character that is newer than the library.
+ */
+static bool is_invisible(uint32_t code)
 {
 	static const struct {
 		uint32_t first, last;
 	} ranges[] = {
-		{0x0080, 0x009f},   /* controls */
-		{0x00ad, 0x00ad},   /* soft hyphen */
-		{0x034f, 0x034f},   /* grapheme joiner */
-		{0x061c, 0x061c},   /* Arabic letter mark */
-		{0x115f, 0x1160},   /* Hangul fillers */
-		{0x180b, 0x180f},   /* Mongolian selectors */
-		{0x200b, 0x200f},   /* zero width, direction marks */
-		{0x2028, 0x202e},   /* line breaks, direction overrides */
-		{0x2060, 0x206f},   /* invisible operators, direction isolates */
-		{0x3164, 0x3164},   /* Hangul filler */
-		{0xfe00, 0xfe0f},   /* variation selectors */
-		{0xfeff, 0xfeff},   /* byte-order mark */
-		{0xffa0, 0xffa0},   /* Hangul filler */
-		{0xfff0, 0xfffb},   /* annotations */
-		{0xe0000, 0xe0fff}, /* tags, more selectors */
+		{0x00ad, 0x00ad},       /* soft hyphen */
+		{0x034f, 0x034f},       /* grapheme joiner */
+		{0x061c, 0x061c},       /* Arabic letter mark */
+		{0x115f, 0x1160},       /* Hangul fillers */
+		{0x180b, 0x180f},       /* Mongolian selectors */
+		{0x200b, 0x200f},       /* zero width, direction marks */
+		{0x2028, 0x202e},       /* line breaks, direction overrides */
+		{0x2060, 0x206f},       /* invisible operators, direction isolates */
+		{0x3164, 0x3164},       /* Hangul filler */
+		{0xfe00, 0xfe0f},       /* variation selectors */
+		{0xfeff, 0xfeff},       /* byte-order mark */
+		{0xffa0, 0xffa0},       /* Hangul filler */
+		{0xfff0, 0xfffb},       /* annotations */
+		{0xe0000, 0xe0fff},     /* tags, more selectors */
+		{0x110000, UINT32_MAX}, /* beyond Unicode, but glibc decodes them */
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
@@ -49,38 +60,33 @@ static bool is_hidden(uint32_t code)
 	return false;
 }
 
-/* The length of the visible character at text, or 0 if there is none. */
-static size_t visible_length(const uint8_t *text, size_t left)
+/* The length in bytes of the visible character at text, or 0 if there is none. */
+static size_t visible_length(const char *text, size_t left)
 {
-	static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
+	wchar_t code;
+	size_t length = mbrtowc(&code, text, left, &(mbstate_t){0});
 
-	if (text[0] < 0x80)
-		return text[0] >= ' ' && text[0] != 0x7f;
-	if (text[0] < 0xc2 || text[0] > 0xf4)
-		return 0;
+	return length > left || iswcntrl(code) || is_invisible(code) ? 0 : length;
+}
 
-	size_t length = text[0] < 0xe0 ? 2 : text[0] < 0xf0 ? 3 : 4;
-	uint32_t code = text[0] & (0x7fU >> length);
-
-	if (length > left)
-		return 0;
-	for (size_t i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (text[i] & 0x3fU);
-	}
-	if (code < smallest[length] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
-		return 0;
-	return is_hidden(code) ? 0 : length;
+static void load_utf8_locale(void)
+{
+	utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
 }
 
 void text_escape(char *out, size_t size, const char *text, size_t length)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	size_t used = 0;
+
+	pthread_once(&once, load_utf8_locale);
+
+	/* NQNs, JSON and the journal are UTF-8, whatever the locale of the process is. */
+	locale_t previous = uselocale(utf8);
 
 	length = strnlen(text, length);
 	for (size_t i = 0; i < length;) {
-		size_t visible = visible_length((const uint8_t *)text + i, length - i);
+		size_t visible = visible_length(text + i, length - i);
 
 		if (used + (visible ? visible : 4) >= size)
 			break;
@@ -94,6 +100,7 @@ void text_escape(char *out, size_t size, const char *text, size_t length)
 		}
 	}
 	out[used] = '\0';
+	uselocale(previous);
 }
 
 void text_from_field(char *out, size_t size, const char *field, size_t length)
@@ -113,9 +120,18 @@ void text_hex(char *out, const uint8_t *bytes, size_t length)
 
 void text_uuid(char out[UUID_TEXT_SIZE], const uint8_t uuid[16])
 {
-	char hex[33];
+	sd_id128_t id;
 
-	text_hex(hex, uuid, 16);
-	text_format(out, UUID_TEXT_SIZE, "%.8s-%.4s-%.4s-%.4s-%.12s", hex, hex + 8, hex + 12,
-		    hex + 16, hex + 20);
+	memcpy(id.bytes, uuid, sizeof(id.bytes));
+	sd_id128_to_uuid_string(id, out);
+}
+
+bool text_parse_uuid(const char *text, uint8_t uuid[16])
+{
+	sd_id128_t id;
+
+	if (sd_id128_from_string(text, &id) < 0)
+		return false;
+	memcpy(uuid, id.bytes, sizeof(id.bytes));
+	return true;
 }

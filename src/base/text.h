@@ -1,4 +1,4 @@
-/* Bounded strings, and making foreign text safe to show. */
+/* Bounded strings, and escaping of text that comes from a user or a target. */
 #pragma once
 
 #include "base/util.h"
@@ -18,5 +18,7 @@ void text_from_field(char *out, size_t size, const char *field, size_t length);
 
 #define UUID_TEXT_SIZE 37
 void text_uuid(char out[UUID_TEXT_SIZE], const uint8_t uuid[16]);
+/* Accepts 32 hexadecimal digits, with all four dashes or none. */
+bool text_parse_uuid(const char *text, uint8_t uuid[16]);
 /* out has room for 2 * length + 1 bytes. */
 void text_hex(char *out, const uint8_t *bytes, size_t length);

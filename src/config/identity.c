@@ -29,7 +29,7 @@ void identity_derive_hostid(struct nexus_config *nexus)
 	static const uint8_t nil[16];
 
 	if (strncmp(nexus->hostnqn, UUID_NQN, strlen(UUID_NQN)) != 0 ||
-	    !value_parse_uuid(nexus->hostnqn + strlen(UUID_NQN), nexus->hostid) ||
+	    !text_parse_uuid(nexus->hostnqn + strlen(UUID_NQN), nexus->hostid) ||
 	    !memcmp(nexus->hostid, nil, sizeof(nil)))
 		hash_to_uuid(nexus->hostid, nexus->hostnqn);
 }

@@ -232,27 +232,13 @@ static int store_account(const struct value *value, uint32_t *field)
 	return 0;
 }
 
-bool value_parse_uuid(const char *text, uint8_t uuid[16])
-{
-	bool dashes = strlen(text) == UUID_TEXT_SIZE - 1;
-
-	for (int i = 0; i < 16; i++, text += 2) {
-		if (dashes && (i == 4 || i == 6 || i == 8 || i == 10) && *text++ != '-')
-			return false;
-		if (!isxdigit((unsigned char)text[0]) || !isxdigit((unsigned char)text[1]))
-			return false;
-		uuid[i] = strtoul((const char[]){text[0], text[1], '\0'}, NULL, 16);
-	}
-	return !*text;
-}
-
 int value_uuid(const struct value *value, uint8_t uuid[16])
 {
 	static const uint8_t nil[16];
 	/* As the links in by-id spell it. */
 	const char *text = value->text + (strncmp(value->text, "uuid.", 5) ? 0 : 5);
 
-	if (!value_parse_uuid(text, uuid))
+	if (!text_parse_uuid(text, uuid))
 		return value_refuse(value,
 				    "a UUID such as \"6f1c2a4e-8b0d-4c57-9e3a-1d2b3c4d5e6f\"");
 	if (!memcmp(uuid, nil, sizeof(nil)))

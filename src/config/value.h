@@ -16,7 +16,6 @@ int value_store(const struct value *value, void *field);
 /* A whole number within the key's range. */
 int value_number(const struct value *value, int64_t *number);
 int value_uuid(const struct value *value, uint8_t uuid[16]);
-bool value_parse_uuid(const char *text, uint8_t uuid[16]);
 
 /* Parts of value_store. */
 int value_store_address(const struct value *value, char *field);

@@ -34,8 +34,11 @@ static void expect_escaped(const char *text, size_t size, const char *expected)
 static void visible_text_is_left_alone(void **state)
 {
 	const char *text = "a ~\\ \xc3\xa9 \xe2\x82\xac \xf0\x9f\x92\xbe";
+	/* A combining accent, and code points that are unassigned or for private use. */
+	const char *rare = "e\xcc\x81 \xcd\xb8 \xee\x80\x80 \xf4\x8f\xbf\xbf";
 
 	expect_escaped(text, 64, text);
+	expect_escaped(rare, 64, rare);
 }
 
 static void hidden_and_invalid_text_is_escaped(void **state)
