@@ -11,8 +11,8 @@ AC_PROG_SED
 AC_PROG_MKDIR_P
 PKG_PROG_PKG_CONFIG
 
-PKG_CHECK_MODULES([DEPS], [libibverbs librdmacm fuse3 >= 3.14 libconfig >= 1.5 libsystemd
-	libnvme >= 1.3 libisal openssl >= 3 json-c])
+PKG_CHECK_MODULES([DEPS], [libibverbs librdmacm fuse3 >= 3.14 libconfig >= 1.5
+	libsystemd >= 251 libnvme >= 1.3 libisal openssl >= 3 json-c smartcols])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [],
 	[AC_MSG_WARN([cmocka is missing: "make check" will not build])])
 

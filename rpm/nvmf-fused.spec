@@ -17,8 +17,9 @@ BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libisal)
 BuildRequires:  pkgconfig(libnvme) >= 1.3
 BuildRequires:  pkgconfig(librdmacm)
-BuildRequires:  pkgconfig(libsystemd)
+BuildRequires:  pkgconfig(libsystemd) >= 251
 BuildRequires:  pkgconfig(openssl) >= 3
+BuildRequires:  pkgconfig(smartcols)
 Requires:       fuse3 util-linux
 
 %description

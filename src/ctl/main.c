@@ -1,6 +1,7 @@
 /* The command line, and how results and errors are printed. */
 #include <ctype.h>
 #include <errno.h>
+#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -187,6 +188,10 @@ static int run(struct invocation *call, int argc, char **argv)
 int main(int argc, char **argv)
 {
 	struct invocation call = {0};
+
+	/* Table cells are UTF-8 in any locale, and libsmartcols measures them by LC_CTYPE. */
+	setlocale(LC_CTYPE, "C.UTF-8");
+
 	int status = run(&call, argc, argv);
 
 	arguments_free(&call.path);

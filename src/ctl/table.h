@@ -1,23 +1,20 @@
-/* Aligned columns. Every cell passes through text_escape. */
+/* Aligned columns, printed by libsmartcols. Every cell passes through text_escape. */
 #pragma once
 
 #include "base/util.h"
 
-#define TABLE_COLUMNS 16
-
 struct table {
+	struct libscols_table *scols;
+	struct libscols_line *row; /* the one being filled */
 	const char *indent;
-	unsigned columns;
-	bool right[TABLE_COLUMNS];
-	char **cells;
-	size_t count, room;
+	size_t cell_count;
 };
 
 /* headings are separated by commas. One that starts with > is aligned to the right. */
 void table_start(struct table *table, const char *indent, const char *headings);
 /* The next cell, row by row. An empty one shows as a dash. */
 void table_add(struct table *table, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Prints nothing if there are only headings. Frees the cells. */
+/* Prints nothing if there are only headings. Frees the table. */
 void table_print(struct table *table);
 
 /* "512 B", "1.5 GiB". Returns text. */
