@@ -1,5 +1,3 @@
-/* Not getopt_long: it prints what it cannot place, secrets too, and knows one spelling of a flag.
- */
 #include "config/arguments.h"
 
 #include <stdio.h>
@@ -9,7 +7,19 @@
 #include "base/text.h"
 #include "config/draft.h"
 
-#define FLAG_SIZE 48
+enum daemon_flag {
+	DAEMON_FLAG_CONFIG,
+	DAEMON_FLAG_CHECK,
+	DAEMON_FLAG_HELP,
+	DAEMON_FLAG_VERSION
+};
+
+static const struct flag daemon_flags[] = {
+	[DAEMON_FLAG_CONFIG] = {.name = "--config", .value = "FILE"},
+	[DAEMON_FLAG_CHECK] = {.name = "--check"},
+	[DAEMON_FLAG_HELP] = {.name = "--help", .letter = 'h'},
+	[DAEMON_FLAG_VERSION] = {.name = "--version", .letter = 'V'},
+};
 
 static const struct place command_line;
 
@@ -58,37 +68,11 @@ static void print_help(void)
 	     "/mnt/nvmf");
 }
 
-/* Sets *value if the word holds one too, as --name=VALUE and -nVALUE do. */
-static const struct key *find_flag(char *word, char **value)
-{
-	const struct key *key;
-
-	*value = NULL;
-	if (word[0] != '-' || !word[1])
-		return NULL;
-	if (word[1] == '-') {
-		size_t length = strcspn(word + 2, "=");
-
-		key = key_find(word + 2, length);
-		if (word[2 + length])
-			*value = word + 3 + length;
-		return key && key->type != TYPE_SECTION ? key : NULL;
-	}
-	if (word[2])
-		*value = word + 2 + (word[2] == '=');
-	for (key = keys; key < keys + KEY_COUNT; key++)
-		if (key->letter == word[1])
-			return key;
-	return NULL;
-}
-
 static int refuse_unknown(const char *word, struct config_error *error)
 {
 	char name[FLAG_SIZE], flag[FLAG_SIZE];
 	const struct key *nearest;
 
-	if (word[0] != '-')
-		return report_error(error, NULL, "unexpected argument \"%s\"", report_shown(word));
 	text_format(name, sizeof(name), "%.*s", word[1] == '-' ? (int)strcspn(word, "=") : 2, word);
 	nearest = word[1] == '-' ? key_nearest(name + 2) : NULL;
 	if (nearest && nearest->type != TYPE_SECTION)
@@ -125,23 +109,19 @@ static int keep(struct arguments *arguments, const struct key *key, const char *
 	return *kept ? 0 : report_no_memory(error);
 }
 
-static int take(struct arguments *arguments, int argc, char **argv, int *index, bool daemon,
-		struct config_error *error)
+static int take_key(struct arguments *arguments, const struct argument *argument,
+		    struct config_error *error)
 {
-	char *word = argv[(*index)++], *value, flag[FLAG_SIZE];
-	const struct key *key = find_flag(word, &value);
+	const struct key *key = argument->key;
+	char *value = argument->value, flag[FLAG_SIZE];
 	int result;
 
-	if (!key || (key->scope == SCOPE_DAEMON && !daemon))
-		return key ? report_error(error, NULL, "%s is a flag of the daemon only",
-					  flag_of(key, flag))
-			   : refuse_unknown(word, error);
+	if (!key)
+		return refuse_unknown(argument->word, error);
 	if (!value && key->type == TYPE_BOOLEAN)
 		return keep(arguments, key, "true", error);
-	if (!value && (*index == argc || !strncmp(argv[*index], "--", 2)))
-		return report_error(error, NULL, "%s needs a value", flag_of(key, flag));
 	if (!value)
-		value = argv[(*index)++];
+		return report_error(error, NULL, "%s needs a value", flag_of(key, flag));
 	result = keep(arguments, key, value, error);
 	if (key->type == TYPE_SECRET && strcasecmp(value, "none") != 0) {
 		memset(value, 'x', strlen(value));
@@ -153,13 +133,17 @@ static int take(struct arguments *arguments, int argc, char **argv, int *index, 
 	return result;
 }
 
-int arguments_take_flag(struct arguments *arguments, int argc, char **argv, int *index,
+int arguments_take_flag(struct arguments *arguments, const struct argument *argument,
 			struct config_error *error)
 {
-	char *value;
-	const struct key *key = find_flag(argv[*index], &value);
-	int result = take(arguments, argc, argv, index, false, error);
+	const struct key *key = argument->key;
+	char flag[FLAG_SIZE];
+	int result;
 
+	if (key && key->scope == SCOPE_DAEMON)
+		return report_error(error, NULL, "%s is a flag of the daemon only",
+				    flag_of(key, flag));
+	result = take_key(arguments, argument, error);
 	return result ? result : check_value(key, arguments->values[key - keys], error);
 }
 
@@ -201,59 +185,51 @@ static int check_form(struct arguments *arguments, struct config_error *error)
 	return 0;
 }
 
-static int take_file(struct arguments *arguments, int argc, char **argv, int *index,
-		     struct config_error *error)
+static int take_file(struct arguments *arguments, const char *file, struct config_error *error)
 {
-	const char *equals = strchr(argv[(*index)++], '=');
-
 	if (arguments->file)
 		return report_error(error, NULL, "--config is given twice");
-	if (equals)
-		arguments->file = equals + 1;
-	else if (*index < argc)
-		arguments->file = argv[(*index)++];
-	if (!arguments->file || !*arguments->file)
-		return report_error(error, NULL, "--config needs a file");
-	return 0;
+	arguments->file = file;
+	return file && *file ? 0 : report_error(error, NULL, "--config needs a file");
+}
+
+static int take_mountpoint(struct arguments *arguments, const char *word,
+			   struct config_error *error)
+{
+	if (arguments->values[KEY_MOUNTPOINT])
+		return report_error(error, NULL, "unexpected argument \"%s\" after the mountpoint",
+				    report_shown(word));
+	return keep(arguments, &keys[KEY_MOUNTPOINT], word, error);
 }
 
 enum arguments_result arguments_parse(struct arguments *arguments, int argc, char **argv)
 {
 	struct config_error error;
-	bool flags_ended = false;
+	struct flag_parser parser;
+	struct argument argument;
 	int result = 0;
 
 	*arguments = (struct arguments){0};
-	for (int index = 1; !result && index < argc;) {
-		const char *word = argv[index];
-		bool help = !strcmp(word, "--help") || !strcmp(word, "-h");
-
-		if (flags_ended || word[0] != '-') {
-			result =
-				arguments->values[KEY_MOUNTPOINT]
-					? report_error(
-						  &error, NULL,
-						  "unexpected argument \"%s\" after the mountpoint",
-						  report_shown(word))
-					: keep(arguments, &keys[KEY_MOUNTPOINT], word, &error);
-			index++;
-		} else if (help || !strcmp(word, "--version") || !strcmp(word, "-V")) {
-			if (help)
+	flag_parser_init(&parser, argc, argv, daemon_flags, ARRAY_SIZE(daemon_flags));
+	while (!result && flag_parser_next(&parser, &argument)) {
+		if (argument.is_operand) {
+			result = take_mountpoint(arguments, argument.word, &error);
+		} else if (!argument.flag) {
+			result = take_key(arguments, &argument, &error);
+		} else if (argument.flag == &daemon_flags[DAEMON_FLAG_CONFIG]) {
+			result = take_file(arguments, argument.value, &error);
+		} else if (argument.value) {
+			result = report_error(&error, NULL, "%s takes no value",
+					      argument.flag->name);
+		} else if (argument.flag == &daemon_flags[DAEMON_FLAG_CHECK]) {
+			arguments->check = true;
+		} else {
+			if (argument.flag == &daemon_flags[DAEMON_FLAG_HELP])
 				print_help();
 			else
 				puts("nvmf-fused " PACKAGE_VERSION);
 			arguments_free(arguments);
 			return ARGUMENTS_EXIT;
-		} else if (!strcmp(word, "--")) {
-			flags_ended = true;
-			index++;
-		} else if (!strcmp(word, "--check")) {
-			arguments->check = true;
-			index++;
-		} else if (!strcmp(word, "--config") || !strncmp(word, "--config=", 9)) {
-			result = take_file(arguments, argc, argv, &index, &error);
-		} else {
-			result = take(arguments, argc, argv, &index, true, &error);
 		}
 	}
 	if (!result && !check_form(arguments, &error))

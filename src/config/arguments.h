@@ -1,7 +1,7 @@
 /* The daemon's command line, and the flags for one target that nvmfctl shares. */
 #pragma once
 
-#include "config/keys.h"
+#include "config/flags.h"
 
 enum arguments_result {
 	ARGUMENTS_RUN,
@@ -26,11 +26,10 @@ int arguments_load(const struct arguments *arguments, struct config *config,
 void arguments_free(struct arguments *arguments);
 
 /*
- * For a program with flags of its own; arguments starts zeroed. Takes the flag of a target or path
- * at argv[*index] with its value, and moves *index past them. Any other word, like a bad value, is
- * a usage error.
+ * For nvmfctl; arguments starts zeroed. Stores the flag of a target or path. Any other flag, like a
+ * bad value, is a usage error.
  */
-int arguments_take_flag(struct arguments *arguments, int argc, char **argv, int *index,
+int arguments_take_flag(struct arguments *arguments, const struct argument *argument,
 			struct config_error *error);
 /* The target or discovery entry that the flags describe, to be given to target_config_free. */
 int arguments_target(const struct arguments *arguments, bool discovery,

@@ -8,6 +8,8 @@ libnvmf_a_SOURCES += \
 	src/config/draft.c \
 	src/config/draft.h \
 	src/config/draft_finish.c \
+	src/config/flags.c \
+	src/config/flags.h \
 	src/config/identity.c \
 	src/config/identity.h \
 	src/config/keys.c \

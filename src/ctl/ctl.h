@@ -34,12 +34,6 @@ enum flag_id {
 #define COMMON_FLAGS \
 	(FLAG_BIT(FLAG_SOCKET) | FLAG_BIT(FLAG_JSON) | FLAG_BIT(FLAG_HELP) | FLAG_BIT(FLAG_VERSION))
 
-struct flag {
-	const char *name;
-	const char *value; /* what --help calls it; NULL for a switch */
-	const char *help;
-};
-
 struct invocation {
 	const struct subcommand *command;
 	const char *operands[MAX_OPERANDS];

@@ -97,40 +97,27 @@ bool parse_seconds(const char *text, uint64_t *time)
 	return true;
 }
 
-static int find_flag(const char *word)
+static int take_flag(struct invocation *call, const struct argument *argument)
 {
-	size_t length = strcspn(word, "=");
-
-	if (!strcmp(word, "-h") || !strcmp(word, "-V"))
-		return word[1] == 'h' ? FLAG_HELP : FLAG_VERSION;
-	for (int id = 0; id < FLAG_COUNT; id++)
-		if (strlen(flags[id].name) == length && !strncmp(flags[id].name, word, length))
-			return id;
-	return -1;
-}
-
-static int take_flag(struct invocation *call, int argc, char **argv, int *index)
-{
-	const char *word = argv[*index], *value = strchr(word, '=');
-	int id = find_flag(word);
+	const struct flag *flag = argument->flag;
+	const char *word = argument->word;
 	struct config_error error;
 
-	if (id < 0 && call->command && call->command->takes_path_flags)
-		return arguments_take_flag(&call->path, argc, argv, index, &error) < 0
+	if (!flag && call->command && call->command->takes_path_flags)
+		return arguments_take_flag(&call->path, argument, &error) < 0
 			       ? misused(call, "%s", error.text)
 			       : 0;
-	/* Only the name: what follows it could be a secret. */
-	if (id < 0)
+	/* Show only the flag's name: its value could be a secret. */
+	if (!flag)
 		return misused(call, "unknown flag %.*s",
 			       word[1] == '-' ? (int)strcspn(word, "=") : 2, word);
-	++*index;
-	if (call->flags[id] && flags[id].value)
-		return misused(call, "%s is given twice", flags[id].name);
-	if (value && !flags[id].value)
-		return misused(call, "%s takes no value", flags[id].name);
-	if (!value && flags[id].value && *index == argc)
-		return misused(call, "%s needs a value", flags[id].name);
-	call->flags[id] = value ? value + 1 : flags[id].value ? argv[(*index)++] : "";
+	if (call->flags[flag - flags] && flag->value)
+		return misused(call, "%s is given twice", flag->name);
+	if (argument->value && !flag->value)
+		return misused(call, "%s takes no value", flag->name);
+	if (!argument->value && flag->value)
+		return misused(call, "%s needs a value", flag->name);
+	call->flags[flag - flags] = flag->value ? argument->value : "";
 	errors_as_json = call->flags[FLAG_JSON];
 	return 0;
 }
@@ -153,17 +140,14 @@ static int take_word(struct invocation *call, const char *word)
 
 static int run(struct invocation *call, int argc, char **argv)
 {
-	bool flags_ended = false;
+	struct flag_parser parser;
+	struct argument argument;
 
-	for (int index = 1; index < argc;) {
-		int status = 0;
+	flag_parser_init(&parser, argc, argv, flags, FLAG_COUNT);
+	while (flag_parser_next(&parser, &argument)) {
+		int status = argument.is_operand ? take_word(call, argument.word)
+						 : take_flag(call, &argument);
 
-		if (flags_ended || argv[index][0] != '-')
-			status = take_word(call, argv[index++]);
-		else if (strcmp(argv[index], "--") != 0)
-			status = take_flag(call, argc, argv, &index);
-		else
-			flags_ended = ++index;
 		if (status)
 			return status;
 	}

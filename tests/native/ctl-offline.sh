@@ -12,6 +12,7 @@ test_usage_errors() {
 	for words in '' dance 'status a b' 'status --force' 'status --bogus' 'status a/ns1' 'accept a' \
 		'accept a/ns0' 'accept a/ns4294967297' 'accept a/1' reconnect 'wait a --timeout' \
 		'wait a --timeout soon' 'wait a --timeout nan' 'iostat 0' 'iostat 1 x' 'list --json=1' discover \
+		'list --js' 'list --JSON' 'list -' 'list -hV' 'list -- a --json' '-t tcp discover -a 127.0.0.1' \
 		'discover -t pigeon -a 127.0.0.1' 'reservation steal a/ns1' 'reservation register a/ns1' \
 		'reservation acquire a/ns1 --key 1 --type 7' 'reservation report a/ns1 --key 1' \
 		'reservation register a/ns1 --new-key 18446744073709551616' \

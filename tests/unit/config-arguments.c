@@ -1,6 +1,7 @@
 /* The command line. */
 #include "config-fixture.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -93,6 +94,32 @@ static void flags_describe_one_target(void **state)
 	assert_string_equal(config.control_socket, "/run/c");
 }
 
+static void flags_have_several_spellings_and_any_order(void **state)
+{
+	const struct target_config *target;
+
+	setenv("POSIXLY_CORRECT", "1", 1);
+	target =
+		run("/mnt -t=tcp -a192.0.2.1 --NQN=--n --Queue_SIZE 32 -g -Gno --name -x --tos -1");
+	unsetenv("POSIXLY_CORRECT");
+	assert_string_equal(config.mountpoint, "/mnt");
+	assert_int_equal(target->paths->transport, TRANSPORT_TCP);
+	assert_string_equal(target->nexus.nqn, "--n");
+	assert_string_equal(target->name, "-x");
+	assert_int_equal(target->paths->queue_size, 32);
+	assert_true(target->paths->hdr_digest);
+	assert_false(target->paths->data_digest);
+	assert_string_equal(argv[5], "--Queue_SIZE");
+
+	assert_string_equal(run("-t tcp -a a -n =n -- --check")->nexus.nqn, "=n");
+	assert_false(arguments.check);
+	assert_string_equal(strrchr(config.mountpoint, '/'), "/--check");
+	assert_true(run("-t tcp -a a -n n --read-only false")->read_only);
+	assert_string_equal(strrchr(config.mountpoint, '/'), "/false");
+	assert_int_equal(parse("--config --check", STDERR_FILENO), ARGUMENTS_RUN);
+	assert_string_equal(arguments.file, "--check");
+}
+
 static void secrets_leave_the_command_line(void **state)
 {
 	static const char *const forms[] = {ONE "--dhchap-secret=" HOST_KEY, ONE "-S " HOST_KEY};
@@ -112,6 +139,14 @@ static void mistakes_are_usage_errors(void **state)
 		{ONE "--queue-size", "needs a value"},
 		{ONE "--name --read-only", "needs a value"},
 		{ONE "-z", "unknown flag -z"},
+		{ONE "--queue-siz 32", "unknown flag --queue-siz;"},
+		{ONE "--queue 32", "unknown flag --queue"},
+		{ONE "--chec", "unknown flag --chec"},
+		{ONE "--check=yes", "--check takes no value"},
+		{ONE "-help", "unknown flag -h"},
+		{ONE "-gG", "true or false"},
+		{ONE "-Q", "--queue-size needs a value"},
+		{"-t tcp -a a -n n -", "unknown flag -"},
 		{ONE "--paths x", "unknown flag"},
 		{ONE "-a 192.0.2.2", "given twice"},
 		{ONE "/other", "unexpected argument"},
@@ -141,14 +176,20 @@ static void help_and_version_end_the_program(void **state)
 
 static void another_program_can_take_the_flags(void **state)
 {
-	int argc = split("-t tcp -a a.example --threads 2"), index = 1;
+	int argc = split("-t tcp -a a.example --threads 2");
+	struct flag_parser parser;
+	struct argument argument;
 	struct target_config target;
 	struct config_error error;
 
 	arguments_free(&arguments);
-	while (index < 5)
-		assert_int_equal(arguments_take_flag(&arguments, argc, argv, &index, &error), 0);
-	assert_true(arguments_take_flag(&arguments, argc, argv, &index, &error) < 0);
+	flag_parser_init(&parser, argc, argv, NULL, 0);
+	for (int i = 0; i < 2; i++) {
+		assert_true(flag_parser_next(&parser, &argument));
+		assert_int_equal(arguments_take_flag(&arguments, &argument, &error), 0);
+	}
+	assert_true(flag_parser_next(&parser, &argument));
+	assert_true(arguments_take_flag(&arguments, &argument, &error) < 0);
 	assert_true(arguments_target(&arguments, false, &target, &error) < 0);
 	assert_holds(error.text, "nqn is missing");
 	assert_int_equal(arguments_target(&arguments, true, &target, &error), 0);
@@ -163,6 +204,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		CONFIG_TEST(the_file_has_a_default),
 		CONFIG_TEST(flags_describe_one_target),
+		CONFIG_TEST(flags_have_several_spellings_and_any_order),
 		CONFIG_TEST(secrets_leave_the_command_line),
 		CONFIG_TEST(mistakes_are_usage_errors),
 		CONFIG_TEST(help_and_version_end_the_program),
