@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "config/draft.h"
+#include "config/builder.h"
 
 enum daemon_flag {
 	DAEMON_FLAG_CONFIG,
@@ -21,7 +21,7 @@ static const struct flag daemon_flags[] = {
 	[DAEMON_FLAG_VERSION] = {.name = "--version", .letter = 'V'},
 };
 
-static const struct place command_line;
+static const struct config_location command_line;
 
 static const char *flag_of(const struct key *key, char flag[FLAG_SIZE])
 {
@@ -44,8 +44,9 @@ static void print_flags(const char *title, enum key_scope scope)
 		width = printf("  %3s %s%s", key->letter ? letter : "", flag_of(key, flag),
 			       takes_value ? " X" : "");
 		printf("%*s %s", width < 33 ? 33 - width : 0, "", key->help);
-		if (key->preset && *key->preset && strcmp(key->preset, "false") != 0)
-			printf(" (%s)", key->preset);
+		if (key->default_text && *key->default_text &&
+		    strcmp(key->default_text, "false") != 0)
+			printf(" (%s)", key->default_text);
 		putchar('\n');
 	}
 }
@@ -68,138 +69,141 @@ static void print_help(void)
 	     "/mnt/nvmf");
 }
 
-static int refuse_unknown(const char *word, struct config_error *error)
+static int reject_unknown(const char *word, struct config_error *error)
 {
 	char name[FLAG_SIZE], flag[FLAG_SIZE];
-	const struct key *nearest;
+	const struct key *suggestion;
 
 	text_format(name, sizeof(name), "%.*s", word[1] == '-' ? (int)strcspn(word, "=") : 2, word);
-	nearest = word[1] == '-' ? key_nearest(name + 2) : NULL;
-	if (nearest && nearest->type != TYPE_SECTION)
-		return report_error(error, NULL, "unknown flag %s; did you mean %s?",
-				    report_shown(name), flag_of(nearest, flag));
-	return report_error(error, NULL, "unknown flag %s", report_shown(name));
+	suggestion = word[1] == '-' ? key_suggest(name + 2) : NULL;
+	if (suggestion && suggestion->type != TYPE_SECTION)
+		return config_fail(error, NULL, "unknown flag %s; did you mean %s?",
+				   config_redact(name), flag_of(suggestion, flag));
+	return config_fail(error, NULL, "unknown flag %s", config_redact(name));
 }
 
-/* Tries the value on a draft of its own. A secret's file is left for loading. */
+/* Checks one value with a scratch builder. A secret's file is not read until arguments_load. */
 static int check_value(const struct key *key, const char *text, struct config_error *error)
 {
 	struct nexus_config host;
 	struct config config;
-	struct draft *draft;
+	struct config_builder *builder;
 	int result;
 
 	if ((key->type == TYPE_SECRET_FILE || key->type == TYPE_SECRET_CREDENTIAL) && *text &&
-	    !report_has_secret_prefix(text))
+	    !config_has_secret_prefix(text))
 		return 0;
-	draft = draft_new(&config, &host, error);
-	result = draft ? draft_set(draft, key, text, &command_line) : report_no_memory(error);
-	draft_free(draft);
+	builder = config_builder_new(&config, &host, error);
+	result = builder ? config_builder_set(builder, key, text, &command_line)
+			 : config_fail_no_memory(error);
+	config_builder_free(builder);
 	return result;
 }
 
-static int keep(struct arguments *arguments, const struct key *key, const char *text,
-		struct config_error *error)
+static int store_value(struct arguments *arguments, const struct key *key, const char *text,
+		       struct config_error *error)
 {
 	char **kept = &arguments->values[key - keys];
 
 	if (*kept)
-		return report_error(error, NULL, "%s is given twice", key->name);
+		return config_fail(error, NULL, "%s is given twice", key->name);
 	*kept = strdup(text);
-	return *kept ? 0 : report_no_memory(error);
+	return *kept ? 0 : config_fail_no_memory(error);
 }
 
-static int take_key(struct arguments *arguments, const struct argument *argument,
-		    struct config_error *error)
+static int parse_key(struct arguments *arguments, const struct argument *argument,
+		     struct config_error *error)
 {
 	const struct key *key = argument->key;
 	char *value = argument->value, flag[FLAG_SIZE];
 	int result;
 
 	if (!key)
-		return refuse_unknown(argument->word, error);
+		return reject_unknown(argument->word, error);
 	if (!value && key->type == TYPE_BOOLEAN)
-		return keep(arguments, key, "true", error);
+		return store_value(arguments, key, "true", error);
 	if (!value)
-		return report_error(error, NULL, "%s needs a value", flag_of(key, flag));
-	result = keep(arguments, key, value, error);
+		return config_fail(error, NULL, "%s needs a value", flag_of(key, flag));
+	result = store_value(arguments, key, value, error);
 	if (key->type == TYPE_SECRET && strcasecmp(value, "none") != 0) {
 		memset(value, 'x', strlen(value));
-		report_warning(NULL,
-			       "other users can see a secret on a command line until it is "
-			       "overwritten; use %s-file",
-			       flag_of(key, flag));
+		config_warn(NULL,
+			    "other users can see a secret on a command line until it is "
+			    "overwritten; use %s-file",
+			    flag_of(key, flag));
 	}
 	return result;
 }
 
-int arguments_take_flag(struct arguments *arguments, const struct argument *argument,
-			struct config_error *error)
+int arguments_add_flag(struct arguments *arguments, const struct argument *argument,
+		       struct config_error *error)
 {
 	const struct key *key = argument->key;
 	char flag[FLAG_SIZE];
 	int result;
 
 	if (key && key->scope == SCOPE_DAEMON)
-		return report_error(error, NULL, "%s is a flag of the daemon only",
-				    flag_of(key, flag));
-	result = take_key(arguments, argument, error);
+		return config_fail(error, NULL, "%s is a flag of the daemon only",
+				   flag_of(key, flag));
+	result = parse_key(arguments, argument, error);
 	return result ? result : check_value(key, arguments->values[key - keys], error);
 }
 
-static int check_form(struct arguments *arguments, struct config_error *error)
+static int check_combination(struct arguments *arguments, struct config_error *error)
 {
 	static const enum key_id required[] = {KEY_TRANSPORT, KEY_TRADDR, KEY_NQN};
-	const struct key *some = NULL;
+	const struct key *last_key = NULL;
 	char flag[FLAG_SIZE];
 
 	for (enum key_id id = 0; id < KEY_COUNT; id++) {
 		if (!arguments->values[id])
 			continue;
-		some = &keys[id];
-		if (check_value(some, arguments->values[id], error))
+		last_key = &keys[id];
+		if (check_value(last_key, arguments->values[id], error))
 			return -EINVAL;
 	}
-	if (!some) {
+	if (!last_key) {
 		if (!arguments->file)
 			arguments->file = SYSCONFDIR "/nvmf-fused.conf";
 		return 0;
 	}
 	if (arguments->file)
-		return report_error(
-			error, NULL, "--config cannot be combined with %s; set it in the file",
-			some == &keys[KEY_MOUNTPOINT] ? "a mountpoint" : flag_of(some, flag));
-	if (some == &keys[KEY_MOUNTPOINT])
-		return report_error(error, NULL,
-				    "a mountpoint needs -t, -a and -n; a configuration file "
-				    "needs --config before it");
+		return config_fail(error, NULL,
+				   "--config cannot be combined with %s; set it in the file",
+				   last_key == &keys[KEY_MOUNTPOINT] ? "a mountpoint"
+								     : flag_of(last_key, flag));
+	if (last_key == &keys[KEY_MOUNTPOINT])
+		return config_fail(error, NULL,
+				   "a mountpoint needs -t, -a and -n; a configuration file "
+				   "needs --config before it");
 	for (size_t i = 0; i < ARRAY_SIZE(required); i++) {
 		const struct key *key = &keys[required[i]];
 
 		if (!arguments->values[required[i]])
-			return report_error(error, NULL, "-%c (%s) is missing: %s", key->letter,
-					    flag_of(key, flag), key->help);
+			return config_fail(error, NULL, "-%c (%s) is missing: %s", key->letter,
+					   flag_of(key, flag), key->help);
 	}
 	if (!arguments->values[KEY_MOUNTPOINT])
-		return report_error(error, NULL, "the mountpoint is missing");
+		return config_fail(error, NULL, "the mountpoint is missing");
 	return 0;
 }
 
-static int take_file(struct arguments *arguments, const char *file, struct config_error *error)
+static int parse_config_flag(struct arguments *arguments, const char *file,
+			     struct config_error *error)
 {
 	if (arguments->file)
-		return report_error(error, NULL, "--config is given twice");
+		return config_fail(error, NULL, "--config is given twice");
 	arguments->file = file;
-	return file && *file ? 0 : report_error(error, NULL, "--config needs a file");
+	return file && *file ? 0 : config_fail(error, NULL, "--config needs a file");
 }
 
-static int take_mountpoint(struct arguments *arguments, const char *word,
-			   struct config_error *error)
+static int parse_mountpoint(struct arguments *arguments, const char *word,
+			    struct config_error *error)
 {
 	if (arguments->values[KEY_MOUNTPOINT])
-		return report_error(error, NULL, "unexpected argument \"%s\" after the mountpoint",
-				    report_shown(word));
-	return keep(arguments, &keys[KEY_MOUNTPOINT], word, error);
+		return config_fail(error, NULL, "unexpected argument \"%s\" after the mountpoint",
+				   config_redact(word));
+	return store_value(arguments, &keys[KEY_MOUNTPOINT], word, error);
 }
 
 enum arguments_result arguments_parse(struct arguments *arguments, int argc, char **argv)
@@ -213,14 +217,14 @@ enum arguments_result arguments_parse(struct arguments *arguments, int argc, cha
 	flag_parser_init(&parser, argc, argv, daemon_flags, ARRAY_SIZE(daemon_flags));
 	while (!result && flag_parser_next(&parser, &argument)) {
 		if (argument.is_operand) {
-			result = take_mountpoint(arguments, argument.word, &error);
+			result = parse_mountpoint(arguments, argument.word, &error);
 		} else if (!argument.flag) {
-			result = take_key(arguments, &argument, &error);
+			result = parse_key(arguments, &argument, &error);
 		} else if (argument.flag == &daemon_flags[DAEMON_FLAG_CONFIG]) {
-			result = take_file(arguments, argument.value, &error);
+			result = parse_config_flag(arguments, argument.value, &error);
 		} else if (argument.value) {
-			result = report_error(&error, NULL, "%s takes no value",
-					      argument.flag->name);
+			result =
+				config_fail(&error, NULL, "%s takes no value", argument.flag->name);
 		} else if (argument.flag == &daemon_flags[DAEMON_FLAG_CHECK]) {
 			arguments->check = true;
 		} else {
@@ -232,7 +236,7 @@ enum arguments_result arguments_parse(struct arguments *arguments, int argc, cha
 			return ARGUMENTS_EXIT;
 		}
 	}
-	if (!result && !check_form(arguments, &error))
+	if (!result && !check_combination(arguments, &error))
 		return ARGUMENTS_RUN;
 	fprintf(stderr, "nvmf-fused: %s\nTry \"nvmf-fused --help\".\n", error.text);
 	arguments_free(arguments);
@@ -243,26 +247,27 @@ static int build(const struct arguments *arguments, bool discovery, struct confi
 		 struct target_config *target, struct config_error *error)
 {
 	struct nexus_config host;
-	struct draft *draft = draft_new(config, &host, error);
+	struct config_builder *builder = config_builder_new(config, &host, error);
 	int result = 0;
 
 	memset(target, 0, sizeof(*target));
-	if (!draft)
-		return report_no_memory(error);
-	draft->level = LEVEL_TARGET;
-	draft->discovery = discovery;
+	if (!builder)
+		return config_fail_no_memory(error);
+	builder->level = LEVEL_TARGET;
+	builder->discovery = discovery;
 	for (enum key_id id = 0; !result && id < KEY_COUNT; id++)
 		if (arguments->values[id])
-			result = draft_set(draft, &keys[id], arguments->values[id], &command_line);
+			result = config_builder_set(builder, &keys[id], arguments->values[id],
+						    &command_line);
 	if (!result)
-		result = draft_finish_daemon(draft);
+		result = config_builder_finish_daemon(builder);
 	if (!result)
-		result = draft_finish_path(draft, target, &command_line);
+		result = config_builder_finish_path(builder, target, &command_line);
 	if (!result)
-		result = draft_finish_target(draft, target, &command_line);
+		result = config_builder_finish_target(builder, target, &command_line);
 	if (result)
 		target_config_free(target);
-	draft_free(draft);
+	config_builder_free(builder);
 	return result;
 }
 
@@ -288,7 +293,7 @@ int arguments_load(const struct arguments *arguments, struct config *config,
 	config->targets = malloc(sizeof(target));
 	if (!config->targets) {
 		target_config_free(&target);
-		return report_no_memory(error);
+		return config_fail_no_memory(error);
 	}
 	config->targets[config->target_count++] = target;
 	return 0;

@@ -1,4 +1,4 @@
-/* Copying, comparing and naming what has been loaded. */
+/* Copying, comparing and naming the structs of a loaded configuration. */
 #include "config/config.h"
 
 #include <arpa/inet.h>
@@ -95,25 +95,28 @@ const char *config_needs_restart(const struct config *running, const struct conf
 	return first_difference(SCOPE_DAEMON, CHANGE_RESTART, running, wanted);
 }
 
-/* One IPv6 address has many spellings, and host names have no letter case. */
+/* Not strcmp: an IPv6 address has many spellings, and host names ignore letter case. */
 static bool same_address(const char *a, const char *b)
 {
 	const char *scope_a = strchrnul(a, '%'), *scope_b = strchrnul(b, '%');
 	char host_a[CONFIG_ADDRESS_SIZE], host_b[CONFIG_ADDRESS_SIZE];
-	struct in6_addr six_a, six_b;
+	struct in6_addr ipv6_a, ipv6_b;
 
 	if (strcmp(scope_a, scope_b) != 0)
 		return false;
 	text_format(host_a, sizeof(host_a), "%.*s", (int)(scope_a - a), a);
 	text_format(host_b, sizeof(host_b), "%.*s", (int)(scope_b - b), b);
-	if (inet_pton(AF_INET6, host_a, &six_a) == 1 && inet_pton(AF_INET6, host_b, &six_b) == 1)
-		return !memcmp(&six_a, &six_b, sizeof(six_a));
+	if (inet_pton(AF_INET6, host_a, &ipv6_a) == 1 && inet_pton(AF_INET6, host_b, &ipv6_b) == 1)
+		return !memcmp(&ipv6_a, &ipv6_b, sizeof(ipv6_a));
 	return !strcasecmp(host_a, host_b);
 }
 
 bool path_config_same_route(const struct path_config *a, const struct path_config *b)
 {
-	/* A GID is written like an IPv6 address; otherwise the family only narrows a lookup. */
+	/*
+	 * adrfam tells a GID from the IPv6 address with the same spelling. Otherwise it only
+	 * narrows a name lookup, so "any" matches both IP families.
+	 */
 	return a->transport == b->transport && !strcmp(a->trsvcid, b->trsvcid) &&
 	       same_address(a->traddr, b->traddr) && same_address(a->host_traddr, b->host_traddr) &&
 	       (a->adrfam == b->adrfam || (a->adrfam != ADRFAM_IB && b->adrfam != ADRFAM_IB &&
@@ -130,24 +133,27 @@ bool path_config_needs_reconnect(const struct path_config *a, const struct path_
 void path_config_label(const struct path_config *path, char label[PATH_LABEL_SIZE])
 {
 	const char *sources[] = {path->host_traddr, path->host_iface, path->device};
-	const char *joint = " from ";
-	bool six = strchr(path->traddr, ':');
+	const char *separator = " from ";
+	bool ipv6 = strchr(path->traddr, ':');
 
 	text_format(label, PATH_LABEL_SIZE, "%s %s%s%s:%s",
-		    path->transport == TRANSPORT_RDMA ? "rdma" : "tcp", six ? "[" : "",
-		    path->traddr, six ? "]" : "", path->trsvcid);
+		    path->transport == TRANSPORT_RDMA ? "rdma" : "tcp", ipv6 ? "[" : "",
+		    path->traddr, ipv6 ? "]" : "", path->trsvcid);
 	for (size_t i = 0; i < ARRAY_SIZE(sources); i++) {
 		size_t used = strlen(label);
 
 		if (!*sources[i])
 			continue;
-		text_format(label + used, PATH_LABEL_SIZE - used, "%s%s", joint, sources[i]);
-		joint = " on ";
+		text_format(label + used, PATH_LABEL_SIZE - used, "%s%s", separator, sources[i]);
+		separator = " on ";
 	}
 }
 
-/* An NQN that looks like a hashed name is hashed too, or a target could claim another's name. */
-static bool serves_as_name(const char *nqn)
+/*
+ * Whether the NQN can be a directory's name as it is. One that ends like a hashed name cannot, or a
+ * target could choose an NQN that takes another target's directory.
+ */
+static bool is_usable_name(const char *nqn)
 {
 	size_t length = strlen(nqn);
 	const char *suffix = strrchr(nqn, '_');
@@ -165,7 +171,7 @@ void config_name_from_nqn(char name[CONFIG_NAME_SIZE], const char *nqn)
 	size_t kept = strnlen(nqn, NAME_LIMIT - HASH_DIGITS - 1);
 
 	memset(name, 0, CONFIG_NAME_SIZE);
-	if (serves_as_name(nqn)) {
+	if (is_usable_name(nqn)) {
 		text_copy(name, CONFIG_NAME_SIZE, nqn);
 		return;
 	}

@@ -1,6 +1,6 @@
 /*
  * The configuration as plain, checked structs. Every default is filled in, so a reader never asks
- * whether a key was given; an optional string that was not is empty. Times are in seconds.
+ * whether a key was given. An optional string that was not given is empty. Times are in seconds.
  */
 #pragma once
 
@@ -54,7 +54,7 @@ enum hole_punch {
 	HOLE_PUNCH_WRITE_ZEROES
 };
 
-/* Who connects to which subsystem. */
+/* The host and the subsystem that it connects to. */
 struct nexus_config {
 	char nqn[CONFIG_NQN_SIZE];
 	char hostnqn[CONFIG_NQN_SIZE];
@@ -71,7 +71,7 @@ struct path_config {
 	char host_traddr[CONFIG_ADDRESS_SIZE];
 	char host_iface[16];
 	char device[64];
-	int tos;          /* -1: leave it alone */
+	int tos;          /* -1: the system's default */
 	int nr_io_queues; /* 0: one per I/O thread */
 	int queue_size;
 	int keep_alive_tmo; /* 0: none */
@@ -86,13 +86,13 @@ struct path_config {
 	char dhchap_ctrl_secret[CONFIG_SECRET_SIZE];
 };
 
-/* A namespace that the `namespaces` or `uuid` key names. */
+/* An entry of the `uuid` key, which pins a namespace to the UUID that it must have. */
 struct namespace_config {
 	uint32_t nsid; /* 0 in a pin that holds for every namespace served */
 	uint8_t uuid[16];
 };
 
-/* An entry of `targets`, or of `discovery`, whose settings pass to what it finds. */
+/* An entry of `targets`, or of `discovery`, whose discovered targets inherit its settings. */
 struct target_config {
 	char name[CONFIG_NAME_SIZE]; /* safe as a file name */
 	struct nexus_config nexus;
@@ -120,7 +120,7 @@ struct config {
 	char mountpoint[PATH_MAX];
 	char control_socket[108];
 	int threads;
-	bool spare_thread; /* the last of them is for large writes only */
+	bool spare_thread; /* the last thread is for large writes only */
 	int poll_us;
 	int cpus[CONFIG_MAX_THREADS]; /* thread i runs on cpus[i % cpu_count] */
 	unsigned cpu_count;
@@ -149,9 +149,9 @@ const char *config_needs_restart(const struct config *running, const struct conf
 int target_config_copy(struct target_config *to, const struct target_config *from);
 void target_config_free(struct target_config *target);
 
-/* Whether two paths join the same two ends. */
+/* Whether two paths have the same transport, source and destination. */
 bool path_config_same_route(const struct path_config *a, const struct path_config *b);
-/* Whether a connection made with one cannot go on under the other. A new secret counts. */
+/* Whether changing a path's settings from a to b needs a new connection, as a new secret does. */
 bool path_config_needs_reconnect(const struct path_config *a, const struct path_config *b);
 /* "rdma 192.0.2.10:4420", "tcp [::1]:4420", followed by " from SOURCE" if one is set. */
 #define PATH_LABEL_SIZE 320
@@ -160,8 +160,7 @@ void path_config_label(const struct path_config *path, char label[PATH_LABEL_SIZ
 /* A directory name that depends on the NQN alone, and differs for different NQNs. */
 void config_name_from_nqn(char name[CONFIG_NAME_SIZE], const char *nqn);
 
-/* text as a string of the configuration's syntax, quotes included. To be freed; NULL if no memory.
- */
+/* Quotes and escapes text for a configuration file. The caller frees it; NULL if out of memory. */
 char *config_quote(const char *text);
 
 /* Under $XDG_RUNTIME_DIR for a user who is not root and has one, else under /run. */
@@ -169,5 +168,5 @@ char *config_quote(const char *text);
 #define CONFIG_SYSTEM_SOCKET "/run/nvmf-fused/control"
 void config_default_control_socket(char path[CONFIG_SOCKET_SIZE]);
 
-/* Fills hostnqn and hostid with what a target gets whose configuration gives neither. */
+/* Fills in the default hostnqn and hostid, which a target uses if it configures neither. */
 int config_host_identity(struct nexus_config *nexus, struct config_error *error);

@@ -6,14 +6,14 @@
 #include <systemd/sd-id128.h>
 
 #include "base/text.h"
-#include "config/source.h"
+#include "config/text_file.h"
 #include "config/value.h"
 
 #define UUID_NQN "nqn.2014-08.org.nvmexpress:uuid:"
-/* Changing this would rename every host that relies on its machine ID. */
-#define APPLICATION SD_ID128_MAKE(9c, 41, e7, 0b, 5a, d3, 46, 28, b1, 7e, 33, c8, 0f, 62, a9, d4)
+/* Changing this ID would change the NQN of every host that derives it from the machine ID. */
+#define APPLICATION_ID SD_ID128_MAKE(9c, 41, e7, 0b, 5a, d3, 46, 28, b1, 7e, 33, c8, 0f, 62, a9, d4)
 
-/* A UUID of version 8, the one for a vendor's own derivation (RFC 9562). */
+/* Makes a UUID of version 8, which RFC 9562 sets aside for custom derivations. */
 static void hash_to_uuid(uint8_t uuid[16], const char *text)
 {
 	uint8_t digest[SHA256_DIGEST_LENGTH];
@@ -34,7 +34,7 @@ void identity_derive_hostid(struct nexus_config *nexus)
 		hash_to_uuid(nexus->hostid, nexus->hostnqn);
 }
 
-static void name_after_hostid(struct nexus_config *nexus)
+static void derive_hostnqn(struct nexus_config *nexus)
 {
 	char uuid[UUID_TEXT_SIZE];
 
@@ -42,28 +42,28 @@ static void name_after_hostid(struct nexus_config *nexus)
 	text_format(nexus->hostnqn, sizeof(nexus->hostnqn), UUID_NQN "%s", uuid);
 }
 
-/* Returns whether the file gave a value, or a negative errno. An empty one gives none. */
+/* Returns 1 if the file holds a value, 0 if it is missing or empty, or a negative errno. */
 static int read_file(const char *directory, enum key_id id, void *field, struct config_error *error)
 {
 	char file[PATH_MAX];
-	struct place place = {file, 0};
-	struct value value = {.key = &keys[id], .place = &place, .error = error};
-	struct source source;
+	struct config_location location = {file, 0};
+	struct value value = {.key = &keys[id], .location = &location, .error = error};
+	struct text_file content;
 	const char *why;
 	int result;
 
 	text_format(file, sizeof(file), "%s/%s", directory, keys[id].name);
-	result = source_read(&source, file, 4096, &why);
+	result = text_file_read(&content, file, 4096, &why);
 	if (result == -ENOENT)
 		return 0;
 	if (result)
-		return report_error(error, &place,
-				    "%s; mend that, or set hostnqn in the configuration", why);
-	place.line = 1;
-	value.text = source_trim(source.text);
+		return config_fail(error, &location,
+				   "%s; mend that, or set hostnqn in the configuration", why);
+	location.line = 1;
+	value.text = trim_spaces(content.text);
 	if (*value.text)
 		result = value_store(&value, field) ? -EINVAL : 1;
-	source_free(&source);
+	text_file_free(&content);
 	return result;
 }
 
@@ -77,11 +77,11 @@ static int read_files(struct nexus_config *nexus, const char *directory, struct 
 	if (has_nqn && !has_id)
 		identity_derive_hostid(nexus);
 	if (has_id && !has_nqn)
-		name_after_hostid(nexus);
+		derive_hostnqn(nexus);
 	return has_nqn || has_id;
 }
 
-bool identity_adopt(struct nexus_config *nexus, const char *directory)
+bool identity_match_files(struct nexus_config *nexus, const char *directory)
 {
 	struct nexus_config system = {0};
 	struct config_error ignored;
@@ -101,18 +101,17 @@ int identity_load(struct nexus_config *nexus, const char *directory, struct conf
 
 	if (result)
 		return result < 0 ? result : 0;
-	if (sd_id128_get_machine_app_specific(APPLICATION, &id) >= 0) {
+	if (sd_id128_get_machine_app_specific(APPLICATION_ID, &id) >= 0) {
 		memcpy(nexus->hostid, id.bytes, sizeof(nexus->hostid));
 	} else {
 		uname(&system);
 		hash_to_uuid(nexus->hostid, system.nodename);
-		report_warning(
-			NULL,
-			"there is no %s/hostnqn and no machine ID, so the host's identity "
-			"derives from its name, %s; set hostnqn to be sure that it is unique",
-			directory, system.nodename);
+		config_warn(NULL,
+			    "there is no %s/hostnqn and no machine ID, so the host's identity "
+			    "derives from its name, %s; set hostnqn to be sure that it is unique",
+			    directory, system.nodename);
 	}
-	name_after_hostid(nexus);
+	derive_hostnqn(nexus);
 	return 0;
 }
 

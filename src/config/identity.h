@@ -1,13 +1,13 @@
-/* Who this host is where the configuration does not say. */
+/* The host NQN and host ID to use where the configuration gives none. */
 #pragma once
 
 #include "config/config.h"
 
 #define IDENTITY_DIRECTORY "/etc/nvme"
 
-/* From the files hostnqn and hostid in directory, else from the machine ID. */
+/* Reads the files hostnqn and hostid in directory. Without them, uses the machine ID. */
 int identity_load(struct nexus_config *nexus, const char *directory, struct config_error *error);
-/* Whether directory's files give this hostnqn; if so, sets the hostid that goes with it. */
-bool identity_adopt(struct nexus_config *nexus, const char *directory);
+/* If directory's files give nexus->hostnqn, sets hostid from them too and returns true. */
+bool identity_match_files(struct nexus_config *nexus, const char *directory);
 /* Sets hostid from hostnqn alone. */
 void identity_derive_hostid(struct nexus_config *nexus);

@@ -6,7 +6,7 @@
 #include <syslog.h>
 
 #define DAY 86400
-#define LONGEST_NAME 40
+#define MAX_NAME_LENGTH 40
 
 #define FIELD(type, member) \
 	.offset = offsetof(struct type, member), .size = sizeof(((struct type *)0)->member)
@@ -17,7 +17,7 @@
 	.change = CHANGE_##how
 #define PATH(member, kind, how) \
 	.scope = SCOPE_PATH, FIELD(path_config, member), .type = TYPE_##kind, .change = CHANGE_##how
-#define RANGE(from, to) .least = (from), .most = (to)
+#define RANGE(from, to) .min = (from), .max = (to)
 #define WORDS(...) .choices = ((const struct choice[]){__VA_ARGS__, {NULL, 0}})
 
 // clang-format off
@@ -96,14 +96,14 @@ const struct key keys[KEY_COUNT] = {
 		WORDS({"any", ADRFAM_ANY}, {"ipv4", ADRFAM_IPV4}, {"ipv6", ADRFAM_IPV6},
 		      {"ib", ADRFAM_IB})},
 	[KEY_PORT_SPACE] = {"port_space", "RDMA port space: tcp or ib", "tcp",
-		PATH(port_space, CHOICE, RECONNECT), .fit = FIT_RDMA,
+		PATH(port_space, CHOICE, RECONNECT), .transport = ONLY_RDMA,
 		WORDS({"tcp", PORT_SPACE_TCP}, {"ib", PORT_SPACE_IB})},
 	[KEY_HOST_TRADDR] = {"host_traddr", "source address", "",
 		PATH(host_traddr, ADDRESS, RECONNECT), .letter = 'w'},
 	[KEY_HOST_IFACE] = {"host_iface", "source network interface", "",
 		PATH(host_iface, TEXT, RECONNECT), .letter = 'f'},
 	[KEY_DEVICE] = {"device", "source RDMA device", "",
-		PATH(device, TEXT, RECONNECT), .fit = FIT_RDMA},
+		PATH(device, TEXT, RECONNECT), .transport = ONLY_RDMA},
 	[KEY_TOS] = {"tos", "type of service", "-1",
 		PATH(tos, NUMBER, RECONNECT), RANGE(-1, 255), .letter = 'T'},
 	[KEY_NR_IO_QUEUES] = {"nr_io_queues", "I/O queues; 0 for one per thread", "0",
@@ -118,12 +118,15 @@ const struct key keys[KEY_COUNT] = {
 	[KEY_IO_TIMEOUT] = {"io_timeout", "seconds that a command may take", "30",
 		PATH(io_timeout, NUMBER, RELOAD), RANGE(1, DAY)},
 	[KEY_HDR_DIGEST] = {"hdr_digest", "TCP header digests", "false",
-		PATH(hdr_digest, BOOLEAN, RECONNECT), .fit = FIT_TCP, .letter = 'g'},
+		PATH(hdr_digest, BOOLEAN, RECONNECT), .transport = ONLY_TCP, .letter = 'g'},
 	[KEY_DATA_DIGEST] = {"data_digest", "TCP data digests", "false",
-		PATH(data_digest, BOOLEAN, RECONNECT), .fit = FIT_TCP, .letter = 'G'},
+		PATH(data_digest, BOOLEAN, RECONNECT), .transport = ONLY_TCP, .letter = 'G'},
 	[KEY_MEMORY_WINDOWS] = {"memory_windows", "an RDMA key for each command", "true",
-		PATH(memory_windows, BOOLEAN, RECONNECT), .fit = FIT_RDMA},
-	/* These have no fit, which would drop protection silently; draft_finish.c checks them. */
+		PATH(memory_windows, BOOLEAN, RECONNECT), .transport = ONLY_RDMA},
+	/*
+	 * The TLS keys are not ONLY_TCP: an RDMA path would then silently drop inherited
+	 * encryption. builder_finish.c rejects that case instead.
+	 */
 	[KEY_TLS] = {"tls", "TLS 1.3 on TCP", "false",
 		PATH(tls, BOOLEAN, RECONNECT)},
 	[KEY_TLS_KEY] = {"tls_key", "NVMeTLSkey-1 key; prefer the file",
@@ -135,7 +138,7 @@ const struct key keys[KEY_COUNT] = {
 
 	[KEY_TLS_IDENTITY] = {"tls_identity", "PSK identity version: auto, 0 or 1", "auto",
 		PATH(tls_identity, NUMBER, RECONNECT), RANGE(-1, 1), WORDS({"auto", -1}),
-		.fit = FIT_TCP},
+		.transport = ONLY_TCP},
 	[KEY_DHCHAP_SECRET] = {"dhchap_secret", "the host's DHHC-1 key; prefer the file",
 		PATH(dhchap_secret, SECRET, RECONNECT), .letter = 'S'},
 	[KEY_DHCHAP_SECRET_FILE] = {"dhchap_secret_file", "file that holds it",
@@ -153,7 +156,7 @@ const struct key keys[KEY_COUNT] = {
 };
 // clang-format on
 
-static int folded(char letter)
+static int fold_char(char letter)
 {
 	return letter == '-' ? '_' : tolower((unsigned char)letter);
 }
@@ -161,7 +164,7 @@ static int folded(char letter)
 bool key_words_match(const char *word, const char *text, size_t length)
 {
 	for (size_t i = 0; i < length; i++)
-		if (!word[i] || folded(word[i]) != folded(text[i]))
+		if (!word[i] || fold_char(word[i]) != fold_char(text[i]))
 			return false;
 	return !word[length];
 }
@@ -174,22 +177,22 @@ const struct key *key_find(const char *name, size_t length)
 	return NULL;
 }
 
-/* Edit distance in which swapping two neighbours counts once. */
-static unsigned distance(const char *a, const char *b)
+/* The edit distance, in which swapping two adjacent letters counts as one edit. */
+static unsigned edit_distance(const char *a, const char *b)
 {
-	unsigned char cost[LONGEST_NAME + 1][LONGEST_NAME + 1];
-	size_t rows = strnlen(a, LONGEST_NAME), columns = strnlen(b, LONGEST_NAME);
+	unsigned char cost[MAX_NAME_LENGTH + 1][MAX_NAME_LENGTH + 1];
+	size_t rows = strnlen(a, MAX_NAME_LENGTH), columns = strnlen(b, MAX_NAME_LENGTH);
 
 	for (size_t i = 0; i <= rows; i++) {
 		for (size_t j = 0; j <= columns; j++) {
 			uint64_t best = i + j;
 
 			if (i && j) {
-				best = cost[i - 1][j - 1] + (folded(a[i - 1]) != b[j - 1]);
+				best = cost[i - 1][j - 1] + (fold_char(a[i - 1]) != b[j - 1]);
 				best = min_u64(best, min_u64(cost[i - 1][j], cost[i][j - 1]) + 1);
 			}
-			if (i > 1 && j > 1 && folded(a[i - 1]) == b[j - 2] &&
-			    folded(a[i - 2]) == b[j - 1])
+			if (i > 1 && j > 1 && fold_char(a[i - 1]) == b[j - 2] &&
+			    fold_char(a[i - 2]) == b[j - 1])
 				best = min_u64(best, cost[i - 2][j - 2] + 1);
 			cost[i][j] = best;
 		}
@@ -197,9 +200,9 @@ static unsigned distance(const char *a, const char *b)
 	return cost[rows][columns];
 }
 
-const struct key *key_nearest(const char *name)
+const struct key *key_suggest(const char *name)
 {
-	/* What other tools call the same things. */
+	/* The names that other NVMe tools use for our keys. */
 	static const struct choice synonyms[] = {
 		{"address", KEY_TRADDR},
 		{"addr", KEY_TRADDR},
@@ -215,24 +218,24 @@ const struct key *key_nearest(const char *name)
 		{"dhchap_key", KEY_DHCHAP_SECRET},
 		{"dhchap_ctrl_key", KEY_DHCHAP_CTRL_SECRET},
 	};
-	const struct key *nearest = NULL;
-	size_t length = strlen(name), least = length / 2 + 1;
+	const struct key *suggestion = NULL;
+	size_t length = strlen(name), fewest = length / 2 + 1;
 
 	for (size_t i = 0; i < ARRAY_SIZE(synonyms); i++)
 		if (key_words_match(synonyms[i].word, name, length))
 			return &keys[synonyms[i].value];
 	for (const struct key *key = keys; key < keys + KEY_COUNT; key++) {
-		unsigned edits = distance(name, key->name);
+		unsigned edits = edit_distance(name, key->name);
 
-		if (edits < least) {
-			least = edits;
-			nearest = key;
+		if (edits < fewest) {
+			fewest = edits;
+			suggestion = key;
 		}
 	}
-	return length > LONGEST_NAME ? NULL : nearest;
+	return length > MAX_NAME_LENGTH ? NULL : suggestion;
 }
 
-enum key_id key_principal(const struct key *key)
+enum key_id key_base(const struct key *key)
 {
 	while (key->type == TYPE_SECRET_FILE || key->type == TYPE_SECRET_CREDENTIAL)
 		key--;

@@ -83,7 +83,7 @@ enum key_type {
 	TYPE_PORT,
 	TYPE_CPUS,
 	TYPE_NAMESPACES,
-	/* From here on a value is text, which a file must quote. */
+	/* The types from here on are text, which must be quoted in a file. */
 	TYPE_TEXT,
 	TYPE_NAME,
 	TYPE_NQN,
@@ -105,10 +105,11 @@ enum key_change {
 	CHANGE_RESTART
 };
 
-enum key_fit {
-	FIT_ANY,
-	FIT_RDMA,
-	FIT_TCP
+/* Which transport a key applies to. */
+enum key_transport {
+	ANY_TRANSPORT,
+	ONLY_RDMA,
+	ONLY_TCP
 };
 
 struct choice {
@@ -119,26 +120,26 @@ struct choice {
 struct key {
 	const char *name;
 	const char *help;
-	const char *preset; /* the default as a user would write it, if it is a constant */
-	const struct choice *choices; /* ends with a NULL word; for a number, words beside it */
-	int64_t least, most;
+	const char *default_text; /* the default as a user would write it, if it is a constant */
+	const struct choice *choices; /* ends with a NULL word; a number may have some too */
+	int64_t min, max;
 	size_t offset, size;
 	enum key_scope scope;
 	enum key_type type;
 	enum key_change change;
-	enum key_fit fit;
+	enum key_transport transport;
 	char letter; /* nvme-connect's short flag */
 };
 
 extern const struct key keys[KEY_COUNT];
 
-/* Takes - for _, in either letter case. NULL if there is no such key. */
+/* Ignores letter case, and treats - as _. NULL if there is no such key. */
 const struct key *key_find(const char *name, size_t length);
-/* What a misspelt name most likely meant, or NULL if nothing is near. */
-const struct key *key_nearest(const char *name);
+/* The key that a misspelt name most likely meant, or NULL if none is similar. */
+const struct key *key_suggest(const char *name);
 /* The key whose value this one sets: tls_key for tls_key_file. For most, the key itself. */
-enum key_id key_principal(const struct key *key);
+enum key_id key_base(const struct key *key);
 /* Compares the key's value in two structs of its scope. */
 bool key_differs(const struct key *key, const void *a, const void *b);
-/* Equality that takes - for _, in either letter case. */
+/* Compares word with length bytes of text, ignoring letter case and treating - as _. */
 bool key_words_match(const char *word, const char *text, size_t length);

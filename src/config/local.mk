@@ -1,13 +1,13 @@
 libnvmf_a_SOURCES += \
 	src/config/arguments.c \
 	src/config/arguments.h \
+	src/config/builder.c \
+	src/config/builder.h \
+	src/config/builder_finish.c \
 	src/config/config.c \
 	src/config/config.h \
-	src/config/document.c \
-	src/config/document.h \
-	src/config/draft.c \
-	src/config/draft.h \
-	src/config/draft_finish.c \
+	src/config/error.c \
+	src/config/error.h \
 	src/config/flags.c \
 	src/config/flags.h \
 	src/config/identity.c \
@@ -15,14 +15,14 @@ libnvmf_a_SOURCES += \
 	src/config/keys.c \
 	src/config/keys.h \
 	src/config/load.c \
-	src/config/report.c \
-	src/config/report.h \
+	src/config/parsed_file.c \
+	src/config/parsed_file.h \
 	src/config/secret.c \
 	src/config/secret.h \
-	src/config/source.c \
-	src/config/source.h \
 	src/config/syntax.c \
 	src/config/syntax.h \
+	src/config/text_file.c \
+	src/config/text_file.h \
 	src/config/value.c \
 	src/config/value.h \
 	src/config/value_address.c \

@@ -14,44 +14,47 @@
 
 static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-struct form {
+struct key_format {
 	const char *prefix;
-	unsigned last_hash, longest;
+	unsigned max_hash, max_length;
 	const char *wrong_prefix, *wrong_hash, *wrong_length;
 };
 
-static const struct form dhchap_form = {
+static const struct key_format dhchap_format = {
 	.prefix = "DHHC-1:",
-	.last_hash = 3,
-	.longest = 64,
+	.max_hash = 3,
+	.max_length = 64,
 	.wrong_prefix = "it does not begin with \"DHHC-1:\"; nvme gen-dhchap-key makes one",
 	.wrong_hash = "its second field is not 00, 01, 02 or 03",
 	.wrong_length = "it does not hold 32, 48 or 64 bytes; was it cut short?",
 };
 
-static const struct form tls_form = {
+static const struct key_format tls_format = {
 	.prefix = "NVMeTLSkey-1:",
-	.last_hash = 2,
-	.longest = 48,
+	.max_hash = 2,
+	.max_length = 48,
 	.wrong_prefix = "it does not begin with \"NVMeTLSkey-1:\"; nvme gen-tls-key makes one",
 	.wrong_hash = "its second field is not 00, 01 or 02",
 	.wrong_length = "it does not hold 32 or 48 bytes; was it cut short?",
 };
 
-/* Returns why the text is no key, or NULL. */
-static const char *decode(struct secret *secret, const struct form *form, const char *text,
+/* Returns the reason why text is not a valid key, or NULL. */
+static const char *decode(struct secret *secret, const struct key_format *format, const char *text,
 			  uint8_t decoded[DECODED_MAX])
 {
-	if (strncmp(text, form->prefix, strlen(form->prefix)) != 0)
-		return form->wrong_prefix;
-	text += strlen(form->prefix);
-	if (text[0] != '0' || text[1] < '0' || text[1] > (int)('0' + form->last_hash) ||
+	if (strncmp(text, format->prefix, strlen(format->prefix)) != 0)
+		return format->wrong_prefix;
+	text += strlen(format->prefix);
+	if (text[0] != '0' || text[1] < '0' || text[1] > (int)('0' + format->max_hash) ||
 	    text[2] != ':')
-		return form->wrong_hash;
+		return format->wrong_hash;
 	secret->hash = (unsigned)(text[1] - '0');
 	text += 3;
 
-	/* EVP_DecodeBlock skips spaces, takes "=" anywhere and counts padding as data. */
+	/*
+	 * Check the base64 first: EVP_DecodeBlock skips spaces, accepts "=" anywhere and counts
+	 * padding as data.
+	 */
 	size_t digits = strspn(text, alphabet);
 	size_t padding = strspn(text + digits, "=");
 	size_t encoded = digits + padding;
@@ -62,12 +65,12 @@ static const char *decode(struct secret *secret, const struct form *form, const 
 	if ((text[encoded] && text[encoded] != ':') || padding > 2)
 		return "its third field is not base64";
 	if (encoded % 4 || encoded > ENCODED_MAX)
-		return form->wrong_length;
+		return format->wrong_length;
 
 	size_t length = encoded / 4 * 3 - padding - CRC_SIZE;
 
-	if ((length != 32 && length != 48 && length != 64) || length > form->longest)
-		return form->wrong_length;
+	if ((length != 32 && length != 48 && length != 64) || length > format->max_length)
+		return format->wrong_length;
 	if (EVP_DecodeBlock(decoded, (const unsigned char *)text, (int)encoded) < 0)
 		return "its third field is not base64";
 
@@ -81,37 +84,38 @@ static const char *decode(struct secret *secret, const struct form *form, const 
 	return NULL;
 }
 
-static int refuse(struct secret *secret, const char *reason, const char **why)
+static int reject(struct secret *secret, const char *reason, const char **why)
 {
 	OPENSSL_cleanse(secret, sizeof(*secret));
 	*why = reason;
 	return -EINVAL;
 }
 
-static int parse(struct secret *secret, const struct form *form, const char *text, const char **why)
+static int parse(struct secret *secret, const struct key_format *format, const char *text,
+		 const char **why)
 {
 	uint8_t decoded[DECODED_MAX];
 
 	*secret = (struct secret){0};
 
-	const char *reason = decode(secret, form, text, decoded);
+	const char *reason = decode(secret, format, text, decoded);
 
 	OPENSSL_cleanse(decoded, sizeof(decoded));
-	return reason ? refuse(secret, reason, why) : 0;
+	return reason ? reject(secret, reason, why) : 0;
 }
 
-/* Any length goes with any transform, as on the Linux and SPDK targets. */
+/* Any key length is accepted with any hash, as the Linux and SPDK targets do. */
 int secret_parse_dhchap(struct secret *secret, const char *text, const char **why)
 {
-	return parse(secret, &dhchap_form, text, why);
+	return parse(secret, &dhchap_format, text, why);
 }
 
 int secret_parse_tls(struct secret *secret, const char *text, const char **why)
 {
-	int error = parse(secret, &tls_form, text, why);
+	int error = parse(secret, &tls_format, text, why);
 
 	if (!error && secret->hash && secret->length != (secret->hash == 1 ? 32 : 48))
-		return refuse(secret, "its length is not that of the hash in its second field",
+		return reject(secret, "its length is not that of the hash in its second field",
 			      why);
 	return error;
 }

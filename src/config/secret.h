@@ -1,4 +1,4 @@
-/* Keys in the forms that nvme-cli prints. */
+/* DH-HMAC-CHAP and TLS keys, in the text formats that nvme-cli prints. */
 #pragma once
 
 #include "base/util.h"

@@ -20,7 +20,7 @@ static const struct choice *find_choice(const struct choice *choice, const char 
 	return NULL;
 }
 
-/* Decimal or hexadecimal, with libconfig's L allowed. Returns what follows, or NULL. */
+/* Parses decimal or hexadecimal, with libconfig's optional L suffix. Returns the rest, or NULL. */
 static const char *parse_number(const char *text, int64_t *number)
 {
 	const char *digits = text + (*text == '-' || *text == '+');
@@ -46,17 +46,17 @@ int value_number(const struct value *value, int64_t *number)
 		*number = choice->value;
 		return 0;
 	}
-	if (rest && !*rest && *number >= key->least && *number <= key->most) {
-		/* nvme-cli would read it as octal, libconfig as decimal. */
+	if (rest && !*rest && *number >= key->min && *number <= key->max) {
+		/* A leading zero is ambiguous: nvme-cli reads octal, libconfig decimal. */
 		if (value->text[0] == '0' && isdigit((unsigned char)value->text[1]) && *number > 7)
-			return value_refuse(value,
+			return value_reject(value,
 					    "written without a leading zero, which may mean octal");
 		return 0;
 	}
 	text_format(what, sizeof(what), "%s%sa whole number from %" PRId64 " to %" PRId64,
-		    key->choices ? key->choices->word : "", key->choices ? " or " : "", key->least,
-		    key->most);
-	return value_refuse(value, what);
+		    key->choices ? key->choices->word : "", key->choices ? " or " : "", key->min,
+		    key->max);
+	return value_reject(value, what);
 }
 
 static int store_choice(const struct value *value, int *field)
@@ -70,12 +70,12 @@ static int store_choice(const struct value *value, int *field)
 	}
 	for (choice = value->key->choices; choice->word; choice++) {
 		size_t used = strlen(what);
-		const char *joint = choice[1].word ? ", " : " or ";
+		const char *separator = choice[1].word ? ", " : " or ";
 
-		text_format(what + used, sizeof(what) - used, "%s\"%s\"", used ? joint : "",
+		text_format(what + used, sizeof(what) - used, "%s\"%s\"", used ? separator : "",
 			    choice->word);
 	}
-	return value_refuse(value, what);
+	return value_reject(value, what);
 }
 
 static int store_boolean(const struct value *value, bool *field)
@@ -86,7 +86,7 @@ static int store_boolean(const struct value *value, bool *field)
 	const struct choice *choice = find_choice(words, value->text);
 
 	if (!choice)
-		return value_refuse(value, "true or false (or yes, no, on, off)");
+		return value_reject(value, "true or false (or yes, no, on, off)");
 	*field = choice->value;
 	return 0;
 }
@@ -109,9 +109,9 @@ static int store_size(const struct value *value, uint64_t *field)
 		}
 		rest += toupper((unsigned char)*rest) == 'B';
 	}
-	if (!rest || *rest || number < 0 || number > value->key->most >> shift ||
-	    number << shift < value->key->least)
-		return value_refuse(value, "a size from 1M to 1T, in bytes or as in \"512M\"");
+	if (!rest || *rest || number < 0 || number > value->key->max >> shift ||
+	    number << shift < value->key->min)
+		return value_reject(value, "a size from 1M to 1T, in bytes or as in \"512M\"");
 	*field = number << shift;
 	return 0;
 }
@@ -121,8 +121,8 @@ static int store_mode(const struct value *value, mode_t *field)
 	const char *digits = value->text + (strncasecmp(value->text, "0o", 2) ? 0 : 2);
 	unsigned long mode = strtoul(digits, NULL, 8);
 
-	if (!*digits || digits[strspn(digits, "01234567")] || mode > (uint64_t)value->key->most)
-		return value_refuse(value, "octal permissions up to 0777, such as 0640");
+	if (!*digits || digits[strspn(digits, "01234567")] || mode > (uint64_t)value->key->max)
+		return value_reject(value, "octal permissions up to 0777, such as 0640");
 	*field = mode;
 	return 0;
 }
@@ -131,14 +131,14 @@ static int store_text(const struct value *value, char *field)
 {
 	if (!*value->text && value->key->type != TYPE_TEXT &&
 	    value->key != &keys[KEY_CONTROL_SOCKET])
-		return report_error(value->error, value->place, "%s is empty", value->key->name);
+		return config_fail(value->error, value->location, "%s is empty", value->key->name);
 	if (strlen(value->text) >= value->key->size)
-		return report_error(value->error, value->place,
-				    "%s is too long: the limit is %zu bytes", value->key->name,
-				    value->key->size - 1);
+		return config_fail(value->error, value->location,
+				   "%s is too long: the limit is %zu bytes", value->key->name,
+				   value->key->size - 1);
 	for (const char *at = value->text; *at; at++)
 		if (iscntrl((unsigned char)*at))
-			return value_refuse(value, "free of control characters");
+			return value_reject(value, "free of control characters");
 	strncpy(field, value->text, value->key->size);
 	return 0;
 }
@@ -151,17 +151,17 @@ static int store_name(const struct value *value, char *field)
 	if (result)
 		return result;
 	if (!strcmp(field, ".") || !strcmp(field, "..") || !strcmp(field, "by-id"))
-		return report_error(value->error, value->place, "the name \"%s\" is reserved",
-				    field);
+		return config_fail(value->error, value->location, "the name \"%s\" is reserved",
+				   field);
 	if (strchr(field, '/'))
-		return value_refuse(value, "a directory's name without '/'");
+		return value_reject(value, "a directory's name without '/'");
 	text_escape(escaped, sizeof(escaped), field, strlen(field));
 	if (strcmp(escaped, field) != 0)
-		return value_refuse(value, "UTF-8 without control or invisible characters");
+		return value_reject(value, "UTF-8 without control or invisible characters");
 	return 0;
 }
 
-/* Absolute, and with single slashes only between names, so that equal paths compare equal. */
+/* Makes the path absolute and drops "." and extra slashes, so that equal paths compare equal. */
 static int store_file_name(const struct value *value, char *field)
 {
 	char whole[2 * PATH_MAX + 2] = "", *out = whole;
@@ -170,10 +170,10 @@ static int store_file_name(const struct value *value, char *field)
 
 	if (!*value->text)
 		return store_text(value, field);
-	if (*value->text != '/' && value->place->file)
-		return value_refuse(value, "an absolute path");
+	if (*value->text != '/' && value->location->file)
+		return value_reject(value, "an absolute path");
 	if (*value->text != '/' && !getcwd(whole, PATH_MAX))
-		return value_refuse(value, "an absolute path, as the working directory is gone");
+		return value_reject(value, "an absolute path, as the working directory is gone");
 	used = strlen(whole);
 	text_format(whole + used, sizeof(whole) - used, "/%s", value->text);
 	for (const char *in = whole; *in; in++) {
@@ -184,12 +184,12 @@ static int store_file_name(const struct value *value, char *field)
 	}
 	*out = '\0';
 	if (!*whole)
-		return value_refuse(value, "something below the root directory");
+		return value_reject(value, "something below the root directory");
 	absolute.text = whole;
 	return store_text(&absolute, field);
 }
 
-/* Returns 0, ENOENT, or what the lookup did. */
+/* Returns 0, ENOENT if there is no such user or group, or the lookup's positive errno. */
 static int look_up_account(const struct value *value, char *buffer, size_t size, uint32_t *id)
 {
 	struct passwd user, *found_user = NULL;
@@ -215,34 +215,34 @@ static int store_account(const struct value *value, uint32_t *field)
 		*field = number;
 		return result;
 	}
-	/* A group's entry lists all its members. */
+	/* The buffer is large because a group's entry lists all its members. */
 	buffer = malloc(4 * MIB);
 	if (!buffer)
-		return report_no_memory(value->error);
+		return config_fail_no_memory(value->error);
 	result = look_up_account(value, buffer, 4 * MIB, field);
 	free(buffer);
 	if (result == ENOENT)
-		return report_error(value->error, value->place, "%s: there is no %s named \"%s\"",
-				    value->key->name,
-				    value->key->type == TYPE_USER ? "user" : "group",
-				    report_shown(value->text));
+		return config_fail(value->error, value->location, "%s: there is no %s named \"%s\"",
+				   value->key->name,
+				   value->key->type == TYPE_USER ? "user" : "group",
+				   config_redact(value->text));
 	if (result)
-		return report_error(value->error, value->place, "%s: cannot look up \"%s\": %s",
-				    value->key->name, report_shown(value->text), strerror(result));
+		return config_fail(value->error, value->location, "%s: cannot look up \"%s\": %s",
+				   value->key->name, config_redact(value->text), strerror(result));
 	return 0;
 }
 
 int value_uuid(const struct value *value, uint8_t uuid[16])
 {
 	static const uint8_t nil[16];
-	/* As the links in by-id spell it. */
+	/* Accept the prefix "uuid.", so that the name of a link in by-id can be pasted. */
 	const char *text = value->text + (strncmp(value->text, "uuid.", 5) ? 0 : 5);
 
 	if (!text_parse_uuid(text, uuid))
-		return value_refuse(value,
+		return value_reject(value,
 				    "a UUID such as \"6f1c2a4e-8b0d-4c57-9e3a-1d2b3c4d5e6f\"");
 	if (!memcmp(uuid, nil, sizeof(nil)))
-		return value_refuse(value, "a UUID other than all zeros");
+		return value_reject(value, "a UUID other than all zeros");
 	return 0;
 }
 
@@ -252,11 +252,11 @@ int value_store(const struct value *value, void *field)
 	int64_t number = 0;
 	int result;
 
-	if (key->type != TYPE_SECRET && report_has_secret_prefix(value->text))
-		return report_error(value->error, value->place,
-				    "%s was given a secret, which belongs in dhchap_secret, "
-				    "dhchap_ctrl_secret or tls_key",
-				    key->name);
+	if (key->type != TYPE_SECRET && config_has_secret_prefix(value->text))
+		return config_fail(value->error, value->location,
+				   "%s was given a secret, which belongs in dhchap_secret, "
+				   "dhchap_ctrl_secret or tls_key",
+				   key->name);
 	switch (key->type) {
 	case TYPE_BOOLEAN:
 		return store_boolean(value, field);

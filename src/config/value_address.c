@@ -1,16 +1,15 @@
-/* Addresses and host names are checked for their form only: resolving them is the transport's job.
- */
+/* Checks the form of an address or host name. The transport resolves it later. */
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "config/source.h"
+#include "config/text_file.h"
 #include "config/value.h"
 
 #define EXPECTED "an IPv4 or IPv6 address, a GID or a host name"
 
-/* Drops spaces beside punctuation. One between two digits could hide a different address. */
+/* Drops spaces beside punctuation only: joining two digits could give a different address. */
 static void drop_spaces(char *out, const char *in)
 {
 	char last = '.';
@@ -18,8 +17,8 @@ static void drop_spaces(char *out, const char *in)
 	while (*in) {
 		const char *next = in;
 
-		while (source_space(next))
-			next += source_space(next);
+		while (space_length(next))
+			next += space_length(next);
 		if (next > in && (strchr(".:[]%", last) || strchr(".:[]%", *next)))
 			in = next;
 		else
@@ -39,19 +38,19 @@ static bool is_word(const char *text)
 static bool is_address(const char *text)
 {
 	char host[CONFIG_ADDRESS_SIZE], *scope;
-	struct in6_addr six;
-	struct in_addr four;
+	struct in6_addr ipv6;
+	struct in_addr ipv4;
 
 	text_copy(host, sizeof(host), text);
 	if (strchr(host, ':')) {
 		scope = strchr(host, '%');
 		if (scope)
 			*scope++ = '\0';
-		return inet_pton(AF_INET6, host, &six) == 1 && (!scope || is_word(scope));
+		return inet_pton(AF_INET6, host, &ipv6) == 1 && (!scope || is_word(scope));
 	}
-	/* The resolver would take 10.1 for 10.0.0.1, and 010 for 8. */
-	if (!host[strspn(host, "0123456789.")] || inet_aton(host, &four))
-		return inet_pton(AF_INET, host, &four) == 1;
+	/* Require four decimal numbers: the resolver reads 10.1 as 10.0.0.1, and 010 as 8. */
+	if (!host[strspn(host, "0123456789.")] || inet_aton(host, &ipv4))
+		return inet_pton(AF_INET, host, &ipv4) == 1;
 	return is_word(host);
 }
 
@@ -62,22 +61,22 @@ int value_store_address(const struct value *value, char *field)
 	size_t length;
 
 	if (strlen(value->text) >= sizeof(buffer))
-		return report_error(value->error, value->place,
-				    "%s is too long: the limit is %zu bytes", value->key->name,
-				    sizeof(buffer) - 1);
+		return config_fail(value->error, value->location,
+				   "%s is too long: the limit is %zu bytes", value->key->name,
+				   sizeof(buffer) - 1);
 	drop_spaces(buffer, value->text);
 	length = strlen(buffer);
 	colon = strchr(buffer, ':');
 	if (strstr(buffer, "]:") ||
 	    (colon && !strchr(colon + 1, ':') && isdigit((unsigned char)colon[1])))
-		return value_refuse(value, "an address alone (the target's port goes in trsvcid)");
+		return value_reject(value, "an address alone (the target's port goes in trsvcid)");
 	if (length > 2 && buffer[0] == '[' && buffer[length - 1] == ']') {
 		buffer[length - 1] = '\0';
 		address++;
 	}
-	/* An empty source undoes an inherited one. */
+	/* host_traddr may be empty, which cancels an inherited value. */
 	if ((length || value->key != &keys[KEY_HOST_TRADDR]) && !is_address(address))
-		return value_refuse(
+		return value_reject(
 			value,
 			length && !buffer[strspn(buffer, "0123456789.")]
 				? "an IPv4 address of four numbers up to 255 without leading zeros"

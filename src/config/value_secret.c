@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "config/secret.h"
-#include "config/source.h"
+#include "config/text_file.h"
 #include "config/value.h"
 
 #define SECRET_FILE_LIMIT 4096
@@ -16,30 +16,30 @@ static int store(const struct value *value, const char *text, char *field)
 	int result = -EINVAL;
 
 	if (strlen(text) < CONFIG_SECRET_SIZE)
-		result = key_principal(value->key) == KEY_TLS_KEY
+		result = key_base(value->key) == KEY_TLS_KEY
 				 ? secret_parse_tls(&secret, text, &why)
 				 : secret_parse_dhchap(&secret, text, &why);
 	explicit_bzero(&secret, sizeof(secret));
 	if (result)
-		return report_error(value->error, value->place, "%s does not give a valid key: %s",
-				    value->key->name, why);
+		return config_fail(value->error, value->location,
+				   "%s does not give a valid key: %s", value->key->name, why);
 	memset(field, 0, CONFIG_SECRET_SIZE);
 	text_copy(field, CONFIG_SECRET_SIZE, text);
 	return 0;
 }
 
-static int locate(const struct value *value, char *file, size_t size)
+static int secret_file_path(const struct value *value, char *file, size_t size)
 {
-	const char *from = value->place->file, *slash = from ? strrchr(from, '/') : NULL;
+	const char *from = value->location->file, *slash = from ? strrchr(from, '/') : NULL;
 
 	if (value->key->type == TYPE_SECRET_CREDENTIAL) {
 		const char *directory = getenv("CREDENTIALS_DIRECTORY");
 
 		if (strchr(value->text, '/'))
-			return value_refuse(value, "a credential's name without '/'");
+			return value_reject(value, "a credential's name without '/'");
 		if (!directory || !*directory)
-			return report_error(
-				value->error, value->place,
+			return config_fail(
+				value->error, value->location,
 				"%s: $CREDENTIALS_DIRECTORY is not set; add LoadCredential= to "
 				"the unit and restart it",
 				value->key->name);
@@ -54,16 +54,19 @@ static int locate(const struct value *value, char *file, size_t size)
 
 int value_store_secret(const struct value *value, char *field)
 {
-	/* A name cut short here is still too long to open. */
+	/*
+	 * One byte over PATH_MAX, so that a truncated name fails to open instead of naming another
+	 * file.
+	 */
 	char file[PATH_MAX + 1];
-	struct source source;
+	struct text_file content;
 	const char *why;
 	int result;
 
-	/* An unset shell variable or template field must not turn protection off. */
+	/* Empty is an error, so that an unset variable in a script cannot turn protection off. */
 	if (!*value->text)
-		return report_error(
-			value->error, value->place, "%s is empty%s", value->key->name,
+		return config_fail(
+			value->error, value->location, "%s is empty%s", value->key->name,
 			value->key->type == TYPE_SECRET ? "; write \"none\" to go without" : "");
 	if (value->key->type == TYPE_SECRET && !strcasecmp(value->text, "none")) {
 		explicit_bzero(field, CONFIG_SECRET_SIZE);
@@ -72,18 +75,18 @@ int value_store_secret(const struct value *value, char *field)
 	if (value->key->type == TYPE_SECRET)
 		return store(value, value->text, field);
 
-	result = locate(value, file, sizeof(file));
+	result = secret_file_path(value, file, sizeof(file));
 	if (result)
 		return result;
-	if (source_read(&source, file, SECRET_FILE_LIMIT, &why))
-		return report_error(value->error, value->place, "%s: cannot read %s: %s",
-				    value->key->name, report_shown(file), why);
-	result = store(value, source_trim(source.text), field);
-	if (!result && source.exposed)
-		report_warning(value->place,
-			       "%s holds a secret and other users can read it; "
-			       "use chmod 600",
-			       file);
-	source_free(&source);
+	if (text_file_read(&content, file, SECRET_FILE_LIMIT, &why))
+		return config_fail(value->error, value->location, "%s: cannot read %s: %s",
+				   value->key->name, config_redact(file), why);
+	result = store(value, trim_spaces(content.text), field);
+	if (!result && content.others_can_read)
+		config_warn(value->location,
+			    "%s holds a secret and other users can read it; "
+			    "use chmod 600",
+			    file);
+	text_file_free(&content);
 	return result;
 }

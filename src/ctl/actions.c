@@ -5,41 +5,42 @@
 
 #define DEFAULT_WAIT (60 * SEC)
 
-int run_action(const struct invocation *call)
+int run_action(const struct command_line *cmdline)
 {
-	json_t *request = request_new(call->command->name);
+	json_t *request = request_new(cmdline->command->name);
 
-	if (call->operand_count &&
-	    request_subject(call, request, call->operands[0], SUBJECT_TARGET))
+	if (cmdline->operand_count &&
+	    request_add_name(cmdline, request, cmdline->operands[0], NAME_OF_TARGET))
 		return EX_USAGE;
-	put_text(request, "path", call->operands[1]);
-	put_flag(request, "force", call->flags[FLAG_FORCE]);
-	return present(call, request_send(call, request), NULL);
+	put_text(request, "path", cmdline->operands[1]);
+	put_flag(request, "force", cmdline->flags[FLAG_FORCE]);
+	return print_result(cmdline, request_send(cmdline, request), NULL);
 }
 
-int run_accept(const struct invocation *call)
+int run_accept(const struct command_line *cmdline)
 {
 	json_t *request = request_new("accept");
 
-	if (request_subject(call, request, call->operands[0], SUBJECT_NAMESPACE))
+	if (request_add_name(cmdline, request, cmdline->operands[0], NAME_OF_NAMESPACE))
 		return EX_USAGE;
-	return present(call, request_send(call, request), NULL);
+	return print_result(cmdline, request_send(cmdline, request), NULL);
 }
 
-int run_wait(const struct invocation *call)
+int run_wait(const struct command_line *cmdline)
 {
-	const char *timeout = call->flags[FLAG_TIMEOUT];
+	const char *timeout = cmdline->flags[FLAG_TIMEOUT];
 	bool for_ever = timeout && !strcmp(timeout, "-1");
 	uint64_t limit = DEFAULT_WAIT;
 
 	if (timeout && !for_ever && !parse_seconds(timeout, &limit))
-		return misused(call, "--timeout takes a number of seconds, or -1");
+		return usage_error(cmdline, "--timeout takes a number of seconds, or -1");
 
 	json_t *request = request_new("wait");
 
-	if (request_subject(call, request, call->operands[0], SUBJECT_TARGET | SUBJECT_NAMESPACE))
+	if (request_add_name(cmdline, request, cmdline->operands[0],
+			     NAME_OF_TARGET | NAME_OF_NAMESPACE))
 		return EX_USAGE;
-	return present(call,
-		       request_send_until(call, request, for_ever ? NEVER : clock_now() + limit),
-		       NULL);
+	return print_result(
+		cmdline,
+		request_send_until(cmdline, request, for_ever ? NEVER : clock_now() + limit), NULL);
 }

@@ -34,18 +34,18 @@ enum flag_id {
 #define COMMON_FLAGS \
 	(FLAG_BIT(FLAG_SOCKET) | FLAG_BIT(FLAG_JSON) | FLAG_BIT(FLAG_HELP) | FLAG_BIT(FLAG_VERSION))
 
-struct invocation {
+struct command_line {
 	const struct subcommand *command;
 	const char *operands[MAX_OPERANDS];
 	unsigned operand_count;
 	const char *flags[FLAG_COUNT]; /* NULL if not given */
-	struct arguments path;         /* the daemon's own flags, for discover */
+	struct arguments path;         /* the flags of a target and path, for discover */
 };
 
 struct subcommand {
 	const char *name, *operands, *summary, *examples;
-	int (*run)(const struct invocation *call);
-	unsigned least, most; /* operands */
+	int (*run)(const struct command_line *cmdline);
+	unsigned min_operands, max_operands;
 	unsigned flags;
 	bool takes_path_flags;
 };
@@ -53,50 +53,56 @@ struct subcommand {
 /* help.c */
 extern const struct flag flags[FLAG_COUNT];
 const struct subcommand *subcommand_find(const char *name);
-/* For all commands if NULL. */
+/* Prints the help of one command, or the overview if command is NULL. */
 void print_help(const struct subcommand *command);
 
-/* main.c. These two print the message, and return EXIT_FAILURE and EX_USAGE. */
-int complain(const char *format, ...) PRINTF_LIKE(1, 2);
-int misused(const struct invocation *call, const char *format, ...) PRINTF_LIKE(2, 3);
+/* main.c. Both print the message. They return EXIT_FAILURE and EX_USAGE respectively. */
+int print_error(const char *format, ...) PRINTF_LIKE(1, 2);
+int usage_error(const struct command_line *cmdline, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Decimal, or hexadecimal after 0x. */
 bool parse_number(const char *text, uint64_t *number);
 /* Seconds, perhaps with a fraction, as nanoseconds. */
 bool parse_seconds(const char *text, uint64_t *time);
-/* Prints the result as JSON, or with show if there is one, and frees it. NULL is a failure. */
-int present(const struct invocation *call, json_t *result, void (*show)(const json_t *));
+/*
+ * Prints the result, as JSON with --json and else with show (which may be NULL), and frees it. A
+ * NULL result stands for a failure that has been printed already.
+ */
+int print_result(const struct command_line *cmdline, json_t *result, void (*show)(const json_t *));
 
 /* request.c */
-enum subject {
-	SUBJECT_TARGET = 1,
-	SUBJECT_NAMESPACE = 2
+enum name_kind {
+	NAME_OF_TARGET = 1,
+	NAME_OF_NAMESPACE = 2
 };
 
 json_t *request_new(const char *command);
-/* Adds NAME or NAME/nsN, whichever kinds allows. Returns 0 or, having said why, EX_USAGE. */
-int request_subject(const struct invocation *call, json_t *request, const char *word,
-		    unsigned kinds);
-/* Frees the request. Returns NULL after printing the error. */
-json_t *request_send(const struct invocation *call, json_t *request);
-/* The same for one with timeout_ms, which it adds. Outlasts a daemon that is not there yet. */
-json_t *request_send_until(const struct invocation *call, json_t *request, uint64_t deadline);
-/* Decodes an answer's data into zeroed room. Returns how many bytes that was. */
-size_t answer_data(const json_t *answer, void *data, size_t room);
+/*
+ * Adds NAME or NAME/nsN, whichever kinds allows. On an error it prints it, frees the request and
+ * returns EX_USAGE.
+ */
+int request_add_name(const struct command_line *cmdline, json_t *request, const char *word,
+		     unsigned kinds);
+/* Sends and frees the request. Returns the response, or NULL after printing the error. */
+json_t *request_send(const struct command_line *cmdline, json_t *request);
+/* Like request_send, but adds timeout_ms, and retries until the deadline if no daemon listens. */
+json_t *request_send_until(const struct command_line *cmdline, json_t *request, uint64_t deadline);
+/* Zeroes data, then decodes the response's hexadecimal `data` into it. Returns the byte count. */
+size_t response_data(const json_t *response, void *data, size_t size);
 
-/* iostat.c: the status with every counter, or NULL. */
-json_t *read_counters(const struct invocation *call);
+/* iostat.c. Requests the status with all counters. Returns NULL after printing an error. */
+json_t *read_counters(const struct command_line *cmdline);
 
-int run_status(const struct invocation *call);
-int run_list(const struct invocation *call);
-int run_iostat(const struct invocation *call);
-int run_metrics(const struct invocation *call);
-int run_action(const struct invocation *call);
-int run_accept(const struct invocation *call);
-int run_wait(const struct invocation *call);
-int run_id_ctrl(const struct invocation *call);
-int run_id_ns(const struct invocation *call);
-int run_smart_log(const struct invocation *call);
-int run_reservation(const struct invocation *call);
-int run_hostnqn(const struct invocation *call);
-int run_discover(const struct invocation *call);
-int run_import(const struct invocation *call);
+int run_status(const struct command_line *cmdline);
+int run_list(const struct command_line *cmdline);
+int run_iostat(const struct command_line *cmdline);
+int run_metrics(const struct command_line *cmdline);
+int run_action(const struct command_line *cmdline);
+int run_accept(const struct command_line *cmdline);
+int run_wait(const struct command_line *cmdline);
+int run_id_ctrl(const struct command_line *cmdline);
+int run_id_ns(const struct command_line *cmdline);
+int run_smart_log(const struct command_line *cmdline);
+int run_reservation(const struct command_line *cmdline);
+int run_hostnqn(const struct command_line *cmdline);
+int run_discover(const struct command_line *cmdline);
+int run_import(const struct command_line *cmdline);

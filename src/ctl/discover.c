@@ -1,4 +1,4 @@
-/* What needs no daemon: this host's name, and one look at a discovery service. */
+/* `hostnqn` and `discover`, which work without a daemon. */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/offload.h"
 #include "base/text.h"
-#include "ctl/plan.h"
+#include "ctl/entries.h"
 #include "ctl/table.h"
 #include "daemon/discovery/inherit.h"
 #include "nvme/discoverer.h"
@@ -17,21 +17,21 @@ static void show_hostnqn(const json_t *identity)
 	puts(get_text(identity, "hostnqn"));
 }
 
-int run_hostnqn(const struct invocation *call)
+int run_hostnqn(const struct command_line *cmdline)
 {
 	struct nexus_config host = {0};
 	struct config_error error;
 	char hostid[UUID_TEXT_SIZE];
 
 	if (config_host_identity(&host, &error) < 0)
-		return complain("%s", error.text);
+		return print_error("%s", error.text);
 
 	json_t *identity = json_object_new_object();
 
 	text_uuid(hostid, host.hostid);
 	put_text(identity, "hostnqn", host.hostnqn);
 	put_text(identity, "hostid", hostid);
-	return present(call, identity, show_hostnqn);
+	return print_result(cmdline, identity, show_hostnqn);
 }
 
 static const char *choice_word(enum key_id key, int value)
@@ -43,7 +43,7 @@ static const char *choice_word(enum key_id key, int value)
 	return choice->word;
 }
 
-static json_t *describe(const struct discovery_listing *listing)
+static json_t *log_to_json(const struct discovery_listing *listing)
 {
 	static const char *const kinds[] = {[DISCOVERY_SUBSYSTEM] = "subsystem",
 					    [DISCOVERY_REFERRAL] = "referral",
@@ -92,20 +92,23 @@ static void show_log(const json_t *log)
 		       (uintmax_t)get_number(log, "skipped"));
 }
 
-struct look {
-	const struct invocation *call;
+struct discover_context {
+	const struct command_line *cmdline;
 	struct target_config service;
 	struct loop loop;
 	struct crew crew;
 	json_t *result;
 };
 
-/* The flags carry over as the settings of a discovery entry would. Returns why not, or NULL. */
-static const char *plan_entry(const struct look *look, json_t *plan,
-			      const struct discovery_entry *entry, struct config_error *error)
+/*
+ * Adds a log entry to entries. It inherits the flags as it would the settings of a discovery entry
+ * in the configuration. Returns why it was left out, or NULL.
+ */
+static const char *add_log_entry(const struct discover_context *context, json_t *entries,
+				 const struct discovery_entry *entry, struct config_error *error)
 {
-	const struct path_config *base = look->service.paths;
-	struct arguments found = look->call->path;
+	const struct path_config *base = context->service.paths;
+	struct arguments found = context->cmdline->path;
 	struct path_config path;
 	const char *why = entry->kind == DISCOVERY_REFERRAL
 				  ? "it is a referral; run discover there too"
@@ -125,21 +128,22 @@ static const char *plan_entry(const struct look *look, json_t *plan,
 		found.values[KEY_ADRFAM] = "ib";
 	if (path.port_space == PORT_SPACE_IB)
 		found.values[KEY_PORT_SPACE] = "ib";
-	why = plan_add(plan, &found, false, error) < 0 ? error->text : NULL;
+	why = entries_add_path(entries, &found, false, error) < 0 ? error->text : NULL;
 	explicit_bzero(&path, sizeof(path));
 	return why;
 }
 
-static json_t *make_plan(const struct look *look, const struct discovery_listing *listing)
+static json_t *log_to_entries(const struct discover_context *context,
+			      const struct discovery_listing *listing)
 {
-	json_t *plan = plan_new();
+	json_t *entries = entries_new();
 	struct config_error error;
 
 	for (unsigned i = 0; i < listing->count; i++) {
 		const struct discovery_entry *entry = &listing->entries[i];
 		const char *why = entry->kind == DISCOVERY_SELF
 					  ? NULL
-					  : plan_entry(look, plan, entry, &error);
+					  : add_log_entry(context, entries, entry, &error);
 
 		if (why)
 			log_warning("%s at %s port %s is left out: %s", entry->nqn, entry->traddr,
@@ -148,65 +152,69 @@ static json_t *make_plan(const struct look *look, const struct discovery_listing
 	if (listing->skipped)
 		log_warning("entries left out as malformed or of another transport: %u",
 			    listing->skipped);
-	return plan;
+	return entries;
 }
 
-static void listed(struct discoverer *discoverer, bool changed)
+static void on_listed(struct discoverer *discoverer, bool changed)
 {
-	struct look *look = discoverer->owner;
+	struct discover_context *context = discoverer->owner;
 
 	log_set_level(LOG_WARNING);
-	look->result = look->call->flags[FLAG_EMIT_CONFIG] ? make_plan(look, &discoverer->listing)
-							   : describe(&discoverer->listing);
+	context->result = context->cmdline->flags[FLAG_EMIT_CONFIG]
+				  ? log_to_entries(context, &discoverer->listing)
+				  : log_to_json(&discoverer->listing);
 	log_set_level(LOG_CRIT);
 	discoverer_stop(discoverer, true);
 }
 
-static void failed(struct discoverer *discoverer)
+static void on_failed(struct discoverer *discoverer)
 {
-	complain("%s: %s", discoverer->controller->label, discoverer->error);
+	print_error("%s: %s", discoverer->controller->label, discoverer->error);
 	discoverer_stop(discoverer, false);
 }
 
-static void freed(struct discoverer *discoverer)
+static void on_freed(struct discoverer *discoverer)
 {
-	loop_stop(&((struct look *)discoverer->owner)->loop);
+	loop_stop(&((struct discover_context *)discoverer->owner)->loop);
 }
 
-int run_discover(const struct invocation *call)
+int run_discover(const struct command_line *cmdline)
 {
-	static const struct discoverer_events events = {listed, failed, freed};
-	struct look look = {.call = call, .crew.control = &look.loop};
+	static const struct discoverer_events events = {on_listed, on_failed, on_freed};
+	struct discover_context context = {.cmdline = cmdline, .crew.control = &context.loop};
 	struct config_error error;
 
-	if (!call->path.values[KEY_TRANSPORT] || !call->path.values[KEY_TRADDR])
-		return misused(call, "discover needs -t rdma|tcp and -a ADDRESS");
-	if (arguments_target(&call->path, true, &look.service, &error) < 0)
-		return complain("%s", error.text);
+	if (!cmdline->path.values[KEY_TRANSPORT] || !cmdline->path.values[KEY_TRADDR])
+		return usage_error(cmdline, "discover needs -t rdma|tcp and -a ADDRESS");
+	if (arguments_target(&cmdline->path, true, &context.service, &error) < 0)
+		return print_error("%s", error.text);
 
-	int result = loop_init(&look.loop);
+	int result = loop_init(&context.loop);
 
 	if (result < 0) {
-		target_config_free(&look.service);
-		return complain("cannot start: %s", strerror(-result));
+		target_config_free(&context.service);
+		return print_error("cannot start: %s", strerror(-result));
 	}
 	signal(SIGPIPE, SIG_IGN);
-	/* The layers below would log the failure that we print. */
+	/* Silence the log: the controller code would report the failure that on_failed prints. */
 	log_set_level(LOG_CRIT);
-	if (discoverer_new(&look.crew, "discovery", &look.service.nexus, look.service.paths,
-			   &events, &look))
-		loop_run(&look.loop);
+	if (discoverer_new(&context.crew, "discovery", &context.service.nexus,
+			   context.service.paths, &events, &context))
+		loop_run(&context.loop);
 	else
-		complain("out of memory");
+		print_error("out of memory");
 	signal(SIGPIPE, SIG_DFL);
 
-	int status =
-		present(call, look.result, call->flags[FLAG_EMIT_CONFIG] ? plan_show : show_log);
+	int status = print_result(cmdline, context.result,
+				  cmdline->flags[FLAG_EMIT_CONFIG] ? entries_print : show_log);
 
-	/* A name lookup that is stuck still needs the loop, and the libraries. */
+	/*
+	 * A name lookup is still running on another thread. Skip the clean-up and the exit
+	 * handlers, which would free the loop and library state that it uses.
+	 */
 	if (offload_pending())
 		_exit(fflush(stdout) ? EXIT_FAILURE : status);
-	loop_destroy(&look.loop);
-	target_config_free(&look.service);
+	loop_destroy(&context.loop);
+	target_config_free(&context.service);
 	return status;
 }

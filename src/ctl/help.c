@@ -12,7 +12,8 @@ const struct flag flags[FLAG_COUNT] = {
 		.letter = 'h'},
 	[FLAG_VERSION] = {"--version", .help = "show the version", .letter = 'V'},
 	[FLAG_FORCE] = {"--force", .help = "do not let commands finish first"},
-	[FLAG_TIMEOUT] = {"--timeout", "SECONDS", .help = "give up after so long (60); -1 for never"},
+	[FLAG_TIMEOUT] = {"--timeout", "SECONDS",
+		.help = "give up after so long (60); -1 for never"},
 	[FLAG_EMIT_CONFIG] = {"--emit-config", .help = "print entries for nvmf-fused.conf"},
 	[FLAG_KEY] = {"--key", "KEY", .help = "this host's present key"},
 	[FLAG_NEW_KEY] = {"--new-key", "KEY", .help = "register: the key to register"},
@@ -29,50 +30,50 @@ static const struct subcommand commands[] = {
 	{"status", "[NAME]", "show targets, paths and outages; status 1 if degraded",
 	 "  nvmfctl status\n"
 	 "  nvmfctl status db --json | jq -r '.targets[].paths[].state'\n",
-	 run_status, .most = 1},
+	 run_status, .max_operands = 1},
 	{"list", "[NAME]", "show each namespace's file, size and identity",
 	 "  nvmfctl list\n"
 	 "  nvmfctl list --json | jq -r '.namespaces[].file'\n",
-	 run_list, .most = 1},
+	 run_list, .max_operands = 1},
 	{"iostat", "[INTERVAL [COUNT]]", "show IOPS, bandwidth, latency and errors",
 	 "  nvmfctl iostat         # averages since the daemon started\n"
 	 "  nvmfctl iostat 1       # every second\n"
 	 "  nvmfctl iostat 5 1 --json\n",
-	 run_iostat, .most = 2},
+	 run_iostat, .max_operands = 2},
 	{"metrics", "", "print counters for Prometheus",
 	 "  nvmfctl metrics >nvmf.new && mv nvmf.new /var/lib/prometheus/node-exporter/nvmf.prom\n",
-	 run_metrics, .most = 0},
+	 run_metrics, .max_operands = 0},
 	{"id-ctrl", "NAME [PATH]", "show a controller's Identify data",
 	 "  nvmfctl id-ctrl db\n"
 	 "  nvmfctl id-ctrl db 2 --json | jq .cntlid\n",
-	 run_id_ctrl, .least = 1, .most = 2},
+	 run_id_ctrl, .min_operands = 1, .max_operands = 2},
 	{"id-ns", "NAME/nsN [PATH]", "show a namespace's Identify data",
 	 "  nvmfctl id-ns db/ns1\n",
-	 run_id_ns, .least = 1, .most = 2},
+	 run_id_ns, .min_operands = 1, .max_operands = 2},
 	{"smart-log", "NAME[/nsN] [PATH]", "show the health log",
 	 "  nvmfctl smart-log db\n",
-	 run_smart_log, .least = 1, .most = 2},
+	 run_smart_log, .min_operands = 1, .max_operands = 2},
 	{"reconnect", "NAME [PATH]", "connect afresh, now",
 	 "  nvmfctl reconnect db\n"
 	 "  nvmfctl reconnect db 192.0.2.10:4420\n",
-	 run_action, .least = 1, .most = 2},
+	 run_action, .min_operands = 1, .max_operands = 2},
 	{"disconnect", "NAME [PATH]", "drain, and stay offline until reconnect",
 	 "  nvmfctl disconnect db 2\n"
 	 "  nvmfctl disconnect --force db\n",
-	 run_action, .least = 1, .most = 2, .flags = FLAG_BIT(FLAG_FORCE)},
+	 run_action, .min_operands = 1, .max_operands = 2, .flags = FLAG_BIT(FLAG_FORCE)},
 	{"accept", "NAME/nsN", "serve a namespace that has shrunk or become another disk",
 	 "  nvmfctl accept db/ns1\n",
-	 run_accept, .least = 1, .most = 1},
+	 run_accept, .min_operands = 1, .max_operands = 1},
 	{"rescan", "NAME", "look for new, removed and resized namespaces",
 	 "  nvmfctl rescan db\n",
-	 run_action, .least = 1, .most = 1},
+	 run_action, .min_operands = 1, .max_operands = 1},
 	{"reload", "", "apply the edited configuration, or tell why not",
 	 "  nvmfctl reload\n",
-	 run_action, .most = 0},
+	 run_action, .max_operands = 0},
 	{"wait", "NAME[/nsN]", "return once it can be used",
 	 "  nvmfctl wait db/ns1 && mount /dev/nvmf/db-ns1 /srv/db\n"
 	 "  nvmfctl wait --timeout 10 db\n",
-	 run_wait, .least = 1, .most = 1, .flags = FLAG_BIT(FLAG_TIMEOUT)},
+	 run_wait, .min_operands = 1, .max_operands = 1, .flags = FLAG_BIT(FLAG_TIMEOUT)},
 	{"reservation", "ACTION NAME/nsN", "register, acquire, release or report",
 	 "  nvmfctl reservation register db/ns1 --new-key 0xa1\n"
 	 "  nvmfctl reservation acquire db/ns1 --key 0xa1 --type write-exclusive\n"
@@ -80,14 +81,14 @@ static const struct subcommand commands[] = {
 	 "  nvmfctl reservation release db/ns1 --key 0xa1 --type write-exclusive\n"
 	 "  nvmfctl reservation register db/ns1 --key 0xa1 --unregister\n\n"
 	 "TYPE is write-exclusive or exclusive-access, alone or with -registrants or -all.\n",
-	 run_reservation, .least = 2, .most = 2,
+	 run_reservation, .min_operands = 2, .max_operands = 2,
 	 .flags = FLAG_BIT(FLAG_KEY) | FLAG_BIT(FLAG_NEW_KEY) | FLAG_BIT(FLAG_PREEMPT_KEY) |
 		  FLAG_BIT(FLAG_TYPE) | FLAG_BIT(FLAG_ABORT) | FLAG_BIT(FLAG_UNREGISTER) |
 		  FLAG_BIT(FLAG_IGNORE_KEY) | FLAG_BIT(FLAG_PERSIST) | FLAG_BIT(FLAG_CLEAR)},
 	{"hostnqn", "", "print the name that targets know this host by",
 	 "  nvmfctl hostnqn\n"
 	 "  nvmfctl hostnqn --json | jq -r .hostid\n",
-	 run_hostnqn, .most = 0},
+	 run_hostnqn, .max_operands = 0},
 	{"discover", "-t rdma|tcp -a ADDRESS", "list what a discovery service offers",
 	 "  nvmfctl discover -t rdma -a 192.0.2.10\n"
 	 "  nvmfctl discover -t tcp -a 192.0.2.10 -s 4420 --emit-config\n",
@@ -95,7 +96,7 @@ static const struct subcommand commands[] = {
 	{"import", "[FILE...]", "turn nvme-cli's configuration into ours",
 	 "  nvmfctl import >" SYSCONFDIR "/nvmf-fused.conf.d/imported.conf\n"
 	 "  nvmfctl import old-host/config.json\n",
-	 run_import, .most = MAX_OPERANDS},
+	 run_import, .max_operands = MAX_OPERANDS},
 };
 // clang-format on
 

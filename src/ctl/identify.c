@@ -62,7 +62,7 @@ static const struct field health_fields[] = {
 };
 // clang-format on
 
-/* A number of 128 bits saturates. */
+/* Reads a little-endian number. One that does not fit 64 bits becomes UINT64_MAX. */
 static uint64_t little_endian(const uint8_t *bytes, size_t size)
 {
 	uint64_t number = 0;
@@ -127,26 +127,27 @@ static void show_fields(const json_t *object, const struct field *fields)
 		       get_flag(format, "in_use") ? " (in use)" : "");
 }
 
-static int run_fields(const struct invocation *call, unsigned subjects, const struct field *fields)
+static int run_fields(const struct command_line *cmdline, unsigned name_kinds,
+		      const struct field *fields)
 {
-	json_t *request = request_new(call->command->name);
+	json_t *request = request_new(cmdline->command->name);
 	union {
 		uint8_t bytes[sizeof(struct nvme_id_ctrl)];
 		struct nvme_id_ns namespace;
 	} data;
 
-	if (request_subject(call, request, call->operands[0], subjects))
+	if (request_add_name(cmdline, request, cmdline->operands[0], name_kinds))
 		return EX_USAGE;
-	put_text(request, "path", call->operands[1]);
+	put_text(request, "path", cmdline->operands[1]);
 
-	json_t *answer = request_send(call, request);
+	json_t *response = request_send(cmdline, request);
 
-	if (!answer)
+	if (!response)
 		return EXIT_FAILURE;
-	answer_data(answer, &data, sizeof(data));
-	json_object_put(answer);
+	response_data(response, &data, sizeof(data));
+	json_object_put(response);
 	if (fields == namespace_fields && !data.namespace.nsze)
-		return complain("%s: the target has no such namespace", call->operands[0]);
+		return print_error("%s: the target has no such namespace", cmdline->operands[0]);
 
 	json_t *object = json_object_new_object();
 
@@ -154,22 +155,22 @@ static int run_fields(const struct invocation *call, unsigned subjects, const st
 		put_field(object, field, data.bytes + field->offset);
 	if (fields == namespace_fields)
 		put_formats(object, &data.namespace);
-	if (!call->flags[FLAG_JSON])
+	if (!cmdline->flags[FLAG_JSON])
 		show_fields(object, fields);
-	return present(call, object, NULL);
+	return print_result(cmdline, object, NULL);
 }
 
-int run_id_ctrl(const struct invocation *call)
+int run_id_ctrl(const struct command_line *cmdline)
 {
-	return run_fields(call, SUBJECT_TARGET, controller_fields);
+	return run_fields(cmdline, NAME_OF_TARGET, controller_fields);
 }
 
-int run_id_ns(const struct invocation *call)
+int run_id_ns(const struct command_line *cmdline)
 {
-	return run_fields(call, SUBJECT_NAMESPACE, namespace_fields);
+	return run_fields(cmdline, NAME_OF_NAMESPACE, namespace_fields);
 }
 
-int run_smart_log(const struct invocation *call)
+int run_smart_log(const struct command_line *cmdline)
 {
-	return run_fields(call, SUBJECT_TARGET | SUBJECT_NAMESPACE, health_fields);
+	return run_fields(cmdline, NAME_OF_TARGET | NAME_OF_NAMESPACE, health_fields);
 }

@@ -3,16 +3,16 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "config/report.h"
-#include "config/source.h"
-#include "ctl/plan.h"
+#include "config/error.h"
+#include "config/text_file.h"
+#include "ctl/entries.h"
 
 #define FILE_LIMIT ((size_t)16 * MIB)
 #define SPACES " \t\r"
 
 struct import {
-	json_t *plan;
-	struct place place;
+	json_t *entries;
+	struct config_location location;
 	struct config_error error;
 };
 
@@ -31,52 +31,57 @@ static const struct key *find_key(const char *name)
 	for (size_t i = 0; i < KEY_COUNT && name[0] && !name[1]; i++)
 		if (keys[i].letter == name[0])
 			return &keys[i];
-	/* To nvme-cli, a device is a controller that exists already. */
+	/* nvme-cli's `device` names an existing controller, so it is not our key of that name. */
 	return key && key->scope != SCOPE_DAEMON && key->type != TYPE_SECTION &&
 			       key != &keys[KEY_DEVICE]
 		       ? key
 		       : NULL;
 }
 
-static bool is_among(const char *word, const char *const *words)
+static bool is_in_list(const char *word, const char *const *words)
 {
 	while (*words && !key_words_match(*words, word, strlen(word)))
 		words++;
 	return *words;
 }
 
-/* The value must outlive path. */
-static int set(struct import *import, struct arguments *path, const char *name, const char *value)
+/* Stores one nvme-cli option in path. The value is not copied, and must outlive path. */
+static int set_option(struct import *import, struct arguments *path, const char *name,
+		      const char *value)
 {
-	/* Sessions always persist here; the others say nothing about a connection. */
-	static const char *const idle[] = {"persistent", "p",           "discovery", "quiet",
-					   "subsystems", "hostsymname", "ports",     NULL};
-	static const char *const vital[] = {"keyring", "concat", "tls_configured_key",
-					    "tls_key_identity", NULL};
+	/*
+	 * Skipped silently: our discovery connections always persist, and the other options do not
+	 * affect a connection.
+	 */
+	static const char *const ignored[] = {"persistent", "p",           "discovery", "quiet",
+					      "subsystems", "hostsymname", "ports",     NULL};
+	static const char *const security_options[] = {"keyring", "concat", "tls_configured_key",
+						       "tls_key_identity", NULL};
 	const struct key *key = find_key(name);
 
 	if (key && value && *value && strcmp(value, "none") != 0)
 		path->values[key - keys] = (char *)value;
-	else if (!key && is_among(name, vital) && (!value || strcmp(value, "false") != 0))
-		return report_error(&import->error, &import->place,
-				    "%s has no counterpart here, and is not safe to leave out",
-				    name);
-	else if (!key && !is_among(name, idle))
-		report_warning(&import->place, "%s has no counterpart here, and is left out",
-			       report_shown(name));
+	else if (!key && is_in_list(name, security_options) &&
+		 (!value || strcmp(value, "false") != 0))
+		return config_fail(&import->error, &import->location,
+				   "%s has no counterpart here, and is not safe to leave out",
+				   name);
+	else if (!key && !is_in_list(name, ignored))
+		config_warn(&import->location, "%s has no counterpart here, and is left out",
+			    config_redact(name));
 	return 0;
 }
 
-static int finish(struct import *import, const struct arguments *path, bool discovery)
+static int add_path(struct import *import, const struct arguments *path, bool discovery)
 {
-	static const char *const foreign[] = {"fc", "loop", "pcie", NULL};
+	static const char *const unsupported[] = {"fc", "loop", "pcie", NULL};
 	const char *transport = path->values[KEY_TRANSPORT];
 	struct config_error cause;
 
-	if (transport && is_among(transport, foreign))
-		report_warning(&import->place, "a path over %s is left out", transport);
-	else if (plan_add(import->plan, path, discovery, &cause) < 0)
-		return report_error(&import->error, &import->place, "%s", cause.text);
+	if (transport && is_in_list(transport, unsupported))
+		config_warn(&import->location, "a path over %s is left out", transport);
+	else if (entries_add_path(import->entries, path, discovery, &cause) < 0)
+		return config_fail(&import->error, &import->location, "%s", cause.text);
 	return 0;
 }
 
@@ -91,8 +96,8 @@ static int import_line(struct import *import, char *line)
 		char letter[2] = {0}, *name = letter, *value;
 
 		if (word[0] != '-' || !word[1])
-			return report_error(&import->error, &import->place, "\"%s\" is not a flag",
-					    report_shown(word));
+			return config_fail(&import->error, &import->location,
+					   "\"%s\" is not a flag", config_redact(word));
 		if (word[1] == '-') {
 			value = word + 2;
 			name = strsep(&value, "=");
@@ -111,12 +116,12 @@ static int import_line(struct import *import, char *line)
 			word = strtok_r(NULL, SPACES, &rest);
 		}
 		if (key && !value)
-			return report_error(&import->error, &import->place, "%s needs a value",
-					    key->name);
-		if (set(import, &path, name, value) < 0)
+			return config_fail(&import->error, &import->location, "%s needs a value",
+					   key->name);
+		if (set_option(import, &path, name, value) < 0)
 			return -EINVAL;
 	}
-	return finish(import, &path, true);
+	return add_path(import, &path, true);
 }
 
 static int import_lines(struct import *import, char *text)
@@ -124,7 +129,7 @@ static int import_lines(struct import *import, char *text)
 	int result = 0;
 
 	while (text && !result) {
-		import->place.line++;
+		import->location.line++;
 		result = import_line(import, strsep(&text, "\n"));
 	}
 	return result;
@@ -137,10 +142,10 @@ static int set_members(struct import *import, struct arguments *path, json_t *ob
 
 	if (!json_object_is_type(object, json_type_object) ||
 	    (list && !json_object_is_type(list, json_type_array)))
-		return report_error(&import->error, &import->place,
-				    "this is not a list of hosts, with subsystems, with ports");
+		return config_fail(&import->error, &import->location,
+				   "this is not a list of hosts, with subsystems, with ports");
 	json_object_object_foreach(object, name, value)
-		if (set(import, path, name, json_object_get_string(value)) < 0)
+		if (set_option(import, path, name, json_object_get_string(value)) < 0)
 			return -EINVAL;
 	return 0;
 }
@@ -155,7 +160,7 @@ static int import_subsystem(struct import *import, struct arguments subsystem, j
 				 !strcmp(get_text(object, "nqn"), CONFIG_DISCOVERY_NQN);
 
 		if (set_members(import, &path, port, NULL) < 0 ||
-		    finish(import, &path, discovery) < 0)
+		    add_path(import, &path, discovery) < 0)
 			return -EINVAL;
 	}
 	return 0;
@@ -164,7 +169,7 @@ static int import_subsystem(struct import *import, struct arguments subsystem, j
 static int import_hosts(struct import *import, json_t *hosts)
 {
 	if (!json_object_is_type(hosts, json_type_array))
-		return report_error(&import->error, &import->place, "there is no list of hosts");
+		return config_fail(&import->error, &import->location, "there is no list of hosts");
 	for (size_t i = 0; i < get_length(hosts); i++) {
 		json_t *object = get_element(hosts, i);
 		struct arguments host = {0};
@@ -184,8 +189,8 @@ static int import_json(struct import *import, const char *text)
 	json_t *root = json_tokener_parse_verbose(text, &error);
 
 	if (!root)
-		return report_error(&import->error, &import->place, "this is not JSON: %s",
-				    json_tokener_error_desc(error));
+		return config_fail(&import->error, &import->location, "this is not JSON: %s",
+				   json_tokener_error_desc(error));
 
 	json_t *hosts = get_member(root, "hosts");
 	int result = import_hosts(import, hosts ? hosts : root);
@@ -196,43 +201,45 @@ static int import_json(struct import *import, const char *text)
 
 static int import_file(struct import *import, const char *file)
 {
-	struct source source;
+	struct text_file content;
 	const char *why;
 
-	import->place = (struct place){.file = file};
-	if (source_read(&source, file, FILE_LIMIT, &why))
-		return report_error(&import->error, NULL, "cannot read %s: %s", report_shown(file),
-				    why);
+	import->location = (struct config_location){.file = file};
+	if (text_file_read(&content, file, FILE_LIMIT, &why))
+		return config_fail(&import->error, NULL, "cannot read %s: %s", config_redact(file),
+				   why);
 
-	char *text = source.text + (strncmp(source.text, "\xef\xbb\xbf", 3) ? 0 : 3);
+	char *text = content.text + (strncmp(content.text, "\xef\xbb\xbf", 3) ? 0 : 3);
 	char first = text[strspn(text, SPACES "\n")];
 	int result = first == '[' || first == '{' ? import_json(import, text)
 						  : import_lines(import, text);
 
-	source_free(&source);
+	text_file_free(&content);
 	return result;
 }
 
-int run_import(const struct invocation *call)
+int run_import(const struct command_line *cmdline)
 {
-	static const char *const usual[] = {"/etc/nvme/discovery.conf", "/etc/nvme/config.json"};
-	struct import import = {.plan = plan_new()};
-	unsigned files = call->operand_count;
+	static const char *const default_files[] = {"/etc/nvme/discovery.conf",
+						    "/etc/nvme/config.json"};
+	struct import import = {.entries = entries_new()};
+	unsigned files = cmdline->operand_count;
 	int result = 0;
 
-	for (unsigned i = 0; i < call->operand_count && !result; i++)
-		result = import_file(&import, call->operands[i]);
-	for (size_t i = 0; i < ARRAY_SIZE(usual) && !call->operand_count && !result; i++) {
-		if (access(usual[i], F_OK) == 0 || errno != ENOENT) {
+	for (unsigned i = 0; i < cmdline->operand_count && !result; i++)
+		result = import_file(&import, cmdline->operands[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(default_files) && !cmdline->operand_count && !result;
+	     i++) {
+		if (access(default_files[i], F_OK) == 0 || errno != ENOENT) {
 			files++;
-			result = import_file(&import, usual[i]);
+			result = import_file(&import, default_files[i]);
 		}
 	}
 	if (!files)
-		result = report_error(&import.error, NULL, "there is neither %s nor %s", usual[0],
-				      usual[1]);
+		result = config_fail(&import.error, NULL, "there is neither %s nor %s",
+				     default_files[0], default_files[1]);
 	if (!result)
-		return present(call, import.plan, plan_show);
-	json_object_put(import.plan);
-	return complain("%s", import.error.text);
+		return print_result(cmdline, import.entries, entries_print);
+	json_object_put(import.entries);
+	return print_error("%s", import.error.text);
 }

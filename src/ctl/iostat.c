@@ -11,26 +11,26 @@ static const struct {
 	unsigned per_mille;
 } percentiles[] = {{"p50", 500}, {"p99", 990}, {"p999", 999}};
 
-/* Either may be NULL. */
-struct readings {
+/* The same JSON object in the present and the previous status. Either may be NULL. */
+struct samples {
 	const json_t *now, *before;
 };
 
-static struct readings descend(struct readings readings, const char *key)
+static struct samples samples_member(struct samples samples, const char *key)
 {
-	return (struct readings){get_member(readings.now, key), get_member(readings.before, key)};
+	return (struct samples){get_member(samples.now, key), get_member(samples.before, key)};
 }
 
-static uint64_t growth(struct readings readings, const char *key)
+static uint64_t delta(struct samples samples, const char *key)
 {
-	uint64_t now = get_number(readings.now, key), before = get_number(readings.before, key);
+	uint64_t now = get_number(samples.now, key), before = get_number(samples.before, key);
 
 	return now > before ? now - before : 0;
 }
 
-/* The element of parent's array that has the same key as like. */
-static json_t *counterpart(const json_t *parent, const char *array, const json_t *like,
-			   const char *key)
+/* Finds the element of parent's array whose member key equals that of like. */
+static json_t *find_matching(const json_t *parent, const char *array, const json_t *like,
+			     const char *key)
 {
 	for_each_element(element, parent, array)
 		if (json_object_equal(get_member(element, key), get_member(like, key)))
@@ -38,20 +38,20 @@ static json_t *counterpart(const json_t *parent, const char *array, const json_t
 	return NULL;
 }
 
-static uint64_t bucket_growth(struct readings counters, const json_t *bucket)
+static uint64_t bucket_delta(struct samples counters, const json_t *bucket)
 {
-	const json_t *before = counterpart(counters.before, "latency", bucket, "below_us");
+	const json_t *before = find_matching(counters.before, "latency", bucket, "below_us");
 
-	return growth((struct readings){bucket, before}, "count");
+	return delta((struct samples){bucket, before}, "count");
 }
 
-static void put_latency(json_t *row, struct readings counters)
+static void put_latency(json_t *row, struct samples counters)
 {
 	uint64_t total = 0, seen = 0;
 	size_t next = 0;
 
 	for_each_element(bucket, counters.now, "latency")
-		total += bucket_growth(counters, bucket);
+		total += bucket_delta(counters, bucket);
 	if (!total) {
 		put_null(row, "latency_us");
 		return;
@@ -59,9 +59,9 @@ static void put_latency(json_t *row, struct readings counters)
 
 	json_t *latency = put_object(row, "latency_us");
 
-	put_number(latency, "mean", growth(counters, "latency_ns") / total / USEC);
+	put_number(latency, "mean", delta(counters, "latency_ns") / total / USEC);
 	for_each_element(bucket, counters.now, "latency") {
-		seen += bucket_growth(counters, bucket);
+		seen += bucket_delta(counters, bucket);
 		while (next < ARRAY_SIZE(percentiles) &&
 		       seen * 1000 >= total * percentiles[next].per_mille)
 			put_number(latency, percentiles[next++].key,
@@ -69,36 +69,36 @@ static void put_latency(json_t *row, struct readings counters)
 	}
 }
 
-static void put_rates(json_t *row, struct readings counters, double seconds)
+static void put_rates(json_t *row, struct samples counters, double seconds)
 {
-	/* A namespace or path that was replaced has counted from zero again. */
+	/* Counters that went down belong to a replaced namespace or path: count from zero. */
 	if (get_number(counters.now, "latency_ns") < get_number(counters.before, "latency_ns"))
 		counters.before = NULL;
 
-	struct readings operations = descend(counters, "operations");
-	struct readings bytes = descend(counters, "bytes");
-	uint64_t others = growth(operations, "zero") + growth(operations, "flush") +
-			  growth(operations, "other");
+	struct samples operations = samples_member(counters, "operations");
+	struct samples bytes = samples_member(counters, "bytes");
+	uint64_t others =
+		delta(operations, "zero") + delta(operations, "flush") + delta(operations, "other");
 
-	put_real(row, "read_iops", (double)growth(operations, "read") / seconds, 1);
-	put_real(row, "write_iops", (double)growth(operations, "write") / seconds, 1);
+	put_real(row, "read_iops", (double)delta(operations, "read") / seconds, 1);
+	put_real(row, "write_iops", (double)delta(operations, "write") / seconds, 1);
 	put_real(row, "other_iops", (double)others / seconds, 1);
-	put_real(row, "read_bytes_per_second", (double)growth(bytes, "read") / seconds, 0);
-	put_real(row, "write_bytes_per_second", (double)growth(bytes, "write") / seconds, 0);
-	put_number(row, "errors", growth(counters, "errors"));
+	put_real(row, "read_bytes_per_second", (double)delta(bytes, "read") / seconds, 0);
+	put_real(row, "write_bytes_per_second", (double)delta(bytes, "write") / seconds, 0);
+	put_number(row, "errors", delta(counters, "errors"));
 	put_latency(row, counters);
 }
 
-static void put_rows(json_t *report, struct readings status, const char *array, const char *key,
+static void put_rows(json_t *report, struct samples status, const char *array, const char *key,
 		     double seconds)
 {
 	json_t *rows = put_array(report, array);
 
 	for_each_element(target, status.now, "targets") {
-		const json_t *earlier = counterpart(status.before, "targets", target, "name");
+		const json_t *earlier = find_matching(status.before, "targets", target, "name");
 
 		for_each_element(item, target, array) {
-			struct readings readings = {item, counterpart(earlier, array, item, key)};
+			struct samples samples = {item, find_matching(earlier, array, item, key)};
 			json_t *row = put_object(rows, NULL);
 
 			put_text(row, "target", get_text(target, "name"));
@@ -106,19 +106,19 @@ static void put_rows(json_t *report, struct readings status, const char *array, 
 				put_number(row, key, get_number(item, key));
 			else
 				put_text(row, key, get_text(item, key));
-			put_rates(row, descend(readings, "counters"), seconds);
+			put_rates(row, samples_member(samples, "counters"), seconds);
 		}
 	}
 }
 
-static json_t *make_report(struct readings status)
+static json_t *make_report(struct samples status)
 {
 	json_t *report = json_object_new_object();
 
 	if (get_number(status.now, "pid") != get_number(status.before, "pid"))
 		status.before = NULL;
 
-	double seconds = (double)max_u64(growth(status, "uptime_ns"), 1) / SEC;
+	double seconds = (double)max_u64(delta(status, "uptime_ns"), 1) / SEC;
 
 	put_real(report, "seconds", seconds, 3);
 	put_rows(report, status, "namespaces", "nsid", seconds);
@@ -163,36 +163,37 @@ static void show_report(const json_t *report)
 	table_print(&table);
 }
 
-json_t *read_counters(const struct invocation *call)
+json_t *read_counters(const struct command_line *cmdline)
 {
 	json_t *request = request_new("status");
 
 	put_flag(request, "counters", true);
-	return request_send(call, request);
+	return request_send(cmdline, request);
 }
 
-int run_iostat(const struct invocation *call)
+int run_iostat(const struct command_line *cmdline)
 {
-	uint64_t interval = 0, count = call->operand_count ? UINT64_MAX : 1;
+	uint64_t interval = 0, count = cmdline->operand_count ? UINT64_MAX : 1;
 
-	if (call->operands[0] && (!parse_seconds(call->operands[0], &interval) || !interval))
-		return misused(call, "INTERVAL is a number of seconds above 0");
-	if (call->operands[1] && (!parse_number(call->operands[1], &count) || !count))
-		return misused(call, "COUNT is a whole number above 0");
+	if (cmdline->operands[0] && (!parse_seconds(cmdline->operands[0], &interval) || !interval))
+		return usage_error(cmdline, "INTERVAL is a number of seconds above 0");
+	if (cmdline->operands[1] && (!parse_number(cmdline->operands[1], &count) || !count))
+		return usage_error(cmdline, "COUNT is a whole number above 0");
 
-	json_t *before = interval ? read_counters(call) : NULL;
+	json_t *before = interval ? read_counters(cmdline) : NULL;
 	int status = interval && !before ? EXIT_FAILURE : EXIT_SUCCESS;
 
 	for (uint64_t i = 0; i < count && !status; i++) {
 		nanosleep(&(struct timespec){(time_t)(interval / SEC), (long)(interval % SEC)},
 			  NULL);
 
-		json_t *now = read_counters(call);
+		json_t *now = read_counters(cmdline);
 
-		if (i && now && !call->flags[FLAG_JSON])
+		if (i && now && !cmdline->flags[FLAG_JSON])
 			putchar('\n');
-		status = present(call, now ? make_report((struct readings){now, before}) : NULL,
-				 show_report);
+		status = print_result(cmdline,
+				      now ? make_report((struct samples){now, before}) : NULL,
+				      show_report);
 		if (fflush(stdout) != 0)
 			status = EXIT_FAILURE;
 		json_object_put(before);

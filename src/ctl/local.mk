@@ -3,14 +3,14 @@ nvmfctl_SOURCES = \
 	src/ctl/actions.c \
 	src/ctl/ctl.h \
 	src/ctl/discover.c \
+	src/ctl/entries.c \
+	src/ctl/entries.h \
 	src/ctl/help.c \
 	src/ctl/identify.c \
 	src/ctl/import.c \
 	src/ctl/iostat.c \
 	src/ctl/main.c \
 	src/ctl/metrics.c \
-	src/ctl/plan.c \
-	src/ctl/plan.h \
 	src/ctl/request.c \
 	src/ctl/reservation.c \
 	src/ctl/status.c \

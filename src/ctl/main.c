@@ -7,10 +7,10 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "config/report.h"
+#include "config/error.h"
 #include "ctl/ctl.h"
 
-#define LONGEST_SECONDS 1e9
+#define MAX_SECONDS 1e9
 
 static bool errors_as_json;
 
@@ -22,7 +22,7 @@ static void print_json(json_t *object, int style)
 	puts(text ? text : "null");
 }
 
-PRINTF_LIKE(1, 0) static void print_error(const char *format, va_list arguments)
+PRINTF_LIKE(1, 0) static void vprint_error(const char *format, va_list arguments)
 {
 	char text[4096], shown[4 * sizeof(text)];
 
@@ -38,37 +38,37 @@ PRINTF_LIKE(1, 0) static void print_error(const char *format, va_list arguments)
 	}
 }
 
-int complain(const char *format, ...)
+int print_error(const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	print_error(format, arguments);
+	vprint_error(format, arguments);
 	va_end(arguments);
 	return EXIT_FAILURE;
 }
 
-int misused(const struct invocation *call, const char *format, ...)
+int usage_error(const struct command_line *cmdline, const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	print_error(format, arguments);
+	vprint_error(format, arguments);
 	va_end(arguments);
-	fprintf(stderr, "Try \"nvmfctl %s%s--help\".\n", call->command ? call->command->name : "",
-		call->command ? " " : "");
+	fprintf(stderr, "Try \"nvmfctl %s%s--help\".\n",
+		cmdline->command ? cmdline->command->name : "", cmdline->command ? " " : "");
 	return EX_USAGE;
 }
 
-int present(const struct invocation *call, json_t *result, void (*show)(const json_t *))
+int print_result(const struct command_line *cmdline, json_t *result, void (*show)(const json_t *))
 {
 	int status = EXIT_SUCCESS;
 
 	if (!result)
 		return EXIT_FAILURE;
 	if (put_failed())
-		status = complain("out of memory");
-	else if (call->flags[FLAG_JSON])
+		status = print_error("out of memory");
+	else if (cmdline->flags[FLAG_JSON])
 		print_json(result, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED);
 	else if (show)
 		show(result);
@@ -91,96 +91,98 @@ bool parse_seconds(const char *text, uint64_t *time)
 	char *end;
 	double seconds = strtod(text, &end);
 
-	if (end == text || *end || text[strspn(text, "0123456789.")] || seconds > LONGEST_SECONDS)
+	if (end == text || *end || text[strspn(text, "0123456789.")] || seconds > MAX_SECONDS)
 		return false;
 	*time = (uint64_t)(seconds * (double)SEC);
 	return true;
 }
 
-static int take_flag(struct invocation *call, const struct argument *argument)
+static int parse_flag(struct command_line *cmdline, const struct argument *argument)
 {
 	const struct flag *flag = argument->flag;
 	const char *word = argument->word;
 	struct config_error error;
 
-	if (!flag && call->command && call->command->takes_path_flags)
-		return arguments_take_flag(&call->path, argument, &error) < 0
-			       ? misused(call, "%s", error.text)
+	if (!flag && cmdline->command && cmdline->command->takes_path_flags)
+		return arguments_add_flag(&cmdline->path, argument, &error) < 0
+			       ? usage_error(cmdline, "%s", error.text)
 			       : 0;
 	/* Show only the flag's name: its value could be a secret. */
 	if (!flag)
-		return misused(call, "unknown flag %.*s",
-			       word[1] == '-' ? (int)strcspn(word, "=") : 2, word);
-	if (call->flags[flag - flags] && flag->value)
-		return misused(call, "%s is given twice", flag->name);
+		return usage_error(cmdline, "unknown flag %.*s",
+				   word[1] == '-' ? (int)strcspn(word, "=") : 2, word);
+	if (cmdline->flags[flag - flags] && flag->value)
+		return usage_error(cmdline, "%s is given twice", flag->name);
 	if (argument->value && !flag->value)
-		return misused(call, "%s takes no value", flag->name);
+		return usage_error(cmdline, "%s takes no value", flag->name);
 	if (!argument->value && flag->value)
-		return misused(call, "%s needs a value", flag->name);
-	call->flags[flag - flags] = flag->value ? argument->value : "";
-	errors_as_json = call->flags[FLAG_JSON];
+		return usage_error(cmdline, "%s needs a value", flag->name);
+	cmdline->flags[flag - flags] = flag->value ? argument->value : "";
+	errors_as_json = cmdline->flags[FLAG_JSON];
 	return 0;
 }
 
-static int take_word(struct invocation *call, const char *word)
+static int parse_operand(struct command_line *cmdline, const char *word)
 {
-	if (!call->command && !strcmp(word, "help")) {
-		call->flags[FLAG_HELP] = "";
-	} else if (!call->command) {
-		call->command = subcommand_find(word);
-		if (!call->command)
-			return misused(call, "unknown command \"%s\"", report_shown(word));
-	} else if (call->operand_count < call->command->most && *word) {
-		call->operands[call->operand_count++] = word;
+	if (!cmdline->command && !strcmp(word, "help")) {
+		cmdline->flags[FLAG_HELP] = "";
+	} else if (!cmdline->command) {
+		cmdline->command = subcommand_find(word);
+		if (!cmdline->command)
+			return usage_error(cmdline, "unknown command \"%s\"", config_redact(word));
+	} else if (cmdline->operand_count < cmdline->command->max_operands && *word) {
+		cmdline->operands[cmdline->operand_count++] = word;
 	} else {
-		return misused(call, "unexpected argument \"%s\"", report_shown(word));
+		return usage_error(cmdline, "unexpected argument \"%s\"", config_redact(word));
 	}
 	return 0;
 }
 
-static int run(struct invocation *call, int argc, char **argv)
+static int run(struct command_line *cmdline, int argc, char **argv)
 {
 	struct flag_parser parser;
 	struct argument argument;
 
 	flag_parser_init(&parser, argc, argv, flags, FLAG_COUNT);
 	while (flag_parser_next(&parser, &argument)) {
-		int status = argument.is_operand ? take_word(call, argument.word)
-						 : take_flag(call, &argument);
+		int status = argument.is_operand ? parse_operand(cmdline, argument.word)
+						 : parse_flag(cmdline, &argument);
 
 		if (status)
 			return status;
 	}
-	if (call->flags[FLAG_HELP] || call->flags[FLAG_VERSION]) {
-		if (call->flags[FLAG_HELP])
-			print_help(call->command);
+	if (cmdline->flags[FLAG_HELP] || cmdline->flags[FLAG_VERSION]) {
+		if (cmdline->flags[FLAG_HELP])
+			print_help(cmdline->command);
 		else
 			puts("nvmfctl " PACKAGE_VERSION);
 		return EXIT_SUCCESS;
 	}
-	if (!call->command)
-		return misused(call, "a command is missing");
+	if (!cmdline->command)
+		return usage_error(cmdline, "a command is missing");
 	for (unsigned id = 0; id < FLAG_COUNT; id++)
-		if (call->flags[id] && !((COMMON_FLAGS | call->command->flags) & FLAG_BIT(id)))
-			return misused(call, "%s has no flag %s", call->command->name,
-				       flags[id].name);
-	if (call->operand_count < call->command->least)
-		return misused(call, "%s needs %s", call->command->name, call->command->operands);
-	return call->command->run(call);
+		if (cmdline->flags[id] &&
+		    !((COMMON_FLAGS | cmdline->command->flags) & FLAG_BIT(id)))
+			return usage_error(cmdline, "%s has no flag %s", cmdline->command->name,
+					   flags[id].name);
+	if (cmdline->operand_count < cmdline->command->min_operands)
+		return usage_error(cmdline, "%s needs %s", cmdline->command->name,
+				   cmdline->command->operands);
+	return cmdline->command->run(cmdline);
 }
 
 int main(int argc, char **argv)
 {
-	struct invocation call = {0};
+	struct command_line cmdline = {0};
 
 	/* Table cells are UTF-8 in any locale, and libsmartcols measures them by LC_CTYPE. */
 	setlocale(LC_CTYPE, "C.UTF-8");
 
-	int status = run(&call, argc, argv);
+	int status = run(&cmdline, argc, argv);
 
-	arguments_free(&call.path);
+	arguments_free(&cmdline.path);
 	errors_as_json = false;
 	if (fflush(stdout) != 0 || ferror(stdout))
-		return complain("cannot write the output: %s", strerror(errno));
+		return print_error("cannot write the output: %s", strerror(errno));
 	return status;
 }

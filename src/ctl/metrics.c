@@ -1,11 +1,14 @@
-/* The Prometheus text format, which wants all samples of a metric together. */
+/* `metrics`, in the Prometheus text format, which requires all samples of a metric together. */
 #include <stdio.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "ctl/ctl.h"
 
-/* The histogram's bounds go up by fours. Each is also a bound of the daemon's finer buckets. */
+/*
+ * Each histogram bound is 4 times the previous one, and is also a bound of the daemon's finer
+ * buckets, so the counts are exact.
+ */
 #define FIRST_BOUND_US 16
 #define LAST_BOUND_US (UINT64_C(1) << 24)
 
@@ -43,9 +46,9 @@ static void print_label(const char *before, const char *name, const char *value)
 	putchar('"');
 }
 
-/* All of a sample but its value. label may be NULL. */
-static void begin(const struct series *series, const char *suffix, const char *label,
-		  const char *value)
+/* Prints a sample's name and labels. label is an additional one, or NULL. */
+static void print_sample_name(const struct series *series, const char *suffix, const char *label,
+			      const char *value)
 {
 	enum scope scope = series->metric->scope;
 
@@ -69,13 +72,13 @@ static const json_t *group_of(const struct series *series)
 
 static void print_value(const struct series *series)
 {
-	begin(series, "", NULL, NULL);
+	print_sample_name(series, "", NULL, NULL);
 	printf("%ju\n", (uintmax_t)get_number(group_of(series), series->metric->key));
 }
 
 static void print_live(const struct series *series)
 {
-	begin(series, "", NULL, NULL);
+	print_sample_name(series, "", NULL, NULL);
 	printf("%d\n", !strcmp(get_text(series->item, "state"), "live"));
 }
 
@@ -86,7 +89,7 @@ static void print_kinds(const struct series *series)
 	if (!json_object_is_type(kinds, json_type_object))
 		return;
 	json_object_object_foreach(kinds, kind, value) {
-		begin(series, "", "operation", kind);
+		print_sample_name(series, "", "operation", kind);
 		printf("%ju\n", (uintmax_t)json_object_get_uint64(value));
 	}
 }
@@ -108,20 +111,20 @@ static void print_histogram(const struct series *series)
 
 	for (uint64_t bound = FIRST_BOUND_US; bound <= LAST_BOUND_US; bound *= 4) {
 		text_format(text, sizeof(text), "%.6f", (double)bound / 1e6);
-		begin(series, "_bucket", "le", text);
+		print_sample_name(series, "_bucket", "le", text);
 		printf("%ju\n", count_below(counters, bound));
 	}
-	begin(series, "_bucket", "le", "+Inf");
+	print_sample_name(series, "_bucket", "le", "+Inf");
 	printf("%ju\n", count_below(counters, UINT64_MAX));
-	begin(series, "_sum", NULL, NULL);
+	print_sample_name(series, "_sum", NULL, NULL);
 	printf("%.9f\n", get_real(counters, "latency_ns") / SEC);
-	begin(series, "_count", NULL, NULL);
+	print_sample_name(series, "_count", NULL, NULL);
 	printf("%ju\n", count_below(counters, UINT64_MAX));
 }
 
 static void print_info(const struct series *series)
 {
-	begin(series, "", "nqn", get_text(series->item, "nqn"));
+	print_sample_name(series, "", "nqn", get_text(series->item, "nqn"));
 	puts("1");
 }
 
@@ -172,7 +175,7 @@ static void print_metric(const struct metric *metric, const json_t *status)
 			metric->print(&(struct series){metric, target, target});
 			continue;
 		}
-		/* A path that is leaving may have the labels of its successor. */
+		/* Skip a path that is being removed: its replacement may have the same labels. */
 		for_each_element(item, target, metric->scope == PATH ? "paths" : "namespaces")
 			if (!get_flag(item, "leaving"))
 				metric->print(&(struct series){metric, target, item});
@@ -188,7 +191,7 @@ static void show_metrics(const json_t *status)
 		print_metric(&metrics[i], status);
 }
 
-int run_metrics(const struct invocation *call)
+int run_metrics(const struct command_line *cmdline)
 {
-	return present(call, read_counters(call), show_metrics);
+	return print_result(cmdline, read_counters(cmdline), show_metrics);
 }

@@ -1,4 +1,4 @@
-/* One question to the daemon, and its answer. */
+/* One request on the control socket, and its response. */
 #include <errno.h>
 #include <poll.h>
 #include <string.h>
@@ -7,11 +7,11 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "config/report.h"
+#include "config/error.h"
 #include "ctl/ctl.h"
 
-#define PROMPT_LIMIT (15 * SEC) /* for what the daemon answers from memory */
-#define SLOW_LIMIT (75 * SEC)   /* longer than the daemon's own limit on anything else */
+#define SHORT_TIMEOUT (15 * SEC) /* for requests that the daemon answers from memory */
+#define LONG_TIMEOUT (75 * SEC)  /* longer than the daemon's own timeout for any other */
 #define RETRY_PAUSE_US 50000
 
 json_t *request_new(const char *command)
@@ -22,45 +22,45 @@ json_t *request_new(const char *command)
 	return request;
 }
 
-int request_subject(const struct invocation *call, json_t *request, const char *word,
-		    unsigned kinds)
+int request_add_name(const struct command_line *cmdline, json_t *request, const char *word,
+		     unsigned kinds)
 {
 	const char *slash = strchr(word, '/');
 	uint64_t nsid = 0;
 
-	if (!(kinds & (slash ? SUBJECT_NAMESPACE : SUBJECT_TARGET)) || slash == word ||
+	if (!(kinds & (slash ? NAME_OF_NAMESPACE : NAME_OF_TARGET)) || slash == word ||
 	    (slash && (strncmp(slash, "/ns", 3) != 0 || !parse_number(slash + 3, &nsid) || !nsid ||
 		       nsid >= UINT32_MAX))) {
 		json_object_put(request);
-		return misused(call, "\"%s\" is not %s", report_shown(word),
-			       kinds == SUBJECT_TARGET      ? "a target's name"
-			       : kinds == SUBJECT_NAMESPACE ? "of the form NAME/nsN"
-							    : "of the form NAME or NAME/nsN");
+		return usage_error(cmdline, "\"%s\" is not %s", config_redact(word),
+				   kinds == NAME_OF_TARGET      ? "a target's name"
+				   : kinds == NAME_OF_NAMESPACE ? "of the form NAME/nsN"
+								: "of the form NAME or NAME/nsN");
 	}
-	put_format(request, "name", "%.*s", (int)strcspn(word, "/"), report_shown(word));
+	put_format(request, "name", "%.*s", (int)strcspn(word, "/"), config_redact(word));
 	if (slash)
 		put_number(request, "nsid", nsid);
 	return 0;
 }
 
-/* A user's own daemon if there is one, else the system's. */
-static const char *socket_path(const struct invocation *call)
+/* Without --socket, prefers the user's own daemon to the system's. */
+static const char *socket_path(const struct command_line *cmdline)
 {
 	static char own[CONFIG_SOCKET_SIZE];
 
-	if (call->flags[FLAG_SOCKET])
-		return call->flags[FLAG_SOCKET];
+	if (cmdline->flags[FLAG_SOCKET])
+		return cmdline->flags[FLAG_SOCKET];
 	config_default_control_socket(own);
 	return access(own, F_OK) < 0 && access(CONFIG_SYSTEM_SOCKET, F_OK) == 0
 		       ? CONFIG_SYSTEM_SOCKET
 		       : own;
 }
 
-static int receive(int fd, struct json_tokener *tokener, uint64_t deadline, json_t **answer)
+static int receive(int fd, struct json_tokener *tokener, uint64_t deadline, json_t **response)
 {
 	char data[16 * KIB];
 
-	while (!*answer) {
+	while (!*response) {
 		struct pollfd wanted = {.fd = fd, .events = POLLIN};
 
 		if (clock_now() >= deadline)
@@ -72,19 +72,19 @@ static int receive(int fd, struct json_tokener *tokener, uint64_t deadline, json
 
 		if (got <= 0)
 			return -ECONNRESET;
-		*answer = json_tokener_parse_ex(tokener, data, (int)got);
-		if (!*answer && json_tokener_get_error(tokener) != json_tokener_continue)
+		*response = json_tokener_parse_ex(tokener, data, (int)got);
+		if (!*response && json_tokener_get_error(tokener) != json_tokener_continue)
 			return -EPROTO;
 	}
 	return 0;
 }
 
-static int exchange(const char *path, json_t *request, uint64_t deadline, json_t **answer)
+static int send_and_receive(const char *path, json_t *request, uint64_t deadline, json_t **response)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	const char *text = json_object_to_json_string_ext(request, JSON_C_TO_STRING_PLAIN);
 
-	*answer = NULL;
+	*response = NULL;
 	if (!*path || strlen(path) >= sizeof(address.sun_path))
 		return *path ? -ENAMETOOLONG : -EINVAL;
 	if (put_failed() || !text)
@@ -102,9 +102,12 @@ static int exchange(const char *path, json_t *request, uint64_t deadline, json_t
 		struct iovec parts[] = {{(void *)text, strlen(text)}, {"\n", 1}};
 		struct json_tokener *tokener = json_tokener_new();
 
-		/* If this fails the daemon has turned us away, and its answer says why. */
+		/*
+		 * A failure to send is ignored: the daemon has rejected us, and its response says
+		 * why.
+		 */
 		sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
-		error = tokener ? receive(fd, tokener, deadline, answer) : -ENOMEM;
+		error = tokener ? receive(fd, tokener, deadline, response) : -ENOMEM;
 		if (tokener)
 			json_tokener_free(tokener);
 	}
@@ -112,67 +115,69 @@ static int exchange(const char *path, json_t *request, uint64_t deadline, json_t
 	return error;
 }
 
-static json_t *conclude(const char *path, int error, json_t *answer)
+static json_t *check_response(const char *path, int error, json_t *response)
 {
 	if (error == -ENOENT || error == -ECONNREFUSED)
-		complain("no daemon is listening on %s; is nvmf-fused running?", path);
+		print_error("no daemon is listening on %s; is nvmf-fused running?", path);
 	else if (error == -EACCES)
-		complain("cannot open %s: only root and the daemon's user may control it", path);
+		print_error("cannot open %s: only root and the daemon's user may control it", path);
 	else if (error == -ECONNRESET)
-		complain("the daemon at %s hung up without an answer", path);
+		print_error("the daemon at %s hung up without an answer", path);
 	else if (error == -ETIMEDOUT)
-		complain("the daemon at %s does not answer", path);
+		print_error("the daemon at %s does not answer", path);
 	else if (error)
-		complain("cannot ask the daemon at %s: %s", path, strerror(-error));
-	else if (get_member(answer, "error"))
-		complain("%s", get_text(answer, "error"));
+		print_error("cannot ask the daemon at %s: %s", path, strerror(-error));
+	else if (get_member(response, "error"))
+		print_error("%s", get_text(response, "error"));
 	else
-		return answer;
-	json_object_put(answer);
+		return response;
+	json_object_put(response);
 	return NULL;
 }
 
-json_t *request_send(const struct invocation *call, json_t *request)
+json_t *request_send(const struct command_line *cmdline, json_t *request)
 {
-	const char *path = socket_path(call), *command = get_text(request, "command");
-	bool prompt = !strcmp(command, "status") || !strcmp(command, "list");
-	json_t *answer;
-	int error = exchange(path, request, clock_now() + (prompt ? PROMPT_LIMIT : SLOW_LIMIT),
-			     &answer);
+	const char *path = socket_path(cmdline), *command = get_text(request, "command");
+	bool from_memory = !strcmp(command, "status") || !strcmp(command, "list");
+	json_t *response;
+	int error = send_and_receive(path, request,
+				     clock_now() + (from_memory ? SHORT_TIMEOUT : LONG_TIMEOUT),
+				     &response);
 
 	json_object_put(request);
-	return conclude(path, error, answer);
+	return check_response(path, error, response);
 }
 
-json_t *request_send_until(const struct invocation *call, json_t *request, uint64_t deadline)
+json_t *request_send_until(const struct command_line *cmdline, json_t *request, uint64_t deadline)
 {
 	for (;;) {
-		const char *path = socket_path(call);
+		const char *path = socket_path(cmdline);
 		uint64_t now = clock_now(), end = max_u64(deadline, now);
-		json_t *answer;
+		json_t *response;
 
 		put_number(request, "timeout_ms", (end - now) / MSEC);
 
-		int error =
-			exchange(path, request, end == NEVER ? NEVER : end + PROMPT_LIMIT, &answer);
-		bool away = error == -ENOENT || error == -ECONNREFUSED || error == -ECONNRESET ||
-			    error == -EAGAIN || get_flag(answer, "stopping");
+		int error = send_and_receive(path, request,
+					     end == NEVER ? NEVER : end + SHORT_TIMEOUT, &response);
+		bool no_daemon = error == -ENOENT || error == -ECONNREFUSED ||
+				 error == -ECONNRESET || error == -EAGAIN ||
+				 get_flag(response, "stopping");
 
-		if (!away || clock_now() >= deadline) {
+		if (!no_daemon || clock_now() >= deadline) {
 			json_object_put(request);
-			return conclude(path, error, answer);
+			return check_response(path, error, response);
 		}
-		json_object_put(answer);
+		json_object_put(response);
 		usleep(RETRY_PAUSE_US);
 	}
 }
 
-size_t answer_data(const json_t *answer, void *data, size_t room)
+size_t response_data(const json_t *response, void *data, size_t size)
 {
-	const char *hex = get_text(answer, "data");
-	size_t length = min_u64(strlen(hex) / 2, room);
+	const char *hex = get_text(response, "data");
+	size_t length = min_u64(strlen(hex) / 2, size);
 
-	memset(data, 0, room);
+	memset(data, 0, size);
 	for (size_t i = 0; i < length; i++)
 		((uint8_t *)data)[i] =
 			(uint8_t)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);

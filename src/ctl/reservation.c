@@ -7,13 +7,13 @@
 #include "ctl/table.h"
 #include "wire/nvme.h"
 
-/* In CDW10. */
+/* Fields of command dword 10. */
 #define IGNORE_KEY (1U << 3)
 #define TYPE_SHIFT 8
 #define PERSIST_OFF (2U << 30)
 #define PERSIST_ON (3U << 30)
 
-#define REPORT_ROOM (16 * KIB)
+#define REPORT_SIZE (16 * KIB)
 
 static const char *const types[] = {
 	"none",
@@ -25,12 +25,12 @@ static const char *const types[] = {
 	"exclusive-access-all",
 };
 
-/* Each form names the flags that it needs, and those that it also allows. The first to fit wins. */
-static const struct form {
+/* The valid combinations of an action and flags, with their CDW10. The first match is used. */
+static const struct variant {
 	const char *action;
-	unsigned needed, allowed;
-	uint32_t code;
-} forms[] = {
+	unsigned required, optional;
+	uint32_t cdw10;
+} variants[] = {
 #define F(name) FLAG_BIT(FLAG_##name)
 	{"report", 0, 0, 0},
 	{"register", F(NEW_KEY), F(PERSIST), NVME_RESERVATION_RREGA_REGISTER_KEY},
@@ -49,37 +49,38 @@ static const struct form {
 #undef F
 };
 
-/* Returns NULL after saying which forms there are. */
-static const struct form *find_form(const struct invocation *call)
+/* If no combination matches, prints the valid ones and returns NULL. */
+static const struct variant *find_variant(const struct command_line *cmdline)
 {
 	unsigned given = 0;
 	char wanted[512] = "";
 
 	for (unsigned id = 0; id < FLAG_COUNT; id++)
-		given |= call->flags[id] ? FLAG_BIT(id) & ~COMMON_FLAGS : 0;
-	for (const struct form *form = forms; form < forms + ARRAY_SIZE(forms); form++) {
-		const char *joint = *wanted ? ", or " : "";
+		given |= cmdline->flags[id] ? FLAG_BIT(id) & ~COMMON_FLAGS : 0;
+	for (const struct variant *variant = variants; variant < variants + ARRAY_SIZE(variants);
+	     variant++) {
+		const char *separator = *wanted ? ", or " : "";
 
-		if (strcmp(form->action, call->operands[0]) != 0)
+		if (strcmp(variant->action, cmdline->operands[0]) != 0)
 			continue;
-		if ((given & ~form->allowed) == form->needed)
-			return form;
-		if (!form->needed)
+		if ((given & ~variant->optional) == variant->required)
+			return variant;
+		if (!variant->required)
 			text_copy(wanted, sizeof(wanted), "no flags");
 		for (unsigned id = 0; id < FLAG_COUNT; id++) {
 			size_t used = strlen(wanted);
 
-			if (!(form->needed & FLAG_BIT(id)))
+			if (!(variant->required & FLAG_BIT(id)))
 				continue;
-			text_format(wanted + used, sizeof(wanted) - used, "%s%s", joint,
+			text_format(wanted + used, sizeof(wanted) - used, "%s%s", separator,
 				    flags[id].name);
-			joint = " ";
+			separator = " ";
 		}
 	}
 	if (*wanted)
-		misused(call, "%s takes %s", call->operands[0], wanted);
+		usage_error(cmdline, "%s takes %s", cmdline->operands[0], wanted);
 	else
-		misused(call, "the action is register, acquire, release or report");
+		usage_error(cmdline, "the action is register, acquire, release or report");
 	return NULL;
 }
 
@@ -92,12 +93,12 @@ static uint32_t parse_type(const char *text)
 	return 0;
 }
 
-static json_t *decode_report(const json_t *answer)
+static json_t *decode_report(const json_t *response)
 {
-	uint8_t data[REPORT_ROOM];
+	uint8_t data[REPORT_SIZE];
 	struct nvme_resv_status header;
 	struct nvme_registered_ctrl_ext entry;
-	size_t length = answer_data(answer, data, sizeof(data)), at = sizeof(header);
+	size_t length = response_data(response, data, sizeof(data)), at = sizeof(header);
 	json_t *report = json_object_new_object();
 
 	memcpy(&header, data, sizeof(header));
@@ -120,7 +121,7 @@ static json_t *decode_report(const json_t *answer)
 		text_uuid(hostid, entry.hostid);
 		put_text(registrant, "hostid", hostid);
 		put_number(registrant, "cntlid", le16toh(entry.cntlid));
-		/* Text, since many readers of JSON round a number of 64 bits. */
+		/* The key is a string, since many JSON parsers round 64-bit numbers. */
 		put_format(registrant, "key", "0x%jx", (uintmax_t)le64toh(entry.rkey));
 		put_flag(registrant, "holder", entry.rcsts & 1);
 	}
@@ -145,42 +146,42 @@ static void show_report(const json_t *report)
 	table_print(&table);
 }
 
-int run_reservation(const struct invocation *call)
+int run_reservation(const struct command_line *cmdline)
 {
-	const char *type = call->flags[FLAG_TYPE], *persist = call->flags[FLAG_PERSIST];
-	const char *key = call->flags[FLAG_KEY], *other = call->flags[FLAG_NEW_KEY];
-	const struct form *form = find_form(call);
+	const char *type = cmdline->flags[FLAG_TYPE], *persist = cmdline->flags[FLAG_PERSIST];
+	const char *key = cmdline->flags[FLAG_KEY], *other = cmdline->flags[FLAG_NEW_KEY];
+	const struct variant *variant = find_variant(cmdline);
 	uint64_t values[2] = {0};
 
-	if (!form)
+	if (!variant)
 		return EX_USAGE;
-	other = other ? other : call->flags[FLAG_PREEMPT_KEY];
+	other = other ? other : cmdline->flags[FLAG_PREEMPT_KEY];
 	if ((key && !parse_number(key, &values[0])) || (other && !parse_number(other, &values[1])))
-		return misused(call, "a key is a number of 64 bits, decimal or after 0x");
+		return usage_error(cmdline, "a key is a number of 64 bits, decimal or after 0x");
 	if (type && !parse_type(type))
-		return misused(call, "there is no such type of reservation");
+		return usage_error(cmdline, "there is no such type of reservation");
 	if (persist && strcmp(persist, "yes") != 0 && strcmp(persist, "no") != 0)
-		return misused(call, "--persist takes yes or no");
+		return usage_error(cmdline, "--persist takes yes or no");
 
 	json_t *request = request_new("reservation");
-	uint32_t control = form->code | (type ? parse_type(type) << TYPE_SHIFT : 0);
+	uint32_t cdw10 = variant->cdw10 | (type ? parse_type(type) << TYPE_SHIFT : 0);
 
 	if (persist)
-		control |= *persist == 'y' ? PERSIST_ON : PERSIST_OFF;
-	if (request_subject(call, request, call->operands[1], SUBJECT_NAMESPACE))
+		cdw10 |= *persist == 'y' ? PERSIST_ON : PERSIST_OFF;
+	if (request_add_name(cmdline, request, cmdline->operands[1], NAME_OF_NAMESPACE))
 		return EX_USAGE;
-	put_text(request, "action", form->action);
-	put_number(request, "cdw10", control);
+	put_text(request, "action", variant->action);
+	put_number(request, "cdw10", cdw10);
 	put_number(request, "key", values[0]);
 	put_number(request, "other_key", values[1]);
 
-	json_t *answer = request_send(call, request);
+	json_t *response = request_send(cmdline, request);
 
-	if (!answer || form->needed)
-		return present(call, answer, NULL);
+	if (!response || variant->required)
+		return print_result(cmdline, response, NULL);
 
-	json_t *report = decode_report(answer);
+	json_t *report = decode_report(response);
 
-	json_object_put(answer);
-	return present(call, report, show_report);
+	json_object_put(response);
+	return print_result(cmdline, report, show_report);
 }

@@ -1,4 +1,4 @@
-/* `status` and `list` for people. The daemon has escaped every string. */
+/* `status` and `list` as text. The daemon has already escaped every string. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,7 +17,7 @@ PRINTF_LIKE(3, 4) static void append(char *text, size_t size, const char *format
 	va_end(arguments);
 }
 
-/* What is in force, and what was asked for if that differs. */
+/* Adds the negotiated value, and the configured one if that differs. */
 static void add_setting(struct table *table, const json_t *path, const char *key)
 {
 	const json_t *in_force = get_member(path, "in_force");
@@ -67,15 +67,15 @@ static void show_paths(const json_t *target)
 	table_print(&table);
 }
 
-static void add_views(struct table *table, const json_t *namespace)
+static void add_ana_states(struct table *table, const json_t *namespace)
 {
 	char text[1024] = "";
 
-	for_each_element(view, namespace, "paths") {
-		const char *disk = get_text(view, "disk");
+	for_each_element(path, namespace, "paths") {
+		const char *disk = get_text(path, "disk");
 
 		append(text, sizeof(text), "%s%s", *text ? ", " : "",
-		       !strcmp(disk, "same")      ? get_text(view, "ana")
+		       !strcmp(disk, "same")      ? get_text(path, "ana")
 		       : !strcmp(disk, "unknown") ? "-"
 						  : disk);
 	}
@@ -119,7 +119,7 @@ static void show_namespaces(const json_t *target)
 	for_each_element(namespace, target, "namespaces") {
 		table_add(&table, "ns%ju", (uintmax_t)get_number(namespace, "nsid"));
 		table_add(&table, "%s", get_text(namespace, "state"));
-		add_views(&table, namespace);
+		add_ana_states(&table, namespace);
 		add_note(&table, target, namespace);
 	}
 	table_print(&table);
@@ -182,18 +182,18 @@ static void show_status(const json_t *status)
 		show_last_error(session);
 }
 
-int run_status(const struct invocation *call)
+int run_status(const struct command_line *cmdline)
 {
 	json_t *request = request_new("status");
 
-	if (call->operand_count &&
-	    request_subject(call, request, call->operands[0], SUBJECT_TARGET))
+	if (cmdline->operand_count &&
+	    request_add_name(cmdline, request, cmdline->operands[0], NAME_OF_TARGET))
 		return EX_USAGE;
 
-	json_t *status = request_send(call, request);
+	json_t *status = request_send(cmdline, request);
 	bool degraded = get_flag(status, "degraded");
 
-	return present(call, status, show_status) || degraded ? EXIT_FAILURE : EXIT_SUCCESS;
+	return print_result(cmdline, status, show_status) || degraded ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 static void add_identifier(struct table *table, const json_t *namespace)
@@ -231,12 +231,12 @@ static void show_list(const json_t *list)
 		puts("No namespace is served; see `nvmfctl status`.");
 }
 
-int run_list(const struct invocation *call)
+int run_list(const struct command_line *cmdline)
 {
 	json_t *request = request_new("list");
 
-	if (call->operand_count &&
-	    request_subject(call, request, call->operands[0], SUBJECT_TARGET))
+	if (cmdline->operand_count &&
+	    request_add_name(cmdline, request, cmdline->operands[0], NAME_OF_TARGET))
 		return EX_USAGE;
-	return present(call, request_send(call, request), show_list);
+	return print_result(cmdline, request_send(cmdline, request), show_list);
 }

@@ -186,10 +186,10 @@ static void another_program_can_take_the_flags(void **state)
 	flag_parser_init(&parser, argc, argv, NULL, 0);
 	for (int i = 0; i < 2; i++) {
 		assert_true(flag_parser_next(&parser, &argument));
-		assert_int_equal(arguments_take_flag(&arguments, &argument, &error), 0);
+		assert_int_equal(arguments_add_flag(&arguments, &argument, &error), 0);
 	}
 	assert_true(flag_parser_next(&parser, &argument));
-	assert_true(arguments_take_flag(&arguments, &argument, &error) < 0);
+	assert_true(arguments_add_flag(&arguments, &argument, &error) < 0);
 	assert_true(arguments_target(&arguments, false, &target, &error) < 0);
 	assert_holds(error.text, "nqn is missing");
 	assert_int_equal(arguments_target(&arguments, true, &target, &error), 0);

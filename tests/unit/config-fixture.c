@@ -121,24 +121,24 @@ const struct target_config *load(const char *text)
 	return reload();
 }
 
-void reload_fails(const char *place, const char *cause)
+void reload_fails(const char *location, const char *cause)
 {
 	struct config_error error;
 
 	if (attempt(&error) >= 0)
 		fail_msg("accepted, instead of: %s", cause);
 	assert_holds(error.text, cause);
-	if (strncmp(error.text, place, strlen(place)) != 0)
-		fail_msg("not at %s: %s", place, error.text);
+	if (strncmp(error.text, location, strlen(location)) != 0)
+		fail_msg("not at %s: %s", location, error.text);
 	assert_no_secret(error.text);
 	assert_null(config.targets);
 }
 
 void load_fails(const char *text, unsigned line, const char *cause)
 {
-	char place[32];
+	char location[32];
 
-	text_format(place, sizeof(place), "test.conf:%u: ", line);
+	text_format(location, sizeof(location), "test.conf:%u: ", line);
 	write_file("test.conf", text);
-	reload_fails(place, cause);
+	reload_fails(location, cause);
 }

@@ -42,7 +42,7 @@ void write_file(const char *file, const char *text);
 const struct target_config *reload(void);
 const struct target_config *load(const char *text);
 /* Loading test.conf must fail with a message that starts with place and holds cause. */
-void reload_fails(const char *place, const char *cause);
+void reload_fails(const char *location, const char *cause);
 void load_fails(const char *text, unsigned line, const char *cause);
 
 /* What goes to the descriptor between the two calls. The text lasts until the next capture. */

@@ -5,24 +5,24 @@
 
 #include "base/text.h"
 #include "config/keys.h"
-#include "config/source.h"
+#include "config/text_file.h"
 
 #define EXAMPLE SOURCE_DIRECTORY "/conf/nvmf-fused.conf"
 #define MANUAL SOURCE_DIRECTORY "/man/nvmf-fused.conf.5.in"
 
-static struct source read_whole(const char *file)
+static struct text_file read_whole(const char *file)
 {
-	struct source source;
+	struct text_file source;
 	const char *why;
 
-	if (source_read(&source, file, MIB, &why))
+	if (text_file_read(&source, file, MIB, &why))
 		fail_msg("%s: %s", file, why);
 	return source;
 }
 
 static void the_example_names_no_target_until_uncommented(void **state)
 {
-	struct source source = read_whole(EXAMPLE);
+	struct text_file source = read_whole(EXAMPLE);
 
 	load(source.text);
 	assert_int_equal(config.target_count + config.discovery_count, 0);
@@ -38,12 +38,12 @@ static void the_example_names_no_target_until_uncommented(void **state)
 	assert_int_equal(config.targets[1].mode, 0660);
 	assert_true(config.targets[2].paths->tls);
 	assert_int_equal(config.discovery_count, 1);
-	source_free(&source);
+	text_file_free(&source);
 }
 
 static void the_manual_has_examples_that_load(void **state)
 {
-	struct source source = read_whole(MANUAL);
+	struct text_file source = read_whole(MANUAL);
 	char *at = source.text, *end;
 	unsigned count = 0;
 
@@ -54,12 +54,12 @@ static void the_manual_has_examples_that_load(void **state)
 		count++;
 	}
 	assert_int_equal(count, 2);
-	source_free(&source);
+	text_file_free(&source);
 }
 
 static void the_manual_has_every_key_and_keyword(void **state)
 {
-	struct source source = read_whole(MANUAL);
+	struct text_file source = read_whole(MANUAL);
 
 	for (const struct key *key = keys; key < keys + KEY_COUNT; key++) {
 		char item[128];
@@ -80,7 +80,7 @@ static void the_manual_has_every_key_and_keyword(void **state)
 		if (!key_find(at, strcspn(at, " \n")))
 			fail_msg("the man page has a key that does not exist: %.30s", at);
 	}
-	source_free(&source);
+	text_file_free(&source);
 }
 
 int main(void)

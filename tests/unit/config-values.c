@@ -175,6 +175,32 @@ static void values_are_read_exactly(void **state)
 	assert_string_equal(config.mountpoint, "/mnt/a");
 }
 
+/* libconfig 1.5 rejects or misreads each of these unless syntax_normalize rewrites it. */
+static void forms_beyond_libconfig_are_read(void **state)
+{
+	static const char *const forms[] = {
+		"threads = 3; # no newline",
+		"# a carriage return ends this\rthreads = 3",
+		"\xc2\xa0threads\xe2\x80\x8b= 3;;,\x1a",
+		"cpus = [0, \"1-2\",];",
+		"cpus = (0, 1-2);",
+		"log_level = debug threads = 3",
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
+		load(forms[i]);
+		assert_int_equal(config.threads, 3);
+	}
+}
+
+static void uuids_have_several_spellings(void **state)
+{
+	assert_uuid(load(TCP("uuid = \"00112233445566778899AABBCCDDEEFF\";"))->pins->uuid, UUID_A);
+	assert_uuid(load(TCP("uuid = \"uuid." UUID_A "\";"))->pins->uuid, UUID_A);
+	load_fails(TCP("uuid = \"00112233-445566778899aabbccddeeff\";"), 1, "must be a UUID");
+	load_fails(TCP("uuid = \"" UUID_A "0\";"), 1, "must be a UUID");
+}
+
 static void uuids_pin_namespaces(void **state)
 {
 	const struct target_config *target = load(TCP("uuid = \"" UUID_A "\";"));
@@ -241,9 +267,9 @@ static void identity_comes_from_files_or_the_machine(void **state)
 	assert_string_equal(nexus.hostnqn, "abc");
 	assert_uuid(nexus.hostid, UUID_B);
 
-	assert_false(identity_adopt(&first, "."));
+	assert_false(identity_match_files(&first, "."));
 	text_copy(first.hostnqn, sizeof(first.hostnqn), "abc");
-	assert_true(identity_adopt(&first, "."));
+	assert_true(identity_match_files(&first, "."));
 	assert_uuid(first.hostid, UUID_B);
 
 	write_file("hostid", "junk");
@@ -337,6 +363,8 @@ int main(void)
 		CONFIG_TEST(the_innermost_value_wins),
 		CONFIG_TEST(spellings_give_the_same_result),
 		CONFIG_TEST(values_are_read_exactly),
+		CONFIG_TEST(forms_beyond_libconfig_are_read),
+		CONFIG_TEST(uuids_have_several_spellings),
 		CONFIG_TEST(uuids_pin_namespaces),
 		CONFIG_TEST(no_keep_alive_turns_the_fence_off),
 		CONFIG_TEST(discovery_has_defaults_of_its_own),

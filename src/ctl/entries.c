@@ -1,31 +1,34 @@
-#include "ctl/plan.h"
+#include "ctl/entries.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/text.h"
-#include "config/report.h"
+#include "config/error.h"
 
 #define SECRET_DIRECTORY SYSCONFDIR "/nvmf-fused.keys"
 
-json_t *plan_new(void)
+json_t *entries_new(void)
 {
-	json_t *plan = json_object_new_object();
+	json_t *entries = json_object_new_object();
 
-	put_array(plan, "targets");
-	put_array(plan, "discovery");
-	return plan;
+	put_array(entries, "targets");
+	put_array(entries, "discovery");
+	return entries;
 }
 
-static bool is_protection(enum key_id id)
+static bool is_security_key(enum key_id id)
 {
-	return id == KEY_TLS || keys[key_principal(&keys[id])].type == TYPE_SECRET;
+	return id == KEY_TLS || keys[key_base(&keys[id])].type == TYPE_SECRET;
 }
 
-/* The secrets are left out of this: their files may not be on this machine yet. */
-static int check(const struct arguments *path, bool discovery, struct target_config *target,
-		 struct config_error *error)
+/*
+ * Validates the path and builds target from it. Secrets are skipped, since their files may not be
+ * on this machine yet.
+ */
+static int check_path(const struct arguments *path, bool discovery, struct target_config *target,
+		      struct config_error *error)
 {
 	struct arguments plain = *path;
 
@@ -33,15 +36,15 @@ static int check(const struct arguments *path, bool discovery, struct target_con
 		const char *value = path->values[id];
 		char shown[PATH_MAX];
 
-		if (is_protection(id))
+		if (is_security_key(id))
 			plain.values[id] = NULL;
 		if (!value || keys[id].type == TYPE_SECRET)
 			continue;
 		text_escape(shown, sizeof(shown), value, strlen(value));
 		if (strcmp(shown, value) != 0)
-			return report_error(error, NULL, "%s is not printable text", keys[id].name);
-		if (report_has_secret_prefix(value))
-			return report_error(error, NULL, "%s holds a secret", keys[id].name);
+			return config_fail(error, NULL, "%s is not printable text", keys[id].name);
+		if (config_has_secret_prefix(value))
+			return config_fail(error, NULL, "%s holds a secret", keys[id].name);
 	}
 	return arguments_target(&plain, discovery, target, error);
 }
@@ -60,8 +63,11 @@ static void put_value(json_t *object, const struct key *key, const char *text)
 	free(absolute);
 }
 
-/* The configuration is refused until the file exists, so protection is never dropped unseen. */
-static void put_stand_in(json_t *object, const char *name, size_t index, enum key_id id)
+/*
+ * Names a key file in place of an inline secret. The daemon rejects the configuration until that
+ * file exists, so the path cannot silently lose its protection.
+ */
+static void put_secret_placeholder(json_t *object, const char *name, size_t index, enum key_id id)
 {
 	char key[64], file[PATH_MAX];
 
@@ -89,13 +95,13 @@ static void put_path(json_t *entry, const struct arguments *path, const struct p
 		if (!value || keys[id].scope != SCOPE_PATH || get_member(object, keys[id].name))
 			continue;
 		if (keys[id].type == TYPE_SECRET && strcasecmp(value, "none") != 0)
-			put_stand_in(object, name, index, id);
+			put_secret_placeholder(object, name, index, id);
 		else
 			put_value(object, &keys[id], value);
 	}
 	if (get_flag(object, "tls") && !get_member(object, "tls_key_file") &&
 	    !get_member(object, "tls_key_credential"))
-		put_stand_in(object, name, index, KEY_TLS_KEY);
+		put_secret_placeholder(object, name, index, KEY_TLS_KEY);
 }
 
 static bool has_route(const json_t *entry, const struct arguments *path,
@@ -120,15 +126,15 @@ static bool has_route(const json_t *entry, const struct arguments *path,
 	return false;
 }
 
-static json_t *find_entry(const json_t *plan, const char *list, const char *name)
+static json_t *find_entry(const json_t *entries, const char *list, const char *name)
 {
-	for_each_element(entry, plan, list)
+	for_each_element(entry, entries, list)
 		if (!strcmp(get_text(entry, "name"), name))
 			return entry;
 	return NULL;
 }
 
-static bool is_nexus(const json_t *entry, const struct nexus_config *nexus)
+static bool has_nexus(const json_t *entry, const struct nexus_config *nexus)
 {
 	const char *nqn = get_text(entry, "nqn"), *hostnqn = get_text(entry, "hostnqn");
 	struct nexus_config host = {0};
@@ -140,18 +146,21 @@ static bool is_nexus(const json_t *entry, const struct nexus_config *nexus)
 	       !strcmp(hostnqn, nexus->hostnqn);
 }
 
-/* Two hosts' entries for one subsystem would otherwise have the same name. */
-static json_t *entry_for(json_t *plan, const char *list, struct target_config *target)
+/*
+ * Finds the entry for target, or returns NULL. If its name is taken by another host's entry for the
+ * same subsystem, target first gets a name that includes the host NQN.
+ */
+static json_t *find_target_entry(json_t *entries, const char *list, struct target_config *target)
 {
-	json_t *entry = find_entry(plan, list, target->name);
+	json_t *entry = find_entry(entries, list, target->name);
 	char all[CONFIG_NAME_SIZE + 2 * CONFIG_NQN_SIZE];
 
-	if (!entry || is_nexus(entry, &target->nexus))
+	if (!entry || has_nexus(entry, &target->nexus))
 		return entry;
 	text_format(all, sizeof(all), "%s\n%s\n%s", target->name, target->nexus.nqn,
 		    target->nexus.hostnqn);
 	config_name_from_nqn(target->name, all);
-	return find_entry(plan, list, target->name);
+	return find_entry(entries, list, target->name);
 }
 
 static void put_settings(json_t *entry, const struct arguments *path)
@@ -174,28 +183,29 @@ static void warn_of_differences(const json_t *entry, const struct arguments *pat
 	json_object_put(own);
 }
 
-int plan_add(json_t *plan, const struct arguments *path, bool discovery, struct config_error *error)
+int entries_add_path(json_t *entries, const struct arguments *path, bool discovery,
+		     struct config_error *error)
 {
 	const char *list = discovery ? "discovery" : "targets";
 	struct target_config target;
-	int result = check(path, discovery, &target, error);
+	int result = check_path(path, discovery, &target, error);
 
 	if (result)
 		return result;
 
-	json_t *entry = entry_for(plan, list, &target);
+	json_t *entry = find_target_entry(entries, list, &target);
 
 	if (entry) {
 		warn_of_differences(entry, path);
-	} else if (get_length(get_member(plan, list)) < CONFIG_MAX_TARGETS) {
-		entry = put_object(get_member(plan, list), NULL);
+	} else if (get_length(get_member(entries, list)) < CONFIG_MAX_TARGETS) {
+		entry = put_object(get_member(entries, list), NULL);
 		put_text(entry, "name", target.name);
 		put_settings(entry, path);
 		put_array(entry, "paths");
 	}
 	if (!entry || get_length(get_member(entry, "paths")) == CONFIG_MAX_PATHS)
-		result = report_error(error, NULL, "the limits are %d entries of %d paths each",
-				      CONFIG_MAX_TARGETS, CONFIG_MAX_PATHS);
+		result = config_fail(error, NULL, "the limits are %d entries of %d paths each",
+				     CONFIG_MAX_TARGETS, CONFIG_MAX_PATHS);
 	else if (!has_route(entry, path, target.paths))
 		put_path(entry, path, target.paths);
 	target_config_free(&target);
@@ -213,18 +223,18 @@ static void show_settings(json_t *object, const char *separator)
 		char *quoted = text ? config_quote(json_object_get_string(value)) : NULL;
 
 		if (text && !quoted)
-			exit(complain("out of memory"));
+			exit(print_error("out of memory"));
 		printf("%s = %s;%s", key, text ? quoted : json_object_get_string(value), separator);
 		free(quoted);
 	}
 }
 
-static void show_list(const json_t *plan, const char *list)
+static void show_list(const json_t *entries, const char *list)
 {
-	if (!get_length(get_member(plan, list)))
+	if (!get_length(get_member(entries, list)))
 		return;
 	printf("%s = (", list);
-	for_each_element(entry, plan, list) {
+	for_each_element(entry, entries, list) {
 		printf("%s\n  { ", entry_at.index ? "," : "");
 		show_settings(entry, "\n    ");
 		printf("paths = (");
@@ -238,10 +248,11 @@ static void show_list(const json_t *plan, const char *list)
 	puts("\n);");
 }
 
-void plan_show(const json_t *plan)
+void entries_print(const json_t *entries)
 {
-	if (!get_length(get_member(plan, "targets")) && !get_length(get_member(plan, "discovery")))
+	if (!get_length(get_member(entries, "targets")) &&
+	    !get_length(get_member(entries, "discovery")))
 		puts("# Nothing was found.");
-	show_list(plan, "targets");
-	show_list(plan, "discovery");
+	show_list(entries, "targets");
+	show_list(entries, "discovery");
 }

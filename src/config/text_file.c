@@ -1,4 +1,4 @@
-#include "config/source.h"
+#include "config/text_file.h"
 
 #include <fcntl.h>
 #include <iconv.h>
@@ -8,21 +8,22 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-void source_free(struct source *source)
+void text_file_free(struct text_file *file)
 {
-	if (source->text)
-		explicit_bzero(source->text, source->length);
-	free(source->text);
-	source->text = NULL;
-	source->length = 0;
+	if (file->text)
+		explicit_bzero(file->text, file->length);
+	free(file->text);
+	file->text = NULL;
+	file->length = 0;
 }
 
 /* Windows editors and PowerShell save UTF-16. */
-static int convert_utf16(struct source *source)
+static int convert_utf16(struct text_file *file)
 {
-	size_t size = 2 * source->length, room = size, left = source->length;
-	struct source converted = {.text = calloc(1, size + 1), .exposed = source->exposed};
-	char *in = source->text, *out = converted.text;
+	size_t size = 2 * file->length, room = size, left = file->length;
+	struct text_file converted = {.text = calloc(1, size + 1),
+				      .others_can_read = file->others_can_read};
+	char *in = file->text, *out = converted.text;
 	iconv_t converter;
 	int result = -EILSEQ;
 
@@ -35,30 +36,30 @@ static int convert_utf16(struct source *source)
 		iconv_close(converter);
 	}
 	converted.length = size - room;
-	source_free(source);
-	*source = converted;
+	text_file_free(file);
+	*file = converted;
 	return result;
 }
 
-static int read_all(struct source *source, int fd, size_t size)
+static int read_all(struct text_file *file, int fd, size_t size)
 {
-	source->text = calloc(1, size + 2);
-	if (!source->text)
+	file->text = calloc(1, size + 2);
+	if (!file->text)
 		return -ENOMEM;
-	while (source->length <= size) {
-		ssize_t got = read(fd, source->text + source->length, size + 1 - source->length);
+	while (file->length <= size) {
+		ssize_t got = read(fd, file->text + file->length, size + 1 - file->length);
 
 		if (got == 0)
 			return 0;
 		if (got > 0)
-			source->length += got;
+			file->length += got;
 		else if (errno != EINTR)
 			return -errno;
 	}
 	return -EAGAIN;
 }
 
-static int check_kind(const struct stat *status, size_t limit)
+static int check_file_type(const struct stat *status, size_t limit)
 {
 	if (S_ISDIR(status->st_mode))
 		return -EISDIR;
@@ -70,54 +71,54 @@ static int check_kind(const struct stat *status, size_t limit)
 	return (uint64_t)status->st_size > limit ? -EFBIG : 0;
 }
 
-static int load(struct source *source, const char *file, size_t limit)
+static int load(struct text_file *file, const char *path, size_t limit)
 {
 	struct stat status;
 	int fd, result;
 
-	/* Merely opening a device can have effects, so look first. */
-	result = stat(file, &status) ? -errno : check_kind(&status, limit);
+	/* Check the type before opening too: opening a device can have side effects. */
+	result = stat(path, &status) ? -errno : check_file_type(&status, limit);
 	if (result)
 		return result;
-	fd = open(file, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+	fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
-	result = fstat(fd, &status) ? -errno : check_kind(&status, limit);
+	result = fstat(fd, &status) ? -errno : check_file_type(&status, limit);
 	if (!result)
-		result = read_all(source, fd, status.st_size);
+		result = read_all(file, fd, status.st_size);
 	close(fd);
-	source->exposed =
+	file->others_can_read =
 		(status.st_mode & S_IROTH) ||
 		((status.st_mode & S_IRGRP) && status.st_gid != 0 && status.st_gid != getegid());
 	return result;
 }
 
-static int decode(struct source *source)
+static int decode(struct text_file *file)
 {
-	if (!source->text)
+	if (!file->text)
 		return -EIO;
-	if (!strncmp(source->text, "\xff\xfe", 2) || !strncmp(source->text, "\xfe\xff", 2)) {
-		int result = convert_utf16(source);
+	if (!strncmp(file->text, "\xff\xfe", 2) || !strncmp(file->text, "\xfe\xff", 2)) {
+		int result = convert_utf16(file);
 
 		if (result)
 			return result;
 	}
-	if (!strncmp(source->text, "\xef\xbb\xbf", 3))
-		memset(source->text, ' ', 3);
-	return strlen(source->text) == source->length ? 0 : -EILSEQ;
+	if (!strncmp(file->text, "\xef\xbb\xbf", 3))
+		memset(file->text, ' ', 3);
+	return strlen(file->text) == file->length ? 0 : -EILSEQ;
 }
 
-int source_read(struct source *source, const char *file, size_t limit, const char **why)
+int text_file_read(struct text_file *file, const char *path, size_t limit, const char **why)
 {
 	int result;
 
-	*source = (struct source){0};
-	result = load(source, file, limit);
+	*file = (struct text_file){0};
+	result = load(file, path, limit);
 	if (!result)
-		result = decode(source);
+		result = decode(file);
 	if (!result)
 		return 0;
-	source_free(source);
+	text_file_free(file);
 	if (result == -ESPIPE)
 		*why = "not a regular file";
 	else if (result == -EILSEQ)
@@ -129,9 +130,9 @@ int source_read(struct source *source, const char *file, size_t limit, const cha
 	return result;
 }
 
-size_t source_space(const char *text)
+size_t space_length(const char *text)
 {
-	/* No-break, narrow no-break, thin, zero-width and ideographic space; a stray mark. */
+	/* No-break, narrow no-break, thin, zero-width and ideographic space; byte-order mark. */
 	static const char *const wide[] = {"\xc2\xa0",     "\xe2\x80\xaf", "\xe2\x80\x89",
 					   "\xe2\x80\x8b", "\xe3\x80\x80", "\xef\xbb\xbf"};
 
@@ -143,15 +144,15 @@ size_t source_space(const char *text)
 	return 0;
 }
 
-char *source_trim(char *text)
+char *trim_spaces(char *text)
 {
 	char *end;
 
-	while (source_space(text))
-		text += source_space(text);
+	while (space_length(text))
+		text += space_length(text);
 	end = text;
 	for (char *at = text; *at;) {
-		size_t space = source_space(at);
+		size_t space = space_length(at);
 
 		at += space ? space : 1;
 		if (!space)

@@ -1,0 +1,224 @@
+#include "config/builder.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "config/text_file.h"
+#include "config/value.h"
+
+static int add_number(struct config_builder *builder, const struct value *value, uint32_t number)
+{
+	if (value->key->type == TYPE_CPUS) {
+		if (builder->config->cpu_count == CONFIG_MAX_THREADS)
+			return config_fail(builder->error, value->location,
+					   "too many cpus: the limit is %d", CONFIG_MAX_THREADS);
+		builder->config->cpus[builder->config->cpu_count++] = (int)number;
+		return 0;
+	}
+	for (unsigned i = 0; i < builder->target.namespace_count; i++)
+		if (builder->namespaces[i] == number)
+			return config_fail(builder->error, value->location,
+					   "namespaces lists %u twice", number);
+	if (builder->target.namespace_count == CONFIG_MAX_NAMESPACES)
+		return config_fail(builder->error, value->location,
+				   "too many namespaces: the limit is %d", CONFIG_MAX_NAMESPACES);
+	builder->namespaces[builder->target.namespace_count++] = number;
+	return 0;
+}
+
+/* Adds a list item of the form N or N-M. */
+static int add_range(struct config_builder *builder, const struct value *value)
+{
+	char *dash = *value->text ? strchr(value->text + 1, '-') : NULL;
+	struct value from = *value, to = *value;
+	int64_t first, last;
+	int result = 0;
+
+	if (config_redact(value->text) != value->text)
+		return value_reject(value, "a list of numbers");
+	if (dash) {
+		*dash = '\0';
+		from.text = trim_spaces(from.text);
+		to.text = trim_spaces(dash + 1);
+	}
+	if (value_number(&from, &first) || value_number(&to, &last))
+		return -EINVAL;
+	if (last < first)
+		return config_fail(builder->error, value->location,
+				   "%s: the range %s-%s runs backwards", value->key->name,
+				   from.text, to.text);
+	for (; !result && first <= last; first++)
+		result = add_number(builder, value, first);
+	return result;
+}
+
+/* Adds a list item of the form UUID or nsN=UUID. */
+static int add_pin(struct config_builder *builder, const struct value *value)
+{
+	struct value name = *value, uuid = *value;
+	char *equals = strchr(value->text, '=');
+	struct namespace_config pin = {0};
+	int64_t nsid;
+
+	if (equals) {
+		*equals = '\0';
+		uuid.text = trim_spaces(equals + 1);
+		name.text = trim_spaces(name.text) + (strncasecmp(value->text, "ns", 2) ? 0 : 2);
+		if (value_number(&name, &nsid))
+			return config_fail(builder->error, value->location,
+					   "uuid: \"%s\" does not name a namespace, as ns1 does",
+					   config_redact(value->text));
+		pin.nsid = nsid;
+	}
+	if (value_uuid(&uuid, pin.uuid))
+		return -EINVAL;
+	for (unsigned i = 0; i < builder->target.pin_count; i++) {
+		if (!pin.nsid || !builder->pins[i].nsid)
+			return config_fail(builder->error, value->location,
+					   "uuid: with several, name the namespace of each: "
+					   "uuid = { ns1 = \"...\"; ns2 = \"...\"; }");
+		if (builder->pins[i].nsid == pin.nsid)
+			return config_fail(builder->error, value->location, "uuid names ns%u twice",
+					   pin.nsid);
+		if (!memcmp(builder->pins[i].uuid, pin.uuid, sizeof(pin.uuid)))
+			return config_fail(builder->error, value->location,
+					   "uuid is the same for ns%u and ns%u",
+					   builder->pins[i].nsid, pin.nsid);
+	}
+	if (builder->target.pin_count == CONFIG_MAX_NAMESPACES)
+		return config_fail(builder->error, value->location,
+				   "uuid names too many namespaces: the limit is %d",
+				   CONFIG_MAX_NAMESPACES);
+	builder->pins[builder->target.pin_count++] = pin;
+	return 0;
+}
+
+static int add_items(struct config_builder *builder, const struct value *value)
+{
+	char *rest = value->text;
+	int result = 0;
+
+	/* Empty text counts as one item, so that it is rejected. A trailing comma adds no item. */
+	do {
+		struct value item = *value;
+
+		item.text = trim_spaces(strsep(&rest, ","));
+		result = value->key->type == TYPE_PINS ? add_pin(builder, &item)
+						       : add_range(builder, &item);
+	} while (!result && rest && *rest);
+	return result;
+}
+
+static unsigned *list_count(struct config_builder *builder, const struct key *key)
+{
+	if (key->type == TYPE_CPUS)
+		return &builder->config->cpu_count;
+	if (key->type == TYPE_NAMESPACES)
+		return &builder->target.namespace_count;
+	return key->type == TYPE_PINS ? &builder->target.pin_count : NULL;
+}
+
+int config_builder_append(struct config_builder *builder, const struct key *key, const char *text,
+			  const struct config_location *location)
+{
+	char *const scopes[] = {
+		[SCOPE_DAEMON] = (char *)builder->config,
+		[SCOPE_TARGET] = (char *)&builder->target,
+		[SCOPE_PATH] = (char *)&builder->path,
+	};
+	struct text_file copy = {.text = strdup(text), .length = strlen(text)};
+	struct value value = {.key = key, .location = location, .error = builder->error};
+	int result;
+
+	if (!copy.text)
+		return config_fail_no_memory(builder->error);
+	value.text = trim_spaces(copy.text);
+	if (!list_count(builder, key))
+		result = value_store(&value, scopes[key->scope] + key->offset);
+	else if (key->type == TYPE_NAMESPACES && !strcasecmp(value.text, "all") &&
+		 !*list_count(builder, key))
+		result = 0;
+	else
+		result = add_items(builder, &value);
+	text_file_free(&copy);
+	return result;
+}
+
+int config_builder_set(struct config_builder *builder, const struct key *key, const char *text,
+		       const struct config_location *location)
+{
+	struct origin *origin = &builder->origins[key_base(key)];
+	struct origin *hostid = &builder->origins[KEY_HOSTID];
+	unsigned *count = list_count(builder, key);
+	char hostnqn[CONFIG_NQN_SIZE];
+	int result;
+
+	/* A key may be set once for each level and file: a later file overrides an earlier one. */
+	if (origin->level == builder->level && origin->location.file == location->file &&
+	    builder->level != LEVEL_BUILTIN) {
+		if (origin->key == key)
+			return config_fail(builder->error, location, "%s is given twice",
+					   key->name);
+		return config_fail(builder->error, location, "%s and %s are both given; keep one",
+				   origin->key->name, key->name);
+	}
+	*origin = (struct origin){*location, builder->level, key};
+	if (count)
+		*count = 0;
+	text_copy(hostnqn, sizeof(hostnqn), builder->target.nexus.hostnqn);
+	result = config_builder_append(builder, key, text, location);
+
+	/*
+	 * A new hostnqn drops an inherited hostid, which belongs to the hostnqn that it replaces.
+	 */
+	if (*hostnqn && strcmp(hostnqn, builder->target.nexus.hostnqn) != 0 &&
+	    (hostid->level != builder->level || hostid->location.file != location->file))
+		*hostid = (struct origin){0};
+	return result;
+}
+
+struct config_builder *config_builder_new(struct config *config, struct nexus_config *host,
+					  struct config_error *error)
+{
+	static const struct config_location no_location;
+	struct config_builder *builder = calloc(1, sizeof(*builder));
+
+	memset(config, 0, sizeof(*config));
+	memset(host, 0, sizeof(*host));
+	if (!builder)
+		return NULL;
+	builder->config = config;
+	builder->host = host;
+	builder->error = error;
+	builder->target.owner = geteuid();
+	builder->target.group = getegid();
+	for (const struct key *key = keys; key < keys + KEY_COUNT; key++) {
+		if (key->default_text &&
+		    config_builder_set(builder, key, key->default_text, &no_location)) {
+			free(builder);
+			return NULL;
+		}
+	}
+	builder->level = LEVEL_DEFAULTS;
+	return builder;
+}
+
+struct config_builder *config_builder_copy(const struct config_builder *builder, enum level level)
+{
+	struct config_builder *copy = malloc(sizeof(*copy));
+
+	if (copy) {
+		*copy = *builder;
+		copy->level = level;
+	}
+	return copy;
+}
+
+void config_builder_free(struct config_builder *builder)
+{
+	if (builder)
+		explicit_bzero(&builder->path, sizeof(builder->path));
+	free(builder);
+}

@@ -1,0 +1,63 @@
+/*
+ * Builds a struct config from the settings of files or flags. Settings are applied from the
+ * outermost level inwards, each level to a copy of the builder of the level around it. The rules
+ * between keys are checked last.
+ */
+#pragma once
+
+#include "config/error.h"
+#include "config/keys.h"
+
+enum level {
+	LEVEL_BUILTIN,
+	LEVEL_DEFAULTS,
+	LEVEL_TARGET,
+	LEVEL_PATH
+};
+
+/* Where a key got its present value. */
+struct origin {
+	struct config_location location;
+	enum level level;
+	const struct key *key;
+};
+
+/* Too large for the stack, and holds secrets: release it with config_builder_free. */
+struct config_builder {
+	struct config *config; /* receives the daemon's keys */
+	struct config_error *error;
+	struct nexus_config *host; /* the default identity, read on first use; copies share it */
+	enum level level;          /* the level of the keys being set now */
+	bool discovery;
+
+	struct origin origins[KEY_COUNT]; /* indexed by key_base */
+	struct target_config target;      /* its counts refer to the arrays below */
+	struct path_config path;
+	uint32_t namespaces[CONFIG_MAX_NAMESPACES];
+	struct namespace_config pins[CONFIG_MAX_NAMESPACES];
+};
+
+/* Clears config and host, and applies the table's defaults. NULL if memory is short. */
+struct config_builder *config_builder_new(struct config *config, struct nexus_config *host,
+					  struct config_error *error);
+struct config_builder *config_builder_copy(const struct config_builder *builder, enum level level);
+void config_builder_free(struct config_builder *builder);
+
+/* Sets any key but a section. A list is text with commas between its items. */
+int config_builder_set(struct config_builder *builder, const struct key *key, const char *text,
+		       const struct config_location *location);
+/* Adds items to a list that config_builder_set has started. */
+int config_builder_append(struct config_builder *builder, const struct key *key, const char *text,
+			  const struct config_location *location);
+
+/*
+ * Checks the builder's path and adds it to target, which starts zeroed and is the caller's to free.
+ * For a target without `paths`, pass the builder of LEVEL_TARGET. location is where the entry
+ * starts.
+ */
+int config_builder_finish_path(struct config_builder *builder, struct target_config *target,
+			       const struct config_location *location);
+/* Checks and fills in the rest of target, once it has its paths. */
+int config_builder_finish_target(struct config_builder *builder, struct target_config *target,
+				 const struct config_location *location);
+int config_builder_finish_daemon(struct config_builder *builder);

@@ -1,0 +1,314 @@
+/* The rules between keys, and the defaults that depend on other keys or on the machine. */
+#include <arpa/inet.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "config/builder.h"
+#include "config/identity.h"
+
+#define reject_key(builder, id, ...) \
+	config_fail((builder)->error, &(builder)->origins[id].location, __VA_ARGS__)
+
+static bool is_set(const struct config_builder *builder, enum key_id id)
+{
+	return builder->origins[id].level != LEVEL_BUILTIN;
+}
+
+static bool is_set_here(const struct config_builder *builder, enum key_id id)
+{
+	return builder->origins[id].level == builder->level;
+}
+
+/*
+ * Resets the keys that belong to the other transport. That is silent if the path inherited the key,
+ * and an error if the path sets it itself.
+ */
+static int reset_other_transport(struct config_builder *builder)
+{
+	bool tcp = builder->path.transport == TRANSPORT_TCP;
+
+	for (enum key_id id = 0; id < KEY_COUNT; id++) {
+		const struct key *key = &keys[id];
+		bool family = id == KEY_ADRFAM && tcp && builder->path.adrfam == ADRFAM_IB;
+		struct path_config before;
+		bool changed;
+
+		if (!is_set(builder, id) ||
+		    (key->transport != (tcp ? ONLY_RDMA : ONLY_TCP) && !family))
+			continue;
+		before = builder->path;
+		if (config_builder_append(builder, key, key->default_text,
+					  &builder->origins[id].location))
+			return -ENOMEM;
+		changed = key_differs(key, &before, &builder->path);
+		explicit_bzero(&before, sizeof(before));
+		/* The default value is no error: an RDMA path may say "hdr_digest = false". */
+		if (is_set_here(builder, id) && changed)
+			return reject_key(builder, id,
+					  "%s%s is for %s only, and this path's transport is %s",
+					  key->name, family ? " \"ib\"" : "", tcp ? "rdma" : "tcp",
+					  tcp ? "tcp" : "rdma");
+	}
+	return 0;
+}
+
+static int resolve_security(struct config_builder *builder)
+{
+	const struct origin *tls = &builder->origins[KEY_TLS],
+			    *key = &builder->origins[KEY_TLS_KEY];
+	struct path_config *path = &builder->path;
+	enum key_id cause = path->tls ? KEY_TLS : KEY_TLS_KEY;
+
+	if (*path->tls_key && !path->tls) {
+		if (tls->level == key->level)
+			return reject_key(builder, KEY_TLS,
+					  "tls is false, but %s beside it asks for TLS",
+					  key->key->name);
+		if (tls->level > key->level)
+			explicit_bzero(path->tls_key, sizeof(path->tls_key));
+		else
+			path->tls = true;
+	}
+	if (path->tls && path->transport != TRANSPORT_TCP)
+		return reject_key(builder, cause, "%s asks for TLS, which rdma to %s cannot give%s",
+				  builder->origins[cause].key->name, path->traddr,
+				  is_set_here(builder, cause)
+					  ? ""
+					  : "; set tls = false on that path to use it unencrypted");
+	if (path->tls && !*path->tls_key)
+		return reject_key(builder, KEY_TLS,
+				  "tls needs a key: tls_key, tls_key_file or tls_key_credential");
+	if (*path->dhchap_ctrl_secret && !*path->dhchap_secret)
+		return reject_key(builder, KEY_DHCHAP_CTRL_SECRET,
+				  "%s needs dhchap_secret too: a target "
+				  "proves itself only to a host that does",
+				  builder->origins[KEY_DHCHAP_CTRL_SECRET].key->name);
+	return 0;
+}
+
+/* The family of an address: ADRFAM_ANY for a host name, and ADRFAM_IPV6 for a GID too. */
+static enum adrfam literal_family(const char *address)
+{
+	struct in_addr ipv4;
+
+	if (strchr(address, ':'))
+		return ADRFAM_IPV6;
+	return inet_pton(AF_INET, address, &ipv4) == 1 ? ADRFAM_IPV4 : ADRFAM_ANY;
+}
+
+static int check_families(struct config_builder *builder)
+{
+	const struct path_config *path = &builder->path;
+	enum adrfam asked = path->adrfam == ADRFAM_IB ? ADRFAM_IPV6 : path->adrfam;
+	enum adrfam remote = literal_family(path->traddr),
+		    local = literal_family(path->host_traddr);
+
+	if (asked && remote && asked != remote)
+		return reject_key(builder, KEY_ADRFAM, "adrfam does not fit the address %s",
+				  path->traddr);
+	if (local && remote && local != remote)
+		return reject_key(builder, KEY_HOST_TRADDR,
+				  "host_traddr %s and traddr %s are of different "
+				  "address families",
+				  path->host_traddr, path->traddr);
+	return 0;
+}
+
+static int append_path(struct config_builder *builder, struct target_config *target,
+		       const struct config_location *location)
+{
+	size_t size = target->path_count * sizeof(*target->paths);
+	char label[PATH_LABEL_SIZE];
+	struct path_config *paths;
+
+	if (target->path_count == CONFIG_MAX_PATHS)
+		return config_fail(builder->error, location,
+				   "too many paths: the limit for one target is %d",
+				   CONFIG_MAX_PATHS);
+	for (unsigned i = 0; i < target->path_count; i++) {
+		if (path_config_same_route(&target->paths[i], &builder->path)) {
+			path_config_label(&builder->path, label);
+			return config_fail(builder->error, location, "duplicate path: %s", label);
+		}
+	}
+	/* Not realloc, which would leave secrets in freed memory. */
+	paths = malloc(size + sizeof(*paths));
+	if (!paths)
+		return config_fail_no_memory(builder->error);
+	if (target->paths) {
+		memcpy(paths, target->paths, size);
+		explicit_bzero(target->paths, size);
+		free(target->paths);
+	}
+	paths[target->path_count++] = builder->path;
+	target->paths = paths;
+	return 0;
+}
+
+int config_builder_finish_path(struct config_builder *builder, struct target_config *target,
+			       const struct config_location *location)
+{
+	struct path_config *path = &builder->path;
+	int result;
+
+	if (!is_set(builder, KEY_TRANSPORT))
+		return config_fail(builder->error, location,
+				   "transport is missing: \"rdma\" or \"tcp\"");
+	if (!is_set(builder, KEY_TRADDR))
+		return config_fail(builder->error, location,
+				   "traddr is missing: the target's address");
+	if (!is_set(builder, KEY_TRSVCID) && builder->discovery && path->transport == TRANSPORT_TCP)
+		text_copy(path->trsvcid, sizeof(path->trsvcid), "8009");
+	if (!path->keep_alive_tmo && is_set(builder, KEY_FENCE) &&
+	    builder->target.fence != FENCE_OFF)
+		return reject_key(builder, KEY_KEEP_ALIVE_TMO,
+				  "keep_alive_tmo = 0 needs fence = \"off\": "
+				  "the fence's deadline rests on the keep-alive timer");
+	result = resolve_security(builder);
+	if (!result)
+		result = reset_other_transport(builder);
+	if (!result)
+		result = check_families(builder);
+	return result ? result : append_path(builder, target, location);
+}
+
+static int check_pins(struct config_builder *builder)
+{
+	unsigned count = builder->target.namespace_count;
+
+	for (unsigned i = 0; count && i < builder->target.pin_count; i++) {
+		uint32_t nsid = builder->pins[i].nsid;
+		bool served = false;
+
+		if (!nsid && count > 1)
+			return reject_key(builder, KEY_UUID,
+					  "one uuid cannot hold for %u namespaces; "
+					  "write uuid = { ns%u = \"...\"; }",
+					  count, builder->namespaces[0]);
+		for (unsigned j = 0; j < count; j++)
+			served |= builder->namespaces[j] == nsid;
+		if (nsid && !served)
+			return reject_key(builder, KEY_UUID,
+					  "uuid names ns%u, which namespaces leaves out", nsid);
+	}
+	return 0;
+}
+
+static int resolve_identity(struct config_builder *builder)
+{
+	struct nexus_config *nexus = &builder->target.nexus;
+
+	if (is_set(builder, KEY_HOSTNQN)) {
+		if (!is_set(builder, KEY_HOSTID) &&
+		    !identity_match_files(nexus, IDENTITY_DIRECTORY))
+			identity_derive_hostid(nexus);
+		return 0;
+	}
+	if (!*builder->host->hostnqn) {
+		int result = config_host_identity(builder->host, builder->error);
+
+		if (result)
+			return result;
+	}
+	memcpy(nexus->hostnqn, builder->host->hostnqn, sizeof(nexus->hostnqn));
+	if (!is_set(builder, KEY_HOSTID))
+		memcpy(nexus->hostid, builder->host->hostid, sizeof(nexus->hostid));
+	return 0;
+}
+
+static int resolve_names(struct config_builder *builder, const struct path_config *path,
+			 const struct config_location *location)
+{
+	struct target_config *target = &builder->target;
+	char label[PATH_LABEL_SIZE];
+
+	if (!builder->discovery && !is_set(builder, KEY_NQN))
+		return config_fail(builder->error, location,
+				   "nqn is missing: the subsystem's name");
+	if (!builder->discovery && !strcmp(target->nexus.nqn, CONFIG_DISCOVERY_NQN))
+		return reject_key(builder, KEY_NQN,
+				  "this nqn is the discovery service's, which has no "
+				  "namespaces; use a discovery entry, or nvmfctl discover");
+	if (!is_set(builder, KEY_NQN))
+		text_copy(target->nexus.nqn, sizeof(target->nexus.nqn), CONFIG_DISCOVERY_NQN);
+	if (is_set(builder, KEY_NAME))
+		return 0;
+	text_format(label, sizeof(label), "discovery-%s-%s-%s",
+		    path->transport == TRANSPORT_TCP ? "tcp" : "rdma", path->traddr, path->trsvcid);
+	config_name_from_nqn(target->name, builder->discovery ? label : target->nexus.nqn);
+	return 0;
+}
+
+int config_builder_finish_target(struct config_builder *builder, struct target_config *target,
+				 const struct config_location *location)
+{
+	struct target_config whole, copy;
+	int result;
+
+	if (!target->path_count)
+		return config_fail(builder->error, location, "paths is empty");
+	result = resolve_names(builder, &target->paths[0], location);
+	if (!result)
+		result = check_pins(builder);
+	if (!result)
+		result = resolve_identity(builder);
+	if (result)
+		return result;
+
+	whole = builder->target;
+	for (unsigned i = 0; i < target->path_count && whole.fence != FENCE_OFF; i++) {
+		if (target->paths[i].keep_alive_tmo)
+			continue;
+		whole.fence = FENCE_OFF;
+		config_warn(location,
+			    "%s: keep_alive_tmo = 0 turns the fence off, so a write from a failed "
+			    "connection can land late; set fence = \"off\" to accept that",
+			    whole.name);
+	}
+	whole.paths = target->paths;
+	whole.path_count = target->path_count;
+	whole.namespaces = builder->namespaces;
+	whole.pins = builder->pins;
+	if (target_config_copy(&copy, &whole))
+		return config_fail_no_memory(builder->error);
+	target_config_free(target);
+	*target = copy;
+	return 0;
+}
+
+static void default_threads(struct config *config)
+{
+	cpu_set_t set;
+	/*
+	 * Use the main thread's affinity, so that a reload on another thread counts the same CPUs.
+	 */
+	long cpus = sched_getaffinity(getpid(), sizeof(set), &set) ? sysconf(_SC_NPROCESSORS_ONLN)
+								   : CPU_COUNT(&set);
+
+	config->threads = cpus < 2 ? 1 : (int)min_u64(cpus / 2, 4);
+	/* With 2 or 3 CPUs, add a thread for large writes: they saturate a single thread. */
+	config->spare_thread = cpus > 1 && config->threads == 1;
+	config->threads += config->spare_thread;
+}
+
+int config_builder_finish_daemon(struct config_builder *builder)
+{
+	struct config *config = builder->config;
+	size_t length = strlen(config->mountpoint);
+
+	if (!is_set(builder, KEY_THREADS) && config->cpu_count)
+		config->threads = (int)config->cpu_count;
+	else if (!is_set(builder, KEY_THREADS))
+		default_threads(config);
+	if (!strncmp(config->control_socket, config->mountpoint, length) &&
+	    (config->control_socket[length] == '/' || !config->control_socket[length]))
+		return reject_key(
+			builder,
+			is_set(builder, KEY_CONTROL_SOCKET) ? KEY_CONTROL_SOCKET : KEY_MOUNTPOINT,
+			"control_socket %s lies under the mountpoint, which would hide it",
+			config->control_socket);
+	return 0;
+}
