@@ -225,7 +225,7 @@ static void answered(struct order *order, const struct outcome *outcome)
 		abandon_reading(discoverer);
 	else if (outcome->fate == FATE_DAMAGED)
 		start_over(discoverer, "its data arrives damaged");
-	else if (status_code(outcome->status)) /* perhaps only because the log has shrunk */
+	else if (!status_is_success(outcome->status)) /* perhaps only because the log has shrunk */
 		start_over(discoverer, status_text(words, outcome->status, false));
 	else
 		discoverer->then(discoverer, outcome->data);

@@ -35,7 +35,7 @@ static void errand_done(struct order *order, const struct outcome *outcome)
 		return;
 	}
 	errand->busy = false;
-	errand->status = status_code(outcome->status) ? outcome->status : 0;
+	errand->status = status_is_success(outcome->status) ? 0 : outcome->status;
 
 	/* A copy, because the next step will usually send this same errand again. */
 	struct errand finished = *errand;

@@ -201,7 +201,7 @@ static void queue_complete(struct queue *queue, struct command *command, int err
 	unsigned last = (qpair->free_first + qpair->free_count++) % qpair->depth;
 	struct outcome outcome = {
 		.fate = error ? FATE_DAMAGED : FATE_ANSWERED,
-		.status = le16toh(command->cqe.status) >> 1,
+		.status = cqe_status(&command->cqe),
 		.data = data,
 	};
 

@@ -10,7 +10,7 @@ enum status_class status_classify(uint16_t status)
 {
 	uint16_t code = status_code(status);
 
-	if (code == NVME_SC_SUCCESS)
+	if (status_is_success(status))
 		return STATUS_OK;
 	/* DNR on a path error speaks of this path alone. */
 	if (code >> STATUS_TYPE_SHIFT == NVME_SCT_PATH || code == NVME_SC_INVALID_NS)

@@ -4,7 +4,9 @@
  */
 #pragma once
 
+#include <endian.h>
 #include <nvme/types.h>
+#include <stdbool.h>
 
 #include "wire/layout.h"
 
@@ -62,6 +64,17 @@ WIRE_OFFSET(struct cqe, cid, 12);
 #define STATUS_TYPE_SHIFT 8
 #define STATUS_CRD_SHIFT 11
 #define STATUS_DNR 0x4000
+
+static inline uint16_t cqe_status(const struct cqe *cqe)
+{
+	return le16toh(cqe->status) >> 1;
+}
+
+/* The one test for success, in every layer. More, DNR and CRD may accompany it. */
+static inline bool status_is_success(uint16_t status)
+{
+	return !(status & STATUS_CODE_MASK);
+}
 
 #define CONNECT_NO_FLOW_CONTROL 0x04 /* CATTR */
 #define CONNECT_ANY_CONTROLLER 0xffff

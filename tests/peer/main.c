@@ -10,6 +10,7 @@
  *                   answers a command thus
  *   read, write     the first such command meets the fault (read)
  *   invalidate      invalidates keys with the response, instead of leaving that to the host
+ *   flags=BITS      sets these in every I/O status: CRD (0x1800), More (0x2000) or DNR (0x4000)
  *   reject=STATUS   rejects every connection with this NVMe status
  */
 #include <err.h>
@@ -62,6 +63,8 @@ static void configure(struct peer *peer, char *words)
 			peer->victim = nvme_cmd_write;
 		else if (strcmp(word, "invalidate") == 0)
 			peer->invalidate = true;
+		else if (strncmp(word, "flags=", strlen("flags=")) == 0)
+			peer->status_flags = (uint16_t)strtol(word + strlen("flags="), NULL, 0);
 		else if (strncmp(word, "reject=", strlen("reject=")) == 0)
 			peer->reject = strtol(word + strlen("reject="), NULL, 0);
 		else

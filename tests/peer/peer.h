@@ -39,10 +39,11 @@ struct grant {
 struct peer {
 	const char *nqn, *port;
 	struct rdma_cm_id *listener;
-	long reject;      /* the status for every connection request, or -1 */
-	enum fault fault; /* FAULT_NONE once committed */
-	uint8_t victim;   /* the opcode of the command that meets the fault */
-	bool invalidate;  /* with the response, where the host allows it */
+	long reject;           /* the status for every connection request, or -1 */
+	enum fault fault;      /* FAULT_NONE once committed */
+	uint8_t victim;        /* the opcode of the command that meets the fault */
+	bool invalidate;       /* with the response, where the host allows it */
+	uint16_t status_flags; /* set in the status of every I/O command */
 	uint32_t cc, kato;
 	uint8_t disk[PEER_DISK_SIZE];
 };

@@ -109,7 +109,7 @@ void serve(struct peer *peer, struct link *link, const struct sqe *command)
 		.result = htole64(result),
 		.sq_id = htole16(link->qid),
 		.cid = command->cid,
-		.status = htole16(status << 1),
+		.status = htole16((status | (link->qid ? peer->status_flags : 0)) << 1),
 	};
 
 	if (grant.length && grant.access == IBV_WR_RDMA_WRITE && !status)

@@ -67,7 +67,7 @@ static void admin_done(struct order *order, const struct outcome *outcome)
 		client_refuse(client, "%s: %s", relay->label,
 			      outcome->fate == FATE_DAMAGED ? "the data arrived damaged"
 							    : "the connection was lost");
-	else if (client && status_code(outcome->status))
+	else if (client && !status_is_success(outcome->status))
 		client_refuse(client, "%s: %s", relay->label,
 			      status_text(words, outcome->status, false));
 	else if (client)

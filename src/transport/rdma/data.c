@@ -230,7 +230,7 @@ static void finish(struct rdma_queue *queue, struct call *call)
 	if (slot && command->direction == DATA_FROM_TARGET) {
 		if (!data)
 			data = slot->data;
-		else if (!(le16toh(command->cqe.status) >> 1))
+		else if (status_is_success(cqe_status(&command->cqe)))
 			memcpy(command->data, slot->data, command->length);
 	}
 	call->command = NULL;

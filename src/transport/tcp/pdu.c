@@ -149,7 +149,7 @@ static bool take_response(const struct incoming *in)
 	const struct cqe *cqe = &in->pdu.response.cqe;
 	struct slot *slot =
 		find_slot(in, cqe->cid, offsetof(struct pdu_response, cqe.cid), "a response");
-	bool success = !(le16toh(cqe->status) >> 1 & STATUS_CODE_MASK);
+	bool success = status_is_success(cqe_status(cqe));
 
 	if (!slot || (success && !check_all_moved(in, slot->command, slot->moved)))
 		return false;

@@ -83,6 +83,19 @@ test_a_repeated_or_unknown_command_id_costs_the_connection() {
 	done
 }
 
+# A read that is split, and the read of a partial block, have buffers of their own to be filled.
+test_success_may_come_with_other_status_bits() {
+	local words byte=0
+	start_peers rxe "" flags={0x2000,0x4000,0x800}
+	for words in "${!PORTS[@]}"; do
+		byte=$((byte + 1))
+		wait_for test -e "$MNT/${PORTS[$words]}/ns1"
+		assert_prints "ok 524288 ok 10 ok ok" file-op "$MNT/${PORTS[$words]}/ns1" open rw \
+			write 0 512K $byte expect 0 512K $byte write 100 10 0x55 expect 0 100 $byte \
+			expect 110 402 $byte
+	done
+}
+
 test_a_rejection_is_put_into_words() {
 	local status reasons=("gave no reason" "private data has the wrong length" "record format"
 		"queue ID is invalid" "send queue size" "receive queue size" "no resources left"
