@@ -4,6 +4,7 @@
 #include "command.h"
 
 #define PATH_ERROR(code) (NVME_SCT_PATH << STATUS_TYPE_SHIFT | (code))
+#define OLD_DATA 0xdd
 
 bool io_modifies(const struct command *command)
 {
@@ -102,12 +103,22 @@ uint16_t io_check(struct command *command)
 static void deallocate(const struct command *command, struct disk *disk)
 {
 	const struct nvme_dsm_range *ranges = (const void *)command->buffer;
+	uint64_t effect = disk->format.deallocate, cluster = disk->format.cluster;
 
-	if (!(le32toh(command->sqe.cdw11) & NVME_DSMGMT_AD) || (disk->format.dlfeat & 7) != 1)
+	if (effect == DEALLOCATE_AS_DLFEAT)
+		effect = (disk->format.dlfeat & 7) == 1 ? DEALLOCATE_ZEROES : DEALLOCATE_IGNORED;
+	if (!(le32toh(command->sqe.cdw11) & NVME_DSMGMT_AD) || effect == DEALLOCATE_IGNORED)
 		return;
-	for (unsigned i = 0; i <= (le32toh(command->sqe.cdw10) & 0xff); i++)
-		disk_zero(disk, le64toh(ranges[i].slba) * command->block_size,
-			  le32toh(ranges[i].nlb) * command->block_size);
+	for (unsigned i = 0; i <= (le32toh(command->sqe.cdw10) & 0xff); i++) {
+		uint64_t first = le64toh(ranges[i].slba), last = first + le32toh(ranges[i].nlb);
+		uint64_t start = (first + cluster - 1) / cluster * cluster * command->block_size;
+		uint64_t end = last / cluster * cluster * command->block_size;
+
+		if (start < end && effect == DEALLOCATE_ZEROES)
+			disk_zero(disk, start, end - start);
+		else if (start < end)
+			memset(disk->memory + start, OLD_DATA, end - start);
+	}
 }
 
 void io_apply(struct command *command)

@@ -40,6 +40,8 @@ static const struct key setting_keys[] = {
 static const struct key format_keys[] = {
 	{"block-size", FORMAT(block_size), 512, MAX_BLOCK_SIZE, 512},
 	{"dlfeat", FORMAT(dlfeat), 0, UINT8_MAX, 1},
+	{"deallocate", FORMAT(deallocate), 0, DEALLOCATE_OLD_DATA, DEALLOCATE_AS_DLFEAT},
+	{"cluster", FORMAT(cluster), 1, UINT32_MAX, 1},
 	{"noiob", FORMAT(noiob), 0, UINT16_MAX, 0},
 	{"metadata", FORMAT(metadata), 0, UINT16_MAX, 0},
 	{"zoned", FORMAT(zoned), 0, 1, 0},

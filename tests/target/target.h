@@ -34,6 +34,15 @@ struct settings {
 
 struct format {
 	uint64_t block_size, dlfeat, noiob, metadata, zoned, read_only, identity, ids, ana_group;
+	uint64_t deallocate, cluster;
+};
+
+/* What Deallocate does to a block, whatever DLFEAT says. */
+enum {
+	DEALLOCATE_AS_DLFEAT,
+	DEALLOCATE_IGNORED,
+	DEALLOCATE_ZEROES,
+	DEALLOCATE_OLD_DATA,
 };
 
 enum {
