@@ -77,8 +77,8 @@ static void put_rates(json_t *row, struct samples counters, double seconds)
 
 	struct samples operations = samples_member(counters, "operations");
 	struct samples bytes = samples_member(counters, "bytes");
-	uint64_t others =
-		delta(operations, "zero") + delta(operations, "flush") + delta(operations, "other");
+	uint64_t others = delta(operations, "zero") + delta(operations, "discard") +
+			  delta(operations, "flush") + delta(operations, "other");
 
 	put_real(row, "read_iops", (double)delta(operations, "read") / seconds, 1);
 	put_real(row, "write_iops", (double)delta(operations, "write") / seconds, 1);

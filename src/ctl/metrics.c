@@ -132,7 +132,7 @@ static void print_info(const struct series *series)
 #define TRAFFIC(scope, what) \
 	{scope, "operations_total", "counter", what " that succeeded.", \
 	 print_kinds, "counters", "operations"}, \
-	{scope, "bytes_total", "counter", "Bytes read, written or zeroed.", \
+	{scope, "bytes_total", "counter", "Bytes read, written, zeroed or discarded.", \
 	 print_kinds, "counters", "bytes"}, \
 	{scope, "errors_total", "counter", what " that failed.", \
 	 print_value, "counters", "errors"}, \

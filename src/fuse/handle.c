@@ -1,5 +1,7 @@
 #include "fuse/handle.h"
 
+#include "base/log.h"
+
 /* A handle is its index under the serial, so that a stale one never names a newer open. */
 static uint64_t handle_of(const struct tree *tree, const struct saved_handle *saved)
 {
@@ -11,6 +13,47 @@ static struct saved_handle *find(const struct tree *tree, uint64_t handle)
 	struct saved_handle *saved = &tree->record->handles[handle % RECORD_HANDLES];
 
 	return saved->ino && handle_of(tree, saved) == handle ? saved : NULL;
+}
+
+static uint16_t *set_number(const struct tree *tree, const struct saved_handle *saved)
+{
+	return &tree->record->set_numbers[saved - tree->record->handles];
+}
+
+/* NULL if the handle has no mark. */
+static struct write_tracker *tracker_of(const struct tree *tree, const struct saved_handle *saved)
+{
+	unsigned number = *set_number(tree, saved);
+
+	return number ? &tree->trackers[number - 1] : NULL;
+}
+
+static void track(struct tree *tree, const struct saved_handle *saved, struct volume *volume,
+		  unsigned index)
+{
+	tree->trackers[index].set = &tree->record->sets[index];
+	*set_number(tree, saved) = (uint16_t)(index + 1);
+	written_track(&volume->trackers, &tree->trackers[index]);
+}
+
+/* Gives the handle an empty set. Returns whether there was room. */
+static bool track_afresh(struct tree *tree, const struct saved_handle *saved, struct volume *volume,
+			 uint64_t mark)
+{
+	struct write_tracker *tracker = tracker_of(tree, saved);
+
+	if (tracker) {
+		written_reset(&volume->trackers, tracker->set, mark);
+		return true;
+	}
+	for (unsigned i = 0; i < RECORD_MARKS; i++) {
+		if (tree->trackers[i].set)
+			continue;
+		written_reset(&volume->trackers, &tree->record->sets[i], mark);
+		track(tree, saved, volume, i);
+		return true;
+	}
+	return false;
 }
 
 uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uint32_t opener)
@@ -35,6 +78,7 @@ uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uin
 	saved->mark = NO_MARK;
 	saved->opener = opener;
 	saved->zeroing = false;
+	*set_number(tree, saved) = 0;
 	saved->ino = file->ino;
 	file->opens++;
 	return handle_of(tree, saved);
@@ -47,11 +91,44 @@ bool handle_close(struct tree *tree, uint64_t handle)
 	struct saved_handle *saved = find(tree, handle);
 	struct node *file = saved ? tree_node(tree, saved->ino) : NULL;
 	bool last = file && --file->opens == 0;
+	struct write_tracker *tracker = saved ? tracker_of(tree, saved) : NULL;
 
 	if (saved)
 		saved->ino = 0;
+	/* A file that has left the tree has dropped its trackers. */
+	if (tracker && file)
+		written_untrack(&file->volume->trackers, tracker);
+	if (tracker)
+		tracker->set = NULL;
 	pthread_mutex_unlock(&tree->lock);
 	return last;
+}
+
+static void adopt_set(struct tree *tree, const struct saved_handle *saved, struct volume *volume)
+{
+	unsigned number = *set_number(tree, saved);
+
+	if (saved->mark != NO_MARK && number && number <= RECORD_MARKS &&
+	    !tree->trackers[number - 1].set)
+		track(tree, saved, volume, number - 1);
+	else
+		*set_number(tree, saved) = 0;
+}
+
+/* A record of version 1 has marks without sets. */
+static void add_missing_sets(struct tree *tree)
+{
+	for (unsigned i = 0; i < tree->record->handle_limit; i++) {
+		struct saved_handle *saved = &tree->record->handles[i];
+
+		if (!saved->ino || saved->mark == NO_MARK || tracker_of(tree, saved) ||
+		    track_afresh(tree, saved, tree_node(tree, saved->ino)->volume, saved->mark))
+			continue;
+		log_warning(
+			"no room for the truncation mark of thread %u; its gaps keep their data",
+			saved->opener);
+		saved->mark = NO_MARK;
+	}
 }
 
 void handles_adopt(struct tree *tree, bool keep)
@@ -62,11 +139,14 @@ void handles_adopt(struct tree *tree, bool keep)
 		struct node *file = keep ? tree_node(tree, saved->ino) : NULL;
 
 		saved->zeroing = false;
-		if (file)
+		if (file) {
 			file->opens++;
-		else
+			adopt_set(tree, saved, file->volume);
+		} else {
 			saved->ino = 0;
+		}
 	}
+	add_missing_sets(tree);
 	pthread_mutex_unlock(&tree->lock);
 }
 
@@ -102,11 +182,19 @@ uint64_t handle_latest(struct tree *tree, uint64_t ino, uint32_t opener)
 	return handle;
 }
 
+/* In this order, so that the set never lacks a write beyond the mark. */
+static void set_mark(struct tree *tree, struct saved_handle *saved, uint64_t mark)
+{
+	saved->mark = mark;
+	tracker_of(tree, saved)->set->from = mark;
+}
+
 static enum mark_result move_locked(struct tree *tree, struct mark_move *move, uint64_t *gap)
 {
 	struct saved_handle *saved = find(tree, move->handle);
+	struct node *file = saved ? tree_node(tree, saved->ino) : NULL;
 
-	if (!saved)
+	if (!file)
 		return MARK_PASSED;
 	if (saved->zeroing) {
 		list_append(&tree->mark_waiters, &move->link);
@@ -115,10 +203,13 @@ static enum mark_result move_locked(struct tree *tree, struct mark_move *move, u
 	if (move->start > saved->mark) {
 		saved->zeroing = true;
 		*gap = saved->mark;
+		move->written = tracker_of(tree, saved)->set;
 		return MARK_GAP;
 	}
+	if (move->truncates && !track_afresh(tree, saved, file->volume, move->end))
+		return MARK_NO_ROOM;
 	if (move->truncates || move->end > saved->mark)
-		saved->mark = move->end;
+		set_mark(tree, saved, move->end);
 	return MARK_PASSED;
 }
 
@@ -143,7 +234,7 @@ void handle_gap_done(struct tree *tree, const struct mark_move *move, bool zeroe
 
 	/* Only now, so that after a crash the repeated request still finds the gap. */
 	if (saved && zeroed)
-		saved->mark = move->start;
+		set_mark(tree, saved, move->start);
 	if (saved)
 		saved->zeroing = false;
 	while (!list_empty(&tree->mark_waiters)) {

@@ -18,6 +18,10 @@ WIRE_OFFSET(struct saved_node, file, 152);
 WIRE_SIZE(struct saved_handle, 32);
 WIRE_OFFSET(struct record, init, 48);
 WIRE_OFFSET(struct record, nodes, 4608);
+WIRE_SIZE(struct written_set, 65536);
+WIRE_OFFSET(struct written_set, extents, 32);
+
+#define VERSION_1_SIZE offsetof(struct record, set_numbers)
 
 static int map(struct record **record, int fd)
 {
@@ -26,6 +30,12 @@ static int map(struct record **record, int fd)
 	if (memory == MAP_FAILED)
 		return -errno;
 	*record = memory;
+
+	/* A core dump would allocate every page of the sets. */
+	uint8_t *sets = (uint8_t *)(*record)->sets;
+	size_t lead = (uintptr_t)sets % (size_t)getpagesize();
+
+	madvise(sets - lead, lead + sizeof((*record)->sets), MADV_DONTDUMP);
 	return 0;
 }
 
@@ -68,13 +78,19 @@ int record_open(struct record **record, int fd)
 	if (fstat(fd, &status) < 0 || pread(fd, &head, sizeof(head), 0) != sizeof(head) ||
 	    memcmp(head.magic, RECORD_MAGIC, sizeof(head.magic)) != 0)
 		return refuse("is not one", 0);
-	if (head.version != RECORD_VERSION)
+	if (head.version != 1 && head.version != RECORD_VERSION)
 		return refuse("has an unknown version", head.version);
-	if (status.st_size != sizeof(**record) || map(record, fd) < 0)
+
+	/* Version 2 only adds to the end, and zeros there mean that nothing is in use. */
+	bool grown = head.version == 1 && status.st_size == VERSION_1_SIZE &&
+		     ftruncate(fd, sizeof(**record)) == 0;
+
+	if ((!grown && status.st_size != sizeof(**record)) || map(record, fd) < 0)
 		return refuse("has the wrong size", head.version);
 
-	const struct record *opened = *record;
+	struct record *opened = *record;
 
+	opened->version = RECORD_VERSION;
 	if (opened->node_limit && opened->node_limit <= RECORD_NODES &&
 	    opened->handle_limit <= RECORD_HANDLES && opened->init_size <= sizeof(opened->init) &&
 	    !opened->mountpoint[sizeof(opened->mountpoint) - 1])

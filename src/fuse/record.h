@@ -12,9 +12,10 @@
 #include "volume/volume.h"
 
 #define RECORD_MAGIC "nvmf-fused state"
-#define RECORD_VERSION 1
+#define RECORD_VERSION 2
 #define RECORD_NODES 65536
 #define RECORD_HANDLES 65536
+#define RECORD_MARKS 4096
 #define NO_MARK UINT64_MAX
 
 enum node_kind {
@@ -80,10 +81,17 @@ struct record {
 	char mountpoint[4096];
 	struct saved_node nodes[RECORD_NODES];
 	struct saved_handle handles[RECORD_HANDLES];
+
+	/* Version 1 ends here. */
+	uint16_t set_numbers[RECORD_HANDLES];  /* of each handle with a mark, from 1; 0: none yet */
+	struct written_set sets[RECORD_MARKS]; /* what was written beyond each mark */
 };
 
 /* Returns the new file's descriptor, or a negative errno. */
 int record_create(struct record **record);
-/* -EPROTO, with a log line, for anything but a sound record of a known version. */
+/*
+ * -EPROTO, with a log line, for anything but a sound record of a known version. An older
+ * version is brought up to date in place.
+ */
 int record_open(struct record **record, int fd);
 void record_close(struct record *record);

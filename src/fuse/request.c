@@ -105,7 +105,7 @@ static void mark_retry(struct mail *mail)
 	start(container_of(mail, struct request, move.retry));
 }
 
-/* Returns whether the request may go on now. If not, it starts again later. */
+/* Returns whether the request may go on now. If not, it has failed or starts again later. */
 static bool pass_mark(struct request *request, struct volume *volume)
 {
 	struct mark_move *move = &request->move;
@@ -128,8 +128,15 @@ static bool pass_mark(struct request *request, struct volume *volume)
 		io->offset = gap;
 		io->length = move->start - gap;
 		io->deallocate = true;
+		io->spare = move->written;
 		io->done = gap_zeroed;
 		io_submit(io, request->reader->thread);
+	} else if (result == MARK_NO_ROOM) {
+		log_limited(&request->reader->errors,
+			    "%s/ns%u: a truncation failed: %u open descriptors have been truncated "
+			    "already",
+			    volume->target->name, volume->nsid, RECORD_MARKS);
+		finish(request, -ENFILE, NULL);
 	}
 	return result == MARK_PASSED;
 }
@@ -180,8 +187,7 @@ static void start(struct request *request)
 		io->data = request->payload;
 	} else if (request->length && (request->flags & ~FALLOC_FL_KEEP_SIZE)) {
 		io = prepare(request, volume, IO_ZERO);
-		/* mke2fs punches the whole disk, and would rather be refused than wait for hours.
-		 */
+		/* mke2fs punches the whole disk, and prefers a refusal to hours of writing. */
 		io->deallocate = io->never_write = request->flags & FALLOC_FL_PUNCH_HOLE;
 	}
 	if (io)

@@ -1,6 +1,7 @@
 #include "fuse/tree.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -31,13 +32,15 @@ int tree_init(struct tree *tree, struct record *record)
 			      .nodes = nodes,
 			      .changed = tree_now()};
 	list_init(&tree->mark_waiters);
-	return 0;
+	tree->trackers = calloc(RECORD_MARKS, sizeof(*tree->trackers));
+	return tree->trackers ? 0 : -ENOMEM;
 }
 
 void tree_destroy(struct tree *tree)
 {
 	if (tree->nodes)
 		munmap(tree->nodes, NODES_SIZE);
+	free(tree->trackers);
 }
 
 struct volume *tree_volume(const struct tree *tree, uint64_t ino)
@@ -248,6 +251,7 @@ void tree_remove(struct tree *tree, struct node *node)
 	pthread_mutex_lock(&tree->lock);
 	if (volume) {
 		tree_refresh_times(node);
+		written_untrack_all(&volume->trackers);
 		ranges_move_span(&volume->ranges, NULL);
 	}
 	if (!tree->keeping) {

@@ -39,6 +39,7 @@ struct tree {
 	bool keeping;    /* for a successor: what is removed stays in the record */
 	int64_t changed; /* the time that directories show */
 	struct list mark_waiters;
+	struct write_tracker *trackers; /* one for each of the record's sets; free if it has none */
 };
 
 int tree_init(struct tree *tree, struct record *record);

@@ -152,15 +152,9 @@ static bool take_properties(struct volume *volume, const struct path *path,
 			    const struct namespace_info *info)
 {
 	const struct controller *controller = path->controller;
-	unsigned methods = ZERO_PLAIN;
 	bool grown = info->blocks > volume->blocks;
 
-	if (controller->info.write_zeroes && info->zeroes_may_deallocate)
-		methods |= ZERO_DEALLOCATING;
-	if (controller->info.deallocate &&
-	    (info->deallocated_reads_zeros || volume->target->config.deallocate_zeroes))
-		methods |= ZERO_DISCARD;
-	volume->zero_methods = methods;
+	zero_set_methods(volume, &controller->info, info);
 	volume->boundary = info->boundary;
 	volume->write_protected = info->write_protected;
 	volume->removal_announced = false;

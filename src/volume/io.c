@@ -3,7 +3,8 @@
  * its fence.
  *
  * A write or zeroing has a body of whole blocks, and perhaps an edge at either end that needs a
- * read-modify-write. One with an edge claims its range; any other only enters it.
+ * read-modify-write. One with an edge claims its range, as does a zeroing that reads back or
+ * spares written bytes; any other only enters it. A discard has only a body.
  *
  * When a write is lost with its connection, the I/O also claims its range as a fence, and keeps
  * that until the lost command can no longer land. It is sent again, or answered with an error,
@@ -18,20 +19,15 @@
 
 #include "volume/private.h"
 
-enum {
-	TODO_BODY = 1,
-	TODO_HEAD = 2,
-	TODO_TAIL = 4
-};
-
 static bool modifies(const struct io *io)
 {
-	return io->kind == IO_WRITE || io->kind == IO_ZERO;
+	return io->kind == IO_WRITE || io->kind == IO_ZERO || io->kind == IO_DISCARD;
 }
 
 void io_fail(struct io *io, int error, const char *format, ...)
 {
-	static const char *const names[] = {"read", "write", "zeroing", "flush", "command"};
+	static const char *const names[] = {"read",    "write", "zeroing",
+					    "discard", "flush", "command"};
 	char cause[512];
 	va_list arguments;
 
@@ -58,6 +54,10 @@ static void finish(struct io *io, const void *data)
 	size_t span = (io->entry.range.end - io->entry.range.start) << volume->block_shift;
 
 	list_remove(&io->link);
+	/* Zeroing a hole again is harmless, so holes take no room in the trackers. */
+	if (!io->error && (io->kind == IO_WRITE || (io->kind == IO_ZERO && !io->deallocate)))
+		written_note(&volume->trackers,
+			     (struct byte_range){io->offset, io->offset + io->length});
 	if (io->entered)
 		ranges_leave(&volume->ranges, lane->thread, &io->entry);
 	if (io->claim)
@@ -90,15 +90,56 @@ static void body_of(const struct io *io, uint64_t *start, uint64_t *end)
 	*start = io->entry.range.start;
 	*end = io->entry.range.end;
 	if (modifies(io)) {
-		*start += (*start << shift) != io->offset;
-		*end = (io->offset + io->length) >> shift;
+		*start = (io->stretch.start + (1U << shift) - 1) >> shift;
+		*end = io->stretch.end >> shift;
 	}
+}
+
+static unsigned parts_of_stretch(const struct io *io)
+{
+	unsigned shift = io->volume->block_shift;
+	uint64_t start, end;
+
+	body_of(io, &start, &end);
+
+	unsigned parts = start < end ? TODO_BODY : 0;
+
+	if (io->kind == IO_DISCARD)
+		return parts;
+	if (start << shift != io->stretch.start)
+		parts |= TODO_HEAD;
+	if (end << shift != io->stretch.end && end >= start)
+		parts |= TODO_TAIL;
+	return parts;
+}
+
+static void next_stretch(struct io *io)
+{
+	uint64_t end = io->offset + io->length;
+
+	io->todo &= ~TODO_NEXT_STRETCH;
+	io->stretch = (struct byte_range){io->stretch.end, end};
+	if (written_first_gap(&io->volume->trackers, io->spare, &io->stretch) < 0)
+		io_fail(io, -EIO,
+			"since the truncation, others have written to more than %u separate "
+			"places, too many to tell their data from the old; open the file again",
+			WRITTEN_EXTENTS);
+	else if (io->stretch.start < end)
+		io->todo |= parts_of_stretch(io) | (io->stretch.end < end ? TODO_NEXT_STRETCH : 0);
+}
+
+void io_flush_if_fua(struct io *io)
+{
+	if (io->fua)
+		io->todo |= TODO_FLUSH;
 }
 
 static void start_parts(struct io *io)
 {
-	const struct range *range = &io->entry.range;
+	unsigned shift = io->volume->block_shift;
 
+	if (!io->pieces && (io->todo & ~TODO_FLUSH) == TODO_NEXT_STRETCH)
+		next_stretch(io);
 	if (io->todo & TODO_BODY) {
 		uint64_t start, end;
 
@@ -106,13 +147,17 @@ static void start_parts(struct io *io)
 		if (piece_new(io, STEP_BODY, start, end - start))
 			io->todo &= ~TODO_BODY;
 	}
+	if ((io->todo & TODO_VERIFY) && (io->verifying || !io->pieces))
+		zero_start_verify(io);
 	/* A zeroing that turns out to be unsupported must have changed nothing. */
 	if (io->kind == IO_ZERO && io->pieces)
 		return;
-	if ((io->todo & TODO_HEAD) && piece_new(io, STEP_EDGE_READ, range->start, 1))
+	if ((io->todo & TODO_HEAD) && piece_new(io, STEP_EDGE_READ, io->stretch.start >> shift, 1))
 		io->todo &= ~TODO_HEAD;
-	if ((io->todo & TODO_TAIL) && piece_new(io, STEP_EDGE_READ, range->end - 1, 1))
+	if ((io->todo & TODO_TAIL) && piece_new(io, STEP_EDGE_READ, io->stretch.end >> shift, 1))
 		io->todo &= ~TODO_TAIL;
+	if (io->todo == TODO_FLUSH && !io->pieces && piece_new(io, STEP_FLUSH, 0, 0))
+		io->todo = 0;
 }
 
 /* For an I/O that would otherwise wait. */
@@ -223,16 +268,14 @@ static void take_turn(struct io *io)
 	struct volume *volume = io->volume;
 	struct lane *lane = io->lane;
 	struct range *range = &io->entry.range;
-	uint64_t start, end;
 
-	body_of(io, &start, &end);
-	io->todo = start < end ? TODO_BODY : 0;
-	if (start != range->start)
-		io->todo |= TODO_HEAD;
-	if (end != range->end && end >= start)
-		io->todo |= TODO_TAIL;
+	/* What to spare is known only once the claim is granted. */
+	io->stretch = (struct byte_range){io->offset, io->offset + (io->spare ? 0 : io->length)};
+	io->todo = io->spare ? TODO_NEXT_STRETCH : parts_of_stretch(io);
+	if (!io->todo)
+		return;
 	range->owner = ++lane->serial * CONFIG_MAX_THREADS + lane->thread;
-	if (io->todo == TODO_BODY) {
+	if (io->todo == TODO_BODY && !(io->kind == IO_ZERO && zero_needs_claim(io))) {
 		task_init(&io->entry.ready, entry_ready);
 		io->entered = true;
 		io->admitted = ranges_enter(&volume->ranges, lane->thread, &io->entry);

@@ -12,28 +12,43 @@ struct piece {
 	enum piece_step {
 		STEP_BODY,
 		STEP_EDGE_READ,
-		STEP_EDGE_WRITE
+		STEP_EDGE_WRITE,
+		STEP_VERIFY, /* reads back what was deallocated */
+		STEP_REPAIR, /* zeroes what that found */
+		STEP_FLUSH
 	} step;
 	enum zero_method method;
 	uint64_t block, count; /* what is left to do */
 	uint64_t sending;      /* how many of those blocks the present command covers */
 	struct path *path;
-	uint8_t *edge; /* the one block of a read-modify-write */
+	uint8_t *edge;    /* the one block of a read-modify-write */
+	uint8_t *nonzero; /* a flag for each of the blocks that were last read back */
+	uint64_t checked_start, checked_count;
 	struct nvme_dsm_range discard;
 	uint64_t sent_at, not_before, troubled_since;
 	unsigned errors, path_errors; /* since its last success */
 };
 
+/*
+ * Three operations clear a range of any length and alignment:
+ *
+ *   IO_DISCARD              frees whole blocks and promises nothing about their contents;
+ *                           -EOPNOTSUPP unless volume_can_discard
+ *   IO_ZERO and deallocate  reads as zeros afterwards, and frees the space where possible
+ *   IO_ZERO                 reads as zeros afterwards, and never frees space
+ */
 struct io {
 	/* The caller's to set; the rest is zero. */
 	struct volume *volume;
 	enum io_kind kind;
-	uint64_t offset, length; /* in bytes, within the volume; at most a MiB unless IO_ZERO */
+	uint64_t offset, length; /* in bytes, within the volume; at most a MiB of data */
 	void *data;              /* IO_WRITE, IO_COMMAND */
 	size_t held;             /* bytes to count against max_waiting */
 	bool fua;
 	bool deallocate;  /* IO_ZERO: give the space back if possible */
 	bool never_write; /* IO_ZERO: -EOPNOTSUPP rather than write whole blocks of zeros */
+	/* IO_ZERO: leaves these bytes alone. A tracker must be keeping the set up to date. */
+	const struct written_set *spare;
 	/* The last daemon may have sent it, and the target may carry that out until then. */
 	uint64_t inherited_doubt;
 	const struct sqe *sqe; /* IO_COMMAND, with length and direction; never repeated */
@@ -49,10 +64,12 @@ struct io {
 	struct range_entry entry;
 	struct claim *claim, *fence;
 	uint64_t started, doubt_until;
-	uint8_t *bounce; /* where the commands of a split read land */
+	struct byte_range stretch; /* of a modification: all of it, or what is not spared next */
+	uint64_t verify_next, verify_end; /* deallocated blocks that are still to be read back */
+	uint8_t *bounce;                  /* where the commands of a split read land */
 	int error;
 	unsigned todo, pieces;
-	bool entered, admitted, fenced, strict, interrupted, changed, own_piece_busy;
+	bool entered, admitted, fenced, strict, interrupted, changed, verifying, own_piece_busy;
 	struct piece own_piece; /* so that an I/O can finish without fresh memory */
 };
 

@@ -13,4 +13,7 @@ libnvmf_a_SOURCES += \
 	src/volume/target.c \
 	src/volume/target.h \
 	src/volume/volume.c \
-	src/volume/volume.h
+	src/volume/volume.h \
+	src/volume/written.c \
+	src/volume/written.h \
+	src/volume/zero.c

@@ -10,21 +10,30 @@
 
 #define MAX_PIECES 32
 #define MAX_ZERO_PIECES 4
+#define MAX_VERIFY_PIECES 8
 #define MAX_RETRIES 5
-/* Commands without data still have to finish within io_timeout on a slow disk. */
-#define MAX_ZEROES_BYTES (32 * MIB)
-#define MAX_DISCARD_BYTES (1024 * MIB)
+#define NONZERO_FLAGS (TRANSFER_MAX / 512) /* one for each block of the longest read */
 #define MEMORY_RETRY (10 * MSEC)
 /* However impatient the configuration, a change of ANA state takes a moment. */
 #define LEAST_PATIENCE (2 * SEC)
 
-static uint8_t zeros[TRANSFER_MAX];
+static bool clears(const struct io *io)
+{
+	return io->kind == IO_ZERO || io->kind == IO_DISCARD;
+}
+
+static unsigned piece_limit(const struct io *io, enum piece_step step)
+{
+	if (step == STEP_VERIFY)
+		return MAX_VERIFY_PIECES;
+	return clears(io) ? MAX_ZERO_PIECES : MAX_PIECES;
+}
 
 struct piece *piece_new(struct io *io, enum piece_step step, uint64_t block, uint64_t count)
 {
 	struct piece *piece = &io->own_piece;
 
-	if (io->pieces >= (io->kind == IO_ZERO ? MAX_ZERO_PIECES : MAX_PIECES))
+	if (io->pieces >= piece_limit(io, step))
 		return NULL;
 	if (io->own_piece_busy)
 		piece = buffer_get(&io->lane->loop->buffers, sizeof(*piece));
@@ -44,6 +53,8 @@ void piece_free(struct piece *piece)
 
 	if (piece->edge)
 		buffer_put(buffers, piece->edge, 1U << io->volume->block_shift);
+	if (piece->nonzero)
+		buffer_put(buffers, piece->nonzero, NONZERO_FLAGS);
 	io->pieces--;
 	if (piece == &io->own_piece)
 		io->own_piece_busy = false;
@@ -51,46 +62,37 @@ void piece_free(struct piece *piece)
 		buffer_put(buffers, piece, sizeof(*piece));
 }
 
-static bool writes(const struct piece *piece)
+/* What the piece's present command counts as. */
+static enum io_kind kind_of(const struct piece *piece)
 {
-	return piece->step == STEP_EDGE_WRITE ||
-	       (piece->step == STEP_BODY &&
-		(piece->io->kind == IO_WRITE || piece->io->kind == IO_ZERO));
+	switch (piece->step) {
+	case STEP_EDGE_READ:
+	case STEP_VERIFY:
+		return IO_READ;
+	case STEP_EDGE_WRITE:
+		return IO_WRITE;
+	case STEP_FLUSH:
+		return IO_FLUSH;
+	default:
+		return piece->io->kind;
+	}
 }
 
-/* 0 if there is none. */
-static unsigned choose_zero_method(const struct io *io, const struct controller_info *info)
+static bool writes(const struct piece *piece)
 {
-	unsigned methods = io->volume->zero_methods;
+	enum io_kind kind = kind_of(piece);
 
-	if (!info->write_zeroes)
-		methods &= ~(ZERO_DEALLOCATING | ZERO_PLAIN);
-	if (!info->deallocate)
-		methods &= ~ZERO_DISCARD;
-	if (!io->deallocate && (methods & ZERO_PLAIN))
-		return ZERO_PLAIN;
-	/* Half a hole is neither of the two results that the caller was promised. */
-	if (!io->never_write || io->changed)
-		methods |= ZERO_WRITE;
-	return methods & -methods;
+	return kind == IO_WRITE || kind == IO_ZERO || kind == IO_DISCARD;
 }
 
 static uint64_t block_limit(const struct piece *piece, const struct qpair *qpair)
 {
-	const struct controller *controller = piece->path->controller;
 	const struct volume *volume = piece->io->volume;
 	uint32_t boundary = volume->boundary;
 	uint64_t limit = qpair->max_transfer >> volume->block_shift;
 
-	if (piece->method == ZERO_DISCARD)
-		return min_u64(MAX_DISCARD_BYTES >> volume->block_shift,
-			       controller->max_deallocate ? controller->max_deallocate
-							  : UINT32_MAX);
-	if (piece->method & (ZERO_DEALLOCATING | ZERO_PLAIN))
-		return max_u64(1, min_u64(MAX_ZEROES_BYTES, controller->max_zeroes
-								    ? controller->max_zeroes
-								    : UINT32_MAX) >>
-					  volume->block_shift);
+	if (piece->method & ~ZERO_WRITE)
+		return zero_block_limit(piece);
 	return boundary ? min_u64(limit, boundary - (piece->block & (boundary - 1))) : limit;
 }
 
@@ -105,7 +107,13 @@ static int cut(struct piece *piece, const struct qpair *qpair)
 		piece->edge = buffer_get(&io->lane->loop->buffers, 1U << shift);
 		return piece->edge ? 0 : -ENOMEM;
 	}
-	if (piece->sending == piece->count)
+	if (piece->step == STEP_VERIFY && !piece->nonzero) {
+		piece->nonzero = buffer_get(&io->lane->loop->buffers, NONZERO_FLAGS);
+		return piece->nonzero ? 0 : -ENOMEM;
+	}
+	if (piece->step == STEP_REPAIR)
+		piece->sending = min_u64(piece->sending, zero_repair_length(piece));
+	if (piece->sending == piece->count || piece->step != STEP_BODY)
 		return 0;
 	if (io->kind == IO_READ && !io->bounce) {
 		io->bounce = buffer_get(&io->lane->loop->buffers, piece->count << shift);
@@ -113,7 +121,7 @@ static int cut(struct piece *piece, const struct qpair *qpair)
 			return -ENOMEM;
 	}
 	/* A zeroing goes alone until its method has been seen to work. */
-	if ((io->kind != IO_ZERO || io->changed) &&
+	if ((!clears(io) || io->changed) &&
 	    piece_new(io, STEP_BODY, piece->block + piece->sending, piece->count - piece->sending))
 		piece->count = piece->sending;
 	return 0;
@@ -134,14 +142,16 @@ static void build_block_command(struct piece *piece, struct command *command)
 	uint64_t length = piece->sending << shift;
 	uint32_t control = (uint32_t)piece->sending - 1;
 
-	if (piece->method == ZERO_DISCARD) {
+	if (piece->method & ZERO_BY_DSM) {
 		piece->discard = (struct nvme_dsm_range){.nlb = htole32((uint32_t)piece->sending),
 							 .slba = htole64(piece->block)};
 		set_data(command, nvme_cmd_dsm, &piece->discard, sizeof(piece->discard));
 		command->sqe.cdw11 = htole32(NVME_DSMGMT_AD);
 		return;
 	}
-	if (piece->step != STEP_BODY)
+	if (piece->step == STEP_VERIFY)
+		set_data(command, nvme_cmd_read, NULL, length);
+	else if (piece->edge)
 		set_data(command, writes(piece) ? nvme_cmd_write : nvme_cmd_read, piece->edge,
 			 length);
 	else if (io->kind == IO_READ)
@@ -153,7 +163,7 @@ static void build_block_command(struct piece *piece, struct command *command)
 		set_data(command, nvme_cmd_write,
 			 (uint8_t *)io->data + ((piece->block << shift) - io->offset), length);
 	else if (piece->method == ZERO_WRITE)
-		set_data(command, nvme_cmd_write, zeros, length);
+		set_data(command, nvme_cmd_write, zero_bytes, length);
 	else
 		command->sqe.opcode = nvme_cmd_write_zeroes;
 	if (piece->method == ZERO_DEALLOCATING)
@@ -175,8 +185,8 @@ static int build(struct piece *piece, const struct qpair *qpair)
 
 	*command = (struct command){.sqe.opcode = nvme_cmd_flush};
 	piece->sending = piece->count;
-	if (io->kind == IO_ZERO && piece->step == STEP_BODY) {
-		piece->method = choose_zero_method(io, &piece->path->controller->info);
+	if (clears(io) && kind_of(piece) == io->kind) {
+		piece->method = zero_choose_method(piece);
 		if (!piece->method)
 			return -EOPNOTSUPP;
 	}
@@ -187,7 +197,7 @@ static int build(struct piece *piece, const struct qpair *qpair)
 					    .data = io->data};
 		if (io->length > qpair->max_transfer)
 			return -EINVAL;
-	} else if (io->kind != IO_FLUSH) {
+	} else if (kind_of(piece) != IO_FLUSH) {
 		if (cut(piece, qpair) < 0)
 			return -ENOMEM;
 		build_block_command(piece, command);
@@ -224,42 +234,59 @@ uint64_t piece_dispatch(struct piece *piece)
 	return 0;
 }
 
-static void modify_edge(struct piece *piece)
-{
-	const struct io *io = piece->io;
-	uint64_t base = piece->block << io->volume->block_shift;
-	uint64_t from = max_u64(base, io->offset);
-	uint64_t to = min_u64(base + (1U << io->volume->block_shift), io->offset + io->length);
-
-	if (io->kind == IO_WRITE)
-		memcpy(piece->edge + (from - base), (uint8_t *)io->data + (from - io->offset),
-		       to - from);
-	else
-		memset(piece->edge + (from - base), 0, to - from);
-}
-
-/* Each of these three returns whether the piece goes on. */
-static bool succeeded(struct piece *piece)
+/* Returns whether the block has to be written back. */
+static bool modify_edge(struct piece *piece)
 {
 	struct io *io = piece->io;
-	struct lane *lane = io->lane;
-	enum io_kind kind = piece->step == STEP_BODY ? io->kind
-			    : writes(piece)          ? IO_WRITE
-						     : IO_READ;
+	uint64_t base = piece->block << io->volume->block_shift;
+	uint64_t from = max_u64(base, io->stretch.start);
+	uint64_t to = min_u64(base + (1U << io->volume->block_shift), io->stretch.end);
+	uint8_t *bytes = piece->edge + (from - base);
 
-	stats_record(&piece->path->stats[lane->thread], kind,
-		     piece->sending << io->volume->block_shift, lane->loop->now - piece->sent_at);
-	counter_add(&lane->completions, 1);
-	io->changed |= writes(piece);
-	piece->errors = piece->path_errors = 0;
-	if (piece->step == STEP_EDGE_READ) {
-		modify_edge(piece);
-		piece->step = STEP_EDGE_WRITE;
+	if (io->kind == IO_WRITE) {
+		memcpy(bytes, (uint8_t *)io->data + (from - io->offset), to - from);
 		return true;
 	}
-	piece->block += piece->sending;
-	piece->count -= piece->sending;
+	/* Writing it back would allocate a cluster of a thin volume for nothing. */
+	if (io->deallocate && memcmp(bytes, zero_bytes, to - from) == 0) {
+		io_flush_if_fua(io);
+		return false;
+	}
+	memset(bytes, 0, to - from);
+	return true;
+}
+
+/* Returns whether the piece goes on, as do succeeded, refused and mishap. */
+static bool move_on(struct piece *piece, const void *data)
+{
+	piece->io->changed |= writes(piece);
+	piece->errors = piece->path_errors = 0;
+	if (piece->step == STEP_EDGE_READ) {
+		piece->step = STEP_EDGE_WRITE;
+		return modify_edge(piece);
+	}
+	if (piece->method & ZERO_BY_DSM)
+		zero_deallocated(piece);
+	if (piece->step == STEP_VERIFY) {
+		zero_check_blocks(piece, data);
+	} else {
+		piece->block += piece->sending;
+		piece->count -= piece->sending;
+	}
+	if (piece->nonzero)
+		zero_skip_clean_blocks(piece);
 	return piece->count;
+}
+
+static bool succeeded(struct piece *piece, const void *data)
+{
+	struct lane *lane = piece->io->lane;
+
+	stats_record(&piece->path->stats[lane->thread], kind_of(piece),
+		     piece->sending << piece->io->volume->block_shift,
+		     lane->loop->now - piece->sent_at);
+	counter_add(&lane->completions, 1);
+	return move_on(piece, data);
 }
 
 /* Trouble with a path is bounded by time, like an outage; any other by count alone. */
@@ -294,10 +321,8 @@ static bool refused(struct piece *piece, uint16_t status)
 	unsigned delay = status >> STATUS_CRD_SHIFT & 3;
 	char words[STATUS_TEXT_SIZE];
 
-	if ((piece->method & ~ZERO_WRITE) && status_is_unsupported(status)) {
-		atomic_fetch_and(&io->volume->zero_methods, ~(unsigned)piece->method);
+	if (zero_drop_method(piece, status))
 		return true;
-	}
 	counter_add(&piece->path->stats[io->lane->thread].errors, 1);
 	/* The NSID may be another disk by the time it answers again, so look before retrying. */
 	if (class == STATUS_CHANGE_PATH || status_code(status) == NVME_SC_NS_WRITE_PROTECTED ||
@@ -309,6 +334,10 @@ static bool refused(struct piece *piece, uint16_t status)
 					    controller->info.retry_delay_ms[delay - 1] * MSEC;
 		return true;
 	}
+	/* A hole depends on neither command: what is not known to be zero is zeroed. */
+	if ((piece->method == ZERO_DISCARD_VERIFY || piece->step == STEP_VERIFY) &&
+	    class != STATUS_CHANGE_PATH && status_errno(status) == -EIO)
+		return move_on(piece, NULL);
 	io->status = status;
 	io_fail(io, status_errno(status), "%s, from %s", status_text(words, status, false),
 		controller->label);
@@ -323,6 +352,7 @@ static bool mishap(struct piece *piece, const struct outcome *outcome)
 	counter_add(&piece->path->stats[io->lane->thread].errors, 1);
 	if (lost && writes(piece)) {
 		io->changed = true;
+		io->strict |= zero_needs_strict_fence(piece);
 		io_doubt(io, outcome->safe_at);
 	}
 	if (io->kind != IO_COMMAND && may_retry(piece, lost))
@@ -342,8 +372,8 @@ static void piece_done(struct order *order, const struct outcome *outcome)
 	if (outcome->fate == FATE_LOST || outcome->fate == FATE_DAMAGED)
 		goes_on = mishap(piece, outcome);
 	else if (outcome->fate == FATE_ANSWERED)
-		goes_on = status_code(outcome->status) ? refused(piece, outcome->status)
-						       : succeeded(piece);
+		goes_on = status_is_success(outcome->status) ? succeeded(piece, outcome->data)
+							     : refused(piece, outcome->status);
 	if (goes_on)
 		list_append(&io->parked, &piece->link);
 	else

@@ -3,7 +3,19 @@
 
 #include "volume/io.h"
 
+/* The parts of an I/O that have no piece yet, in the order in which a zeroing does them. */
+enum {
+	TODO_BODY = 1,
+	TODO_VERIFY = 2,
+	TODO_HEAD = 4,
+	TODO_TAIL = 8,
+	TODO_NEXT_STRETCH = 16,
+	TODO_FLUSH = 32
+};
+
 /* io.c */
+/* For a change that no command with FUA has covered. */
+void io_flush_if_fua(struct io *io);
 /* Does whatever the I/O can do now, which may be to end. Nobody may touch it afterwards. */
 void io_advance(struct io *io, const void *data);
 void io_fail(struct io *io, int error, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -16,6 +28,32 @@ struct piece *piece_new(struct io *io, enum piece_step step, uint64_t block, uin
 void piece_free(struct piece *piece);
 /* Returns 0 if it is no longer parked, else when to try again; NEVER means on the next kick. */
 uint64_t piece_dispatch(struct piece *piece);
+
+/* zero.c */
+/* Enough for any one command. Never written. */
+extern uint8_t zero_bytes[TRANSFER_MAX];
+/* On the control loop, after a scan. */
+void zero_set_methods(struct volume *volume, const struct controller_info *controller,
+		      const struct namespace_info *info);
+/* Whether a zeroing must keep all other writes out of its range. */
+bool zero_needs_claim(const struct io *io);
+/* For the piece's next command on its path. 0 if there is none. */
+unsigned zero_choose_method(const struct piece *piece);
+/* Of one Write Zeroes or Deallocate. */
+uint64_t zero_block_limit(const struct piece *piece);
+/* Returns whether the status means that the target lacks the piece's method. */
+bool zero_drop_method(const struct piece *piece, uint16_t status);
+/* Whether the piece's lost command could undo what the I/O does after repeating it. */
+bool zero_needs_strict_fence(const struct piece *piece);
+/* The piece's Deallocate has been answered. */
+void zero_deallocated(const struct piece *piece);
+/* Makes as many STEP_VERIFY pieces as the I/O may have. */
+void zero_start_verify(struct io *io);
+/* Takes what STEP_VERIFY has read, or NULL if the blocks cannot be read. */
+void zero_check_blocks(struct piece *piece, const uint8_t *data);
+/* Moves on to the next blocks to repair or to read, and sets the step. */
+void zero_skip_clean_blocks(struct piece *piece);
+uint64_t zero_repair_length(const struct piece *piece);
 
 /* lane.c */
 void lane_init(struct lane *lane, struct target *target, unsigned thread);

@@ -10,6 +10,7 @@ enum io_kind {
 	IO_READ,
 	IO_WRITE,
 	IO_ZERO,
+	IO_DISCARD,
 	IO_FLUSH,
 	IO_COMMAND,
 	IO_KINDS

@@ -31,11 +31,6 @@ void volume_stats(const struct volume *volume, struct io_stats *total)
 		stats_add(total, &volume->lanes[i].stats);
 }
 
-bool volume_can_deallocate(const struct volume *volume)
-{
-	return volume->zero_methods & (ZERO_DEALLOCATING | ZERO_DISCARD);
-}
-
 /* An overtaken path counts as down, or endless announcements could hold I/O for ever. */
 static bool serves(const struct volume *volume, const struct path *path)
 {
@@ -179,6 +174,7 @@ struct volume *volume_new(struct target *target, const struct volume_identity *i
 		volume_free(volume);
 		return NULL;
 	}
+	written_init(&volume->trackers);
 	volume->target = target;
 	volume->nsid = identity->nsid;
 	volume->ids = identity->ids;

@@ -8,6 +8,7 @@
 #include "nvme/parse/identify.h"
 #include "volume/ranges.h"
 #include "volume/stats.h"
+#include "volume/written.h"
 #include "wire/nvme.h"
 
 enum volume_state {
@@ -63,12 +64,15 @@ struct volume_identity {
 	uint64_t blocks;
 };
 
+/* In order of preference. */
 enum zero_method {
-	ZERO_DEALLOCATING = 1, /* Write Zeroes with DEAC */
-	ZERO_DISCARD = 2,      /* Dataset Management */
-	ZERO_PLAIN = 4,        /* Write Zeroes */
-	ZERO_WRITE = 8,
+	ZERO_DEALLOCATING = 1,   /* Write Zeroes with DEAC */
+	ZERO_DISCARD = 2,        /* Deallocate alone */
+	ZERO_DISCARD_VERIFY = 4, /* Deallocate, then read back */
+	ZERO_PLAIN = 8,          /* Write Zeroes */
+	ZERO_WRITE = 16,
 };
+#define ZERO_BY_DSM (ZERO_DISCARD | ZERO_DISCARD_VERIFY)
 
 struct volume_lane {
 	struct io_stats stats;
@@ -85,6 +89,7 @@ struct volume {
 	_Atomic uint64_t fence_time; /* the longest of any connection so far */
 	atomic_uint boundary;
 	atomic_uint zero_methods; /* those that the namespace allows and has not refused */
+	atomic_bool can_discard;
 	atomic_bool read_only;
 	atomic_bool
 		resuming; /* inherited, and its first path is still on its way: not yet absent */
@@ -93,9 +98,10 @@ struct volume {
 	struct volume_lane *lanes;
 	struct volume_path paths[CONFIG_MAX_PATHS];
 	alignas(CACHE_LINE) struct ranges ranges;
+	alignas(CACHE_LINE) struct write_trackers trackers;
 
 	/* The control loop's. */
-	struct list link;
+	alignas(CACHE_LINE) struct list link;
 	void *user;
 	bool write_protected;
 	bool removal_announced;
@@ -117,5 +123,7 @@ struct volume_identity volume_identity(const struct volume *volume);
 /* From any thread. 0 if nothing was ever written. */
 uint64_t volume_last_write(const struct volume *volume);
 void volume_stats(const struct volume *volume, struct io_stats *total);
+/* Whether the namespace offers IO_DISCARD. */
+bool volume_can_discard(const struct volume *volume);
 /* Whether punching a hole may give space back. */
 bool volume_can_deallocate(const struct volume *volume);

@@ -71,6 +71,30 @@ test_the_mark_belongs_to_one_descriptor() {
 	assert_layout 0 0 5000 3 5010 0xAA 500000 1 500010 0xAA 600000 2 600010 0xAA $MIB
 }
 
+test_a_gap_spares_what_others_wrote() {
+	start_fixture "$@" old=$((2 * MIB))
+	assert_prints "ok ok 10" file-op "$DISK" open rw,trunc open rw write 9000 10 7
+	assert_layout 0 0xAA 9000 7 9010 0xAA $((2 * MIB))
+
+	assert_prints "ok ok 4096 ok 10 10 100000 100 ok 10 ok" file-op "$DISK" open rw,trunc open rw \
+		write 0 4096 1 fsync write 5000 10 2 write 5020 10 3 write 200001 100000 4 \
+		write 1099950 100 5 use 0 write 1M 10 6 truncate 1100000
+	assert_layout 0 1 4096 0 5000 2 5010 0 5020 3 5030 0 200001 4 300001 0 \
+		$MIB 6 $((MIB + 10)) 0 1099950 5 1100050 0xAA $((2 * MIB))
+}
+
+# A write is spared by the truncations before it, and not by those after it.
+test_two_marks() {
+	start_fixture "$@" old=$MIB
+	assert_prints "ok ok 10 10 ok 10 ok 10" file-op "$DISK" open rw,trunc open rw \
+		write 1000 10 1 write 50000 10 2 open rw,trunc write 20000 10 3 use 0 write 60000 10 4
+	assert_layout 0 0 20000 3 20010 0 50000 2 50010 0 60000 4 60010 0xAA $MIB
+
+	assert_prints "ok ok 10 ok ok 10" file-op "$DISK" open rw,trunc open rw \
+		write 1000 10 5 use 0 truncate 0 write 2000 10 6
+	assert_layout 0 0 2000 6 2010
+}
+
 test_holes_and_zeroing() {
 	local operation start=0 result byte length
 	start_fixture "$@" old=$((8 * MIB))
@@ -204,6 +228,10 @@ test_page_cache() {
 	assert_prints "ok ok 10 ok" file-op "$DISK" open rw,trunc expect 20000 80000 0xAA \
 		write 100000 10 3 await 0 100000 0
 	assert_layout 0 0 100000 3 100010 0xAA $MIB
+
+	# A mapping's pages are written through no descriptor in particular.
+	assert_prints "ok ok 10" file-op "$DISK" open rw,trunc map-write 8192 4096 4 write 100000 10 3
+	assert_layout 0 0 8192 4 12288 0 100000
 
 	[[ $ZEROES == yes ]] || options=(--may-refuse-zeroing)
 	io-model --seed "$SEED" --block "$BLOCK" --size $MIB --operations 100 "${options[@]}" "$DISK"

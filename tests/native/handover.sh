@@ -162,11 +162,13 @@ test_a_truncation_mark_survives() {
 	start_kept old=65536
 	exec 4>"$DISK"
 	printf '\x11%.0s' {1..100} >&4
+	assert_prints "ok 10" file-op "$DISK" open rw write 3000 10 0x33
 	replace_daemon "$1" 4>&-
+	assert_prints "ok 10" file-op "$DISK" open rw write 7000 10 0x44
 	printf '\x22%.0s' {1..100} |
 		dd bs=100 seek=9900 oflag=seek_bytes iflag=fullblock conv=notrunc status=none >&4
 	exec 4>&-
-	assert_layout 0 0x11 100 0 10000 0x22 10100 0xAA 65536
+	assert_layout 0 0x11 100 0 3000 0x33 3010 0 7000 0x44 7010 0 10000 0x22 10100 0xAA 65536
 }
 variants test_a_truncation_mark_survives restart crash
 
@@ -339,7 +341,7 @@ assert_reader_failed() {
 test_an_unknown_record_releases_every_waiter() {
 	start_kept
 	leave_a_reader
-	set_record_version "$KEEPER_PID" 2
+	set_record_version "$KEEPER_PID" 7
 	start_daemon
 	daemon_logged "unknown version"
 	assert_reader_failed

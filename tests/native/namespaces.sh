@@ -31,26 +31,17 @@ test_a_link_for_each_identifier() {
 	done
 }
 
-# Here Deallocate succeeds and leaves the data, as it may unless DLFEAT says otherwise.
-test_deallocate_is_not_taken_for_zeros() {
-	start_target --write-zeroes 0 --ram 4M,dlfeat=0
+test_a_target_that_cannot_zero_refuses_holes() {
+	start_target --write-zeroes 0 --dsm 0 --ram 4M
 	serve
 	assert_prints "ok 1048576 EOPNOTSUPP ok" file-op "$DISK" open rw \
 		write 0 1M 1 punch 100 500K expect 0 1M 1
 	assert_prints "ok 10 ok" file-op "$DISK" open rw,trunc write 900K 10 2 expect 0 900K 0
 }
 
-test_deallocate_punches_where_it_promises_zeros() {
-	start_target --write-zeroes 0 --ram 4M,dlfeat=1
-	serve
-	assert_prints "ok 1048576 ok ok ok ok" file-op "$DISK" open rw \
-		write 0 1M 1 punch 100 500K expect 0 100 1 expect 100 500K 0 expect 512100 4K 1
-	ask wait dsm 1
-}
-
 # Write Zeroes counts blocks in 16 bits.
 test_zeroing_more_than_one_command_can() {
-	start_target --ram 128M,dlfeat=0
+	start_target --dsm 0 --ram 128M
 	serve
 	assert_prints "ok 104857600 ok ok ok ok" file-op "$DISK" open rw \
 		write 0 100M 1 punch 1M 98M expect 0 1M 1 expect 1M 98M 0 expect 99M 1M 1

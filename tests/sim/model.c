@@ -30,12 +30,12 @@ void model_reset(void)
 
 static uint64_t word_of(const struct operation *operation, unsigned cell)
 {
-	return operation->io.kind == IO_ZERO ? 0 : (uint64_t)operation->number << 32 | cell;
+	return operation->io.kind != IO_WRITE ? 0 : (uint64_t)operation->number << 32 | cell;
 }
 
 static bool explains(const struct operation *write, unsigned cell, uint64_t word, uint64_t floor)
 {
-	return (write->io.kind == IO_WRITE || write->io.kind == IO_ZERO) &&
+	return write->io.kind != IO_READ && write->io.kind != IO_FLUSH &&
 	       cell - write->first < write->cells && word == word_of(write, cell) &&
 	       write->ended > floor;
 }
@@ -94,7 +94,7 @@ void model_begin(struct operation *operation)
 void model_end(struct operation *operation, int error, const void *data)
 {
 	/* A zeroing that is refused must have changed nothing. */
-	operation->ended = error == -EOPNOTSUPP ? 0 : model_tick();
+	operation->ended = error == -EOPNOTSUPP && operation->io.kind == IO_ZERO ? 0 : model_tick();
 	operation->may_land = error;
 	for (unsigned i = 0; i < operation->cells && !error; i++) {
 		unsigned cell = operation->first + i;

@@ -193,6 +193,10 @@ void subsystem_store(const struct exchange *exchange)
 	struct extent extent = extent_of(exchange);
 	size_t size = cell_size();
 
+	/* Deallocate is advice. A discard's is always taken, so that the model knows the result. */
+	if (exchange->sqe.opcode == nvme_cmd_dsm && exchange->operation->io.kind == IO_ZERO &&
+	    one_in(2))
+		return;
 	for (size_t done = 0; done < extent.length; done += size) {
 		const void *from = exchange->sqe.opcode == nvme_cmd_write ? exchange->data + done
 									  : (const void *)zeros;

@@ -37,7 +37,7 @@ static bool has_excuse(const struct operation *operation, int error)
 	case -ESHUTDOWN:
 		return sim.stopping;
 	case -EOPNOTSUPP:
-		return operation->io.never_write;
+		return operation->io.never_write || operation->io.kind == IO_DISCARD;
 	case -EIO:
 		return operation->doomed || operation->errors > RETRIES ||
 		       sim.failing_until > operation->began ||
@@ -75,7 +75,8 @@ static void done(struct io *io, int error, const void *data)
 
 static void choose_range(struct operation *operation)
 {
-	unsigned unit = one_in(unaligned_odds) ? 1 : CELLS_PER_BLOCK;
+	bool unaligned = operation->io.kind != IO_DISCARD && one_in(unaligned_odds);
+	unsigned unit = unaligned ? 1 : CELLS_PER_BLOCK;
 	unsigned units = sim.volume->blocks * CELLS_PER_BLOCK / unit;
 	unsigned count = random_between(1, (one_in(4) ? longest : 2) * CELLS_PER_BLOCK / unit);
 
@@ -87,9 +88,9 @@ static void choose_range(struct operation *operation)
 
 static void submit_next(struct timer *timer)
 {
-	static const enum io_kind kinds[] = {IO_READ,  IO_READ,  IO_READ,  IO_READ,
-					     IO_WRITE, IO_WRITE, IO_WRITE, IO_WRITE,
-					     IO_ZERO,  IO_WRITE, IO_ZERO,  IO_FLUSH};
+	static const enum io_kind kinds[] = {IO_READ,  IO_READ,  IO_READ,   IO_READ, IO_WRITE,
+					     IO_WRITE, IO_WRITE, IO_WRITE,  IO_ZERO, IO_WRITE,
+					     IO_ZERO,  IO_FLUSH, IO_DISCARD};
 	struct worker *worker = container_of(timer, struct worker, timer);
 
 	if (submitted == MAX_OPERATIONS)
@@ -104,6 +105,7 @@ static void submit_next(struct timer *timer)
 	io->done = done;
 	io->deallocate = io->kind == IO_ZERO && one_in(2);
 	io->never_write = io->deallocate && one_in(2);
+	io->fua = (io->kind == IO_ZERO || io->kind == IO_DISCARD) && one_in(4);
 	if (io->kind != IO_FLUSH)
 		choose_range(operation);
 	trace("operation %u: kind %d, cells %u to %u, on thread %u", operation->number, io->kind,

@@ -189,14 +189,14 @@ static void namespace_fields_are_read(void **state)
 	assert_int_equal(info.boundary, 256);
 	assert_int_equal(info.ana_group, 3);
 	assert_true(info.active && info.write_protected);
-	assert_true(info.deallocated_reads_zeros && info.zeroes_may_deallocate);
+	assert_true(info.zeroes_may_deallocate);
 
 	put(DLFEAT, 1, 3); /* reserved, though its low bit is that of "zeros" */
 	put(NOIOB, 2, 24);
 	put(NSZE, 8, INT64_MAX >> 12);
 	info = namespace();
 	assert_null(info.unsupported);
-	assert_false(info.deallocated_reads_zeros || info.zeroes_may_deallocate || info.boundary);
+	assert_false(info.zeroes_may_deallocate || info.boundary);
 
 	put(NCAP, 8, 0);
 	info = namespace();

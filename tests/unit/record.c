@@ -1,6 +1,7 @@
 /*
- * Version 1 of the record, as released daemons leave it for their successors. The numbers here
- * are literal on purpose: if one has to change, the format needs a new version.
+ * Version 1 of the record, as released daemons leave it for their successors, and what version 2
+ * adds. The numbers here are literal on purpose: if one has to change, the format needs a new
+ * version.
  */
 #include <errno.h>
 #include <setjmp.h>
@@ -16,6 +17,9 @@
 #include "fuse/handle.h"
 
 #define SIZE 52433408
+#define SIZE_2 320999936
+#define SET_NUMBER(handle) (SIZE + 2 * (handle))
+#define SET(index) (52564480 + 65536 * (index))
 #define NODE(index) (4608 + 768 * (index))
 #define HANDLE(index) (50336256 + 32 * (index))
 #define DIRECTORY_INO 0x40004
@@ -216,13 +220,41 @@ static void new_record_opens(void **state)
 	struct record *made, *opened;
 	int fd = record_create(&made);
 
-	assert_int_equal(lseek(fd, 0, SEEK_END), SIZE);
+	assert_int_equal(lseek(fd, 0, SEEK_END), SIZE_2);
 	assert_int_equal(record_open(&opened, fd), 0);
 	made->serial = 99;
 	assert_int_equal(opened->serial, 99);
 	record_close(made);
 	record_close(opened);
 	close(fd);
+}
+
+/* Version 1 at this size is what a daemon leaves that dies halfway through the migration. */
+static void sets_are_read(void **state)
+{
+	for (uint32_t version = 1; version <= 2; version++) {
+		struct record *record;
+		int fd = version_1();
+
+		assert_int_equal(ftruncate(fd, SIZE_2), 0);
+		put32(fd, 16, version);
+		put(fd, SET_NUMBER(5), &(uint16_t){3}, 2);
+		put64(fd, SET(2), 11);
+		put64(fd, SET(2) + 8, 12);
+		put64(fd, SET(2) + 16, 2);
+		put64(fd, SET(2) + 48, 13);
+		put64(fd, SET(2) + 56, 14);
+		assert_int_equal(record_open(&record, fd), 0);
+		assert_int_equal(record->version, 2);
+		assert_int_equal(record->set_numbers[5], 3);
+		assert_int_equal(record->sets[2].from, 11);
+		assert_int_equal(record->sets[2].exact_until, 12);
+		assert_int_equal(record->sets[2].count, 2);
+		assert_int_equal(record->sets[2].extents[1].start, 13);
+		assert_int_equal(record->sets[2].extents[1].end, 14);
+		record_close(record);
+		close(fd);
+	}
 }
 
 static void assert_refused(int fd)
@@ -239,7 +271,7 @@ static void unsound_records_are_refused(void **state)
 	static const struct {
 		off_t offset;
 		uint32_t value;
-	} changes[] = {{12, 0},     {16, 0},     {16, 2},   {32, 0},
+	} changes[] = {{12, 0},     {16, 0},     {16, 2},   {16, 3},           {32, 0},
 		       {32, 65537}, {36, 65537}, {40, 465}, {4604, UINT32_MAX}};
 	static const off_t sizes[] = {0, 19, SIZE - 1, SIZE + 1};
 
@@ -260,9 +292,13 @@ static void unsound_records_are_refused(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(head_is_read),     cmocka_unit_test(directory_and_route_are_read),
-		cmocka_unit_test(file_is_read),     cmocka_unit_test(handle_is_read),
-		cmocka_unit_test(new_record_opens), cmocka_unit_test(unsound_records_are_refused),
+		cmocka_unit_test(head_is_read),
+		cmocka_unit_test(directory_and_route_are_read),
+		cmocka_unit_test(file_is_read),
+		cmocka_unit_test(handle_is_read),
+		cmocka_unit_test(sets_are_read),
+		cmocka_unit_test(new_record_opens),
+		cmocka_unit_test(unsound_records_are_refused),
 	};
 
 	return cmocka_run_group_tests(tests, open_version_1, close_record);

@@ -40,14 +40,15 @@ static void put_choice(json_t *object, enum key_id key, int value)
 
 static void put_counters(json_t *parent, const struct io_stats *stats)
 {
-	static const char *const kinds[IO_KINDS] = {"read", "write", "zero", "flush", "other"};
+	static const char *const kinds[IO_KINDS] = {"read",    "write", "zero",
+						    "discard", "flush", "other"};
 	json_t *object = put_object(parent, "counters");
 	json_t *operations = put_object(object, "operations"), *bytes = put_object(object, "bytes");
 	json_t *latency = put_array(object, "latency");
 
 	for (unsigned kind = 0; kind < IO_KINDS; kind++)
 		put_number(operations, kinds[kind], counter_get(&stats->operations[kind]));
-	for (unsigned kind = IO_READ; kind <= IO_ZERO; kind++)
+	for (unsigned kind = IO_READ; kind <= IO_DISCARD; kind++)
 		put_number(bytes, kinds[kind], counter_get(&stats->bytes[kind]));
 	put_number(object, "errors", counter_get(&stats->errors));
 	put_number(object, "latency_ns", counter_get(&stats->latency_total));

@@ -159,7 +159,6 @@ void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *
 	info->boundary = boundary & (boundary - 1) ? 0 : boundary;
 	info->ana_group = le32toh(id.anagrpid);
 	info->write_protected = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
-	info->deallocated_reads_zeros = (id.dlfeat & NVME_NS_DLFEAT_RB) == NVME_NS_DLFEAT_RB_ALL_0S;
 	info->zeroes_may_deallocate = id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES;
 }
 

@@ -42,8 +42,7 @@ struct namespace_info {
 	uint32_t boundary;    /* NOIOB in blocks if a power of two, else 0 */
 	uint32_t ana_group;
 	bool write_protected;
-	bool deallocated_reads_zeros; /* DLFEAT */
-	bool zeroes_may_deallocate;   /* DLFEAT */
+	bool zeroes_may_deallocate; /* DLFEAT */
 };
 
 /*

@@ -1,0 +1,184 @@
+/*
+ * How a range is discarded or made to read as zeros: the choice of command, and the read-back.
+ *
+ * Deallocate is advice. A target may answer success and do nothing, free only whole clusters, or
+ * uncover a snapshot's data, whatever DLFEAT says. Write Zeroes without DEAC is reliable, but
+ * allocates on thin volumes. So a hole is deallocated and then verified: it is read back, and the
+ * blocks that are not zero are zeroed.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "nvme/status.h"
+#include "volume/private.h"
+
+/* Commands without data still have to finish within io_timeout on a slow disk. */
+#define MAX_ZEROES_BYTES (32 * MIB)
+#define MAX_DISCARD_BYTES (1024 * MIB)
+/* No thin volume allocates in smaller units, so a shorter run of zeros is not worth sparing. */
+#define LEAST_CLUSTER (4 * KIB)
+
+uint8_t zero_bytes[TRANSFER_MAX];
+
+void zero_set_methods(struct volume *volume, const struct controller_info *controller,
+		      const struct namespace_info *info)
+{
+	const struct target_config *config = &volume->target->config;
+	unsigned methods = ZERO_PLAIN;
+
+	if (controller->write_zeroes && info->zeroes_may_deallocate)
+		methods |= ZERO_DEALLOCATING;
+	if (controller->deallocate && config->deallocate_zeroes)
+		methods |= ZERO_DISCARD;
+	else if (controller->deallocate && config->hole_punch == HOLE_PUNCH_AUTO)
+		methods |= ZERO_DISCARD_VERIFY;
+	volume->zero_methods = methods;
+	volume->can_discard = controller->deallocate;
+}
+
+bool volume_can_discard(const struct volume *volume)
+{
+	return volume->can_discard;
+}
+
+bool volume_can_deallocate(const struct volume *volume)
+{
+	return volume->zero_methods & (ZERO_DEALLOCATING | ZERO_BY_DSM);
+}
+
+bool zero_needs_claim(const struct io *io)
+{
+	return io->spare || (io->deallocate && (io->volume->zero_methods & ZERO_DISCARD_VERIFY));
+}
+
+unsigned zero_choose_method(const struct piece *piece)
+{
+	const struct controller_info *info = &piece->path->controller->info;
+	const struct io *io = piece->io;
+	unsigned methods = io->volume->zero_methods;
+
+	if (io->kind == IO_DISCARD)
+		return info->deallocate && io->volume->can_discard ? ZERO_DISCARD : 0;
+	if (!io->deallocate || piece->step == STEP_REPAIR)
+		methods &= ZERO_PLAIN;
+	if (!info->write_zeroes)
+		methods &= ~(ZERO_DEALLOCATING | ZERO_PLAIN);
+	if (!info->deallocate)
+		methods &= ~ZERO_BY_DSM;
+	/* The method may have appeared after the I/O took its turn. */
+	if (!io->claim)
+		methods &= ~ZERO_DISCARD_VERIFY;
+	/* Half a hole is neither of the two results that the caller was promised. */
+	if (!io->never_write || io->changed)
+		methods |= ZERO_WRITE;
+	return methods & -methods;
+}
+
+uint64_t zero_block_limit(const struct piece *piece)
+{
+	const struct controller *controller = piece->path->controller;
+	bool dsm = piece->method & ZERO_BY_DSM;
+	unsigned shift = piece->io->volume->block_shift;
+	uint64_t ours = (dsm ? MAX_DISCARD_BYTES : MAX_ZEROES_BYTES) >> shift;
+
+	if (dsm)
+		return controller->max_deallocate ? min_u64(ours, controller->max_deallocate)
+						  : ours;
+	if (controller->max_zeroes)
+		return max_u64(1, min_u64(ours, controller->max_zeroes >> shift));
+	return ours;
+}
+
+bool zero_drop_method(const struct piece *piece, uint16_t status)
+{
+	struct volume *volume = piece->io->volume;
+	bool dsm = piece->method & ZERO_BY_DSM;
+
+	if (!(piece->method & ~ZERO_WRITE) || !status_is_unsupported(status))
+		return false;
+	atomic_fetch_and(&volume->zero_methods, ~(unsigned)(dsm ? ZERO_BY_DSM : piece->method));
+	if (dsm)
+		volume->can_discard = false;
+	return true;
+}
+
+bool zero_needs_strict_fence(const struct piece *piece)
+{
+	/* A late Deallocate may uncover old data, and the next stretch may share an edge block. */
+	return piece->method == ZERO_DISCARD_VERIFY ||
+	       (piece->step == STEP_EDGE_WRITE && piece->io->spare);
+}
+
+void zero_deallocated(const struct piece *piece)
+{
+	struct io *io = piece->io;
+
+	io_flush_if_fua(io);
+	if (piece->method != ZERO_DISCARD_VERIFY)
+		return;
+	if (!(io->todo & TODO_VERIFY))
+		io->verify_next = io->verify_end = piece->block;
+	io->todo |= TODO_VERIFY;
+	io->verify_next = min_u64(io->verify_next, piece->block);
+	io->verify_end = max_u64(io->verify_end, piece->block + piece->sending);
+}
+
+void zero_start_verify(struct io *io)
+{
+	uint64_t most = TRANSFER_MAX >> io->volume->block_shift;
+
+	io->verifying = true;
+	while (io->verify_next < io->verify_end) {
+		uint64_t count = min_u64(most, io->verify_end - io->verify_next);
+
+		if (!piece_new(io, STEP_VERIFY, io->verify_next, count))
+			return;
+		io->verify_next += count;
+	}
+	io->verifying = false;
+	io->todo &= ~TODO_VERIFY;
+}
+
+void zero_check_blocks(struct piece *piece, const uint8_t *data)
+{
+	unsigned shift = piece->io->volume->block_shift;
+	uint64_t after_last = 0;
+
+	piece->checked_start = piece->block;
+	piece->checked_count = piece->sending;
+	memset(piece->nonzero, !data, piece->sending);
+	for (uint64_t i = 0; data && i < piece->sending; i++) {
+		if (memcmp(data + (i << shift), zero_bytes, 1U << shift) == 0)
+			continue;
+
+		bool joins = after_last && (i - after_last) << shift < LEAST_CLUSTER;
+		uint64_t first = joins ? after_last : i;
+
+		after_last = i + 1;
+		memset(piece->nonzero + first, true, after_last - first);
+	}
+}
+
+/* How many checked blocks from the piece's position on are all zero, or all not. */
+static uint64_t run_length(const struct piece *piece, bool nonzero)
+{
+	uint64_t done = piece->block - piece->checked_start, left = piece->checked_count - done;
+	const uint8_t *start = piece->nonzero + done, *other = memchr(start, !nonzero, left);
+
+	return other ? (uint64_t)(other - start) : left;
+}
+
+uint64_t zero_repair_length(const struct piece *piece)
+{
+	return run_length(piece, true);
+}
+
+void zero_skip_clean_blocks(struct piece *piece)
+{
+	uint64_t clean = run_length(piece, false);
+
+	piece->block += clean;
+	piece->count -= clean;
+	piece->method = 0;
+	piece->step = zero_repair_length(piece) ? STEP_REPAIR : STEP_VERIFY;
+}
