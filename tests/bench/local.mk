@@ -2,6 +2,7 @@ noinst_PROGRAMS += tests/bench/ram-fuse
 tests_bench_ram_fuse_LDADD = $(DEPS_LIBS)
 
 EXTRA_DIST += \
+	tests/bench/holes.sh \
 	tests/bench/lab.sh \
 	tests/bench/measure.sh \
 	tests/bench/native.sh \
