@@ -86,6 +86,7 @@ static void add_note(struct table *table, const json_t *target, const json_t *na
 {
 	uintmax_t left = get_number(namespace, "outage_seconds_left");
 	uintmax_t fence = get_number(namespace, "fence_seconds_left");
+	uintmax_t waiting = get_number(namespace, "fence_waiting_writes");
 	char text[4096] = "";
 
 	if (get_member(namespace, "outage_seconds")) {
@@ -103,6 +104,9 @@ static void add_note(struct table *table, const json_t *target, const json_t *na
 		       get_text(target, "name"), (uintmax_t)get_number(namespace, "nsid"));
 	if (fence)
 		append(text, sizeof(text), "; writes in doubt are fenced for %ju s", fence);
+	if (waiting)
+		append(text, sizeof(text), "; %ju write%s for the fence", waiting,
+		       waiting == 1 ? " waits" : "s wait");
 	for_each_element(holder, namespace, "holders")
 		append(text, sizeof(text), "%s %s (%ju)", holder_at.index ? "," : "; held open by",
 		       get_member(holder, "name") ? get_text(holder, "name")

@@ -148,11 +148,6 @@ static void ready_expired(struct timer *timer)
 	daemon_review(container_of(timer, struct daemon, ready_timer));
 }
 
-static void fence_expired(struct timer *timer)
-{
-	daemon_review(container_of(timer, struct daemon, fence_timer));
-}
-
 static void want_stop(struct daemon *daemon, bool hand_over)
 {
 	if (!daemon->stop_wanted)
@@ -235,6 +230,8 @@ static int start(struct daemon *daemon)
 	if (!error)
 		error = control_start(daemon);
 	if (!error)
+		error = fence_file_open(&daemon->fences, &daemon->config);
+	if (!error)
 		error = systemd_start_watchdog(daemon);
 	if (!error)
 		error = block_devices_start(daemon);
@@ -286,7 +283,6 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	list_init(&daemon->served);
 	task_init(&daemon->review, review);
 	timer_init(&daemon->ready_timer, ready_expired);
-	timer_init(&daemon->fence_timer, fence_expired);
 	log_set_level(config->log_level);
 	process_prepare();
 	process_guard_secrets(config);
@@ -310,6 +306,7 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 
 	workers_stop(&daemon->workers);
 	fs_close(&daemon->fs);
+	fence_file_close(&daemon->fences);
 	if (daemon->stored && !daemon->handing_over)
 		systemd_clear_store();
 	/* Libraries' exit handlers must not run under a thread that is using them. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/arguments.h"
+#include "daemon/fence_file.h"
 #include "daemon/workers.h"
 #include "fuse/fs.h"
 
@@ -18,6 +19,7 @@ struct daemon {
 	struct loop loop;
 	struct workers workers;
 	struct fs fs;
+	struct fence_file fences;
 	const struct arguments *arguments;
 	struct config config;
 	enum daemon_phase phase;
@@ -33,7 +35,7 @@ struct daemon {
 
 	struct watch signals;
 	struct task review;
-	struct timer ready_timer, fence_timer;
+	struct timer ready_timer;
 	struct timer watchdog;
 	struct round heartbeat;
 	char status[256];

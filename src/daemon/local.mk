@@ -1,6 +1,8 @@
 libnvmf_a_SOURCES += \
 	src/daemon/daemon.c \
 	src/daemon/daemon.h \
+	src/daemon/fence_file.c \
+	src/daemon/fence_file.h \
 	src/daemon/process.c \
 	src/daemon/process.h \
 	src/daemon/reload.c \

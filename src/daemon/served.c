@@ -100,7 +100,8 @@ static struct served *served_new(struct daemon *daemon, const struct target_conf
 	if (served)
 		served->directory = tree_add_directory(&daemon->fs.tree, config);
 	if (served && served->directory)
-		served->target = target_new(&daemon->workers.crew, config->name, &events, served);
+		served->target = target_new(&daemon->workers.crew, daemon->fences.table,
+					    config->name, &events, served);
 	if (!served || !served->target) {
 		log_error("%s is left out: there is no room for more targets", config->name);
 		if (served && served->directory)
@@ -216,25 +217,47 @@ static void seed_discovery(struct daemon *daemon, const struct saved_node *direc
 	}
 }
 
+/* What only the record knows: the last daemon had no table of fences, or it cannot be found. */
+static void import_fences(struct daemon *daemon, const struct saved_node *directory)
+{
+	const struct fs *fs = &daemon->fs;
+	struct fence_table *table = daemon->fences.table;
+	bool crashed = (fs->all_in_doubt || fs->inheritance == INHERIT_CRASH) &&
+		       !fence_table_found_crash(table);
+	struct saved_node *saved;
+
+	for (unsigned i = 0; (saved = tree_next_saved(&fs->tree, NODE_FILE, directory->ino, &i));) {
+		const struct saved_file *file = &saved->file;
+		struct fence_entry *entry =
+			fence_table_add(table, FENCE_ENTRY_VOLUME, directory->directory.nqn);
+
+		if (!entry) {
+			log_error("%s/%s: no room to take over its fence", directory->name,
+				  saved->name);
+			continue;
+		}
+		entry->volume.identity = file->identity;
+		entry->volume.span = (struct fence_span){
+			file->fence.start, file->fence.end, {file->fence.until, LOSS_UNKNOWN}};
+		if (crashed)
+			entry->volume.crash =
+				(struct doubt){fs->started + file->fence_time, LOSS_UNKNOWN};
+		fence_table_release(table, entry);
+	}
+}
+
 static void restore_volume(struct served *served, struct saved_file *saved)
 {
 	const struct fs *fs = &served->daemon->fs;
-	struct volume *volume =
-		target_restore_volume(served->target, &saved->identity, saved->fence_time);
-	struct fence_span fence = saved->fence;
+	struct volume *volume = target_restore_volume(served->target, &saved->identity,
+						      saved->private_route, !fs->all_in_doubt);
 
 	if (!volume)
 		return;
-	if (fs->all_in_doubt && served->target->fence != FENCE_OFF)
-		fence = (struct fence_span){0, UINT64_MAX,
-					    max_u64(fence.until, fs->started + saved->fence_time)};
 	/* The writes of its last moments had not reached the saved time. */
 	if (fs->inheritance != INHERIT_ORDERLY)
 		saved->mtime = saved->ctime = tree_now();
-	if (ranges_restore_fence(&volume->ranges, &fence) < 0)
-		target_forget_volume(volume);
-	else
-		volume_changed(volume);
+	volume_changed(volume);
 }
 
 void served_restore(struct daemon *daemon)
@@ -242,8 +265,10 @@ void served_restore(struct daemon *daemon)
 	struct tree *tree = &daemon->fs.tree;
 	struct saved_node *saved;
 
-	for (unsigned i = 0; (saved = tree_next_saved(tree, NODE_DIRECTORY, INO_ROOT, &i));)
+	for (unsigned i = 0; (saved = tree_next_saved(tree, NODE_DIRECTORY, INO_ROOT, &i));) {
+		import_fences(daemon, saved);
 		seed_discovery(daemon, saved);
+	}
 	served_reconcile(daemon);
 	list_for_each(struct served, served, &daemon->served, link)
 		for (unsigned i = 0;
@@ -251,22 +276,9 @@ void served_restore(struct daemon *daemon)
 			restore_volume(served, &saved->file);
 }
 
-/* A volume that came back while a lost write can still land would know nothing of its fence. */
-static bool is_fenced(struct daemon *daemon, struct volume *volume)
-{
-	uint64_t until = ranges_fenced_until(&volume->ranges);
-
-	if (until <= daemon->loop.now)
-		return false;
-	if (!timer_is_set(&daemon->fence_timer) || until < daemon->fence_timer.when)
-		timer_set(&daemon->loop, &daemon->fence_timer, until);
-	return true;
-}
-
 static void collect(struct served *served)
 {
 	struct daemon *daemon = served->daemon;
-	bool fenced = false;
 
 	list_for_each(struct volume, volume, &served->target->volumes, link) {
 		struct file *file = volume->user;
@@ -275,14 +287,11 @@ static void collect(struct served *served)
 			block_devices_update(daemon, file);
 		if (file && atomic_exchange(&file->node->stale_pages, false))
 			block_devices_drop_pages(daemon, file);
-		if (!file || file_is_wanted(file))
-			continue;
-		if (is_fenced(daemon, volume))
-			fenced = true;
-		else if (!served->leaving && tree_close_if_unused(&daemon->fs.tree, file->node))
+		if (file && !file_is_wanted(file) && !served->leaving &&
+		    tree_close_if_unused(&daemon->fs.tree, file->node))
 			target_forget_volume(volume);
 	}
-	if (served->leaving && !fenced && tree_close_if_unused(&daemon->fs.tree, served->directory))
+	if (served->leaving && tree_close_if_unused(&daemon->fs.tree, served->directory))
 		target_stop(served->target, LEAVE_DRAIN, true);
 }
 

@@ -10,7 +10,7 @@
 
 WIRE_SIZE(struct volume_identity, 56);
 WIRE_OFFSET(struct volume_identity, block_shift, 40);
-WIRE_SIZE(struct saved_file, 136);
+WIRE_SIZE(struct saved_file, 144);
 WIRE_OFFSET(struct saved_file, fence, 56);
 WIRE_OFFSET(struct saved_file, now, 88);
 WIRE_SIZE(struct saved_node, 768);

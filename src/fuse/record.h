@@ -35,10 +35,14 @@ struct saved_directory {
 
 struct saved_file {
 	struct volume_identity identity;
-	struct fence_span fence;
+	/* Only from a daemon that had no table of fences. */
+	struct saved_fence {
+		uint64_t start, end, until;
+	} fence;
 	uint64_t fence_time;
 	struct permissions now, configured;
 	int64_t atime, mtime, ctime; /* nanoseconds since the epoch */
+	uint64_t private_route;
 };
 
 /* A discovered path, so that its target comes back even while the discovery service is away. */

@@ -73,8 +73,7 @@ static struct io *prepare(struct request *request, struct volume *volume, enum i
 	io->fua = request->opcode == FUSE_WRITE && (request->flags & O_DSYNC);
 	io->interrupted = request->interrupted;
 	io->done = io_done;
-	if ((request->unique & RESEND_BIT) && fs->inheritance == INHERIT_CRASH)
-		io->inherited_doubt = fs->started + volume->fence_time;
+	io->inherited_doubt = (request->unique & RESEND_BIT) && fs->inheritance == INHERIT_CRASH;
 	request->in_volume = true;
 	return io;
 }

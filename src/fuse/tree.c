@@ -173,7 +173,8 @@ static void update_file(struct node *file)
 	if (memcmp(&configured, &saved->configured, sizeof(configured)) != 0)
 		saved->now = saved->configured = configured;
 	saved->identity.blocks = volume->blocks;
-	saved->fence_time = volume->fence_time;
+	saved->fence_time = max_u64(saved->fence_time, volume->fence_time);
+	saved->private_route = volume->private_route;
 	file->cache = config->cache;
 }
 
@@ -190,7 +191,6 @@ struct node *tree_add_file(struct tree *tree, struct node *directory, struct vol
 
 	if (node) {
 		node->link_count = namespace_ids_names(&volume->ids, node->links);
-		ranges_move_span(&volume->ranges, &node->saved->file.fence);
 		update_file(node);
 	}
 	pthread_mutex_unlock(&tree->lock);
@@ -252,7 +252,6 @@ void tree_remove(struct tree *tree, struct node *node)
 	if (volume) {
 		tree_refresh_times(node);
 		written_untrack_all(&volume->trackers);
-		ranges_move_span(&volume->ranges, NULL);
 	}
 	if (!tree->keeping) {
 		node->saved->ino = 0;

@@ -10,6 +10,7 @@
  */
 #include <assert.h>
 #include <errno.h>
+#include <netdb.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -166,12 +167,20 @@ static void close_admin(struct controller *controller)
 		loop_post(controller->crew->control, &controller->last_mail);
 }
 
+void controller_queue_closed(struct controller *controller)
+{
+	if (--controller->closing == 0)
+		close_admin(controller);
+}
+
 static void qpair_closed(struct qpair *qpair)
 {
 	struct controller *controller = container_of(qpair->hub, struct controller, hub);
 
-	if (qpair == &controller->admin || --controller->closing == 0)
+	if (qpair == &controller->admin)
 		close_admin(controller);
+	else
+		controller_queue_closed(controller);
 }
 
 static void close_queues(struct round *round)
@@ -180,6 +189,8 @@ static void close_queues(struct round *round)
 
 	for (unsigned i = 0; i < controller->opened; i++)
 		controller->closing += qpair_close(&controller->qpairs[i]);
+	controller->awaits_probe = controller->probe;
+	controller->closing += controller->awaits_probe;
 	controller->opened = 0;
 	controller->handed_over = false;
 	if (!controller->closing)
@@ -193,12 +204,12 @@ static void released(struct round *round)
 
 static void release_on_thread(struct round *round, unsigned thread)
 {
-	qpair_release(&of_round(round)->qpairs[thread], of_round(round)->safe_at);
+	qpair_release(&of_round(round)->qpairs[thread]);
 }
 
 static void stopped(struct round *round)
 {
-	of_round(round)->safe_at = clock_now() + of_round(round)->fence_time;
+	of_round(round)->events->lost(of_round(round), clock_now() + of_round(round)->fence_time);
 	round_start(round, release_on_thread, released);
 }
 
@@ -217,7 +228,7 @@ static void stop_here(struct qpair *qpair)
 {
 	if (qpair->queue) {
 		qpair_stop(qpair);
-		qpair_release(qpair, 0);
+		qpair_release(qpair);
 	}
 }
 
@@ -242,6 +253,7 @@ static void reset(struct controller *controller)
 	timer_cancel(&controller->keep_alive_timer);
 	stop_here(&controller->admin);
 	scan_disable(controller);
+	probe_abort(controller);
 	if (controller->handed_over) {
 		round_start(&controller->round, stop_on_thread, stopped);
 	} else {
@@ -404,6 +416,14 @@ void controller_hand_over(struct controller *controller)
 		return;
 	}
 	assert(controller->queue_count);
+
+	int error = controller->events->established(controller);
+
+	if (error) {
+		controller_fail(controller, "cannot record the connection for the fence: %s",
+				strerror(-error));
+		return;
+	}
 	for (unsigned i = 0; i < controller->crew->count; i++) {
 		if (i < controller->queue_count)
 			qpair_detach(&controller->qpairs[i]);
@@ -452,6 +472,19 @@ int controller_submit_admin(struct controller *controller, struct order *order)
 		return -EINVAL;
 	qpair_submit(&controller->admin, order);
 	return 0;
+}
+
+void controller_address(const struct controller *controller, char *text, size_t size)
+{
+	const struct sockaddr *peer = controller->admin.queue->peer;
+	char label[PATH_LABEL_SIZE], host[NI_MAXHOST];
+
+	path_config_label(&controller->path, label);
+	/* This fails only for a GID, which the label has in full. */
+	if (getnameinfo(peer, sizeof(struct sockaddr_in6), host, sizeof(host), NULL, 0,
+			NI_NUMERICHOST) != 0)
+		host[0] = '\0';
+	text_format(text, size, "%s (%s)", label, host);
 }
 
 struct controller *controller_new(const struct crew *crew, const char *name,

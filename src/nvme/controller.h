@@ -29,6 +29,13 @@ struct found_namespace {
 	enum nvme_ana_state ana;
 };
 
+/* What a target says of a controller ID. */
+enum probe_result {
+	PROBE_FAILED,
+	PROBE_PRESENT,
+	PROBE_ABSENT
+};
+
 struct controller;
 
 /* No handler may free the controller; any may ask for a scan or a disconnect. */
@@ -45,6 +52,13 @@ struct controller_events {
 	/* Active namespaces, by ascending NSID. announced: the target had told of a change. */
 	void (*scanned)(struct controller *controller, const struct found_namespace *found,
 			unsigned count, bool announced);
+	/* Its queues are about to carry I/O. An error ends the connection; otherwise lost follows.
+	 */
+	int (*established)(struct controller *controller);
+	/* Its queues have stopped. The target may carry out what they had sent until safe_at. */
+	void (*lost)(struct controller *controller, uint64_t safe_at);
+	/* Not raised if the connection has been torn down meanwhile. */
+	void (*probed)(struct controller *controller, uint16_t cntlid, enum probe_result result);
 	/* On that I/O thread: its qpair, or NULL when it must submit no more. */
 	void (*qpair_changed)(struct controller *controller, unsigned thread, struct qpair *qpair);
 };
@@ -117,10 +131,12 @@ struct controller {
 	struct mail last_mail;
 	bool handed_over, disconnecting, shutting_down;
 	unsigned opened, closing;
-	uint64_t drain, deadline, safe_at, live_at;
+	uint64_t drain, deadline, live_at;
 	uint64_t keep_alive_sent;
 	struct errand setup, keep_alive, notice;
 	struct scan scan;
+	struct probe *probe;
+	bool awaits_probe; /* closing counts it */
 	struct authentication *authentication;
 	void (*joined)(struct controller *controller);
 };
@@ -138,6 +154,11 @@ void controller_disconnect(struct controller *controller, uint64_t drain,
 void controller_rescan(struct controller *controller);
 /* Sends an admin command for someone else. -ENOTCONN unless live; -EINVAL if too long. */
 int controller_submit_admin(struct controller *controller, struct order *order);
+/* Asks the target of a live controller whether it has another of ours. One at a time: -EBUSY. */
+int controller_probe(struct controller *controller, uint16_t cntlid);
+bool controller_is_probing(const struct controller *controller);
+/* The path of a connected controller, and the address that a host name in it stood for. */
+void controller_address(const struct controller *controller, char *text, size_t size);
 /* Gives up the connection. The first reason counts. */
 void controller_fail(struct controller *controller, const char *format, ...) PRINTF_LIKE(2, 3);
 

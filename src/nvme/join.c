@@ -10,9 +10,6 @@
 #include "nvme/status.h"
 #include "nvme/steps.h"
 
-#define CONNECT_STATUS(code) STATUS_OF(NVME_SCT_CMD_SPECIFIC, code)
-#define INVALID_IN_DATA (1U << 16) /* the result's offset is within the data, not the command */
-
 struct authentication {
 	struct offload job;
 	struct controller *controller; /* NULL once abandoned */
@@ -194,8 +191,7 @@ static void refused(struct controller *controller, const struct errand *errand)
 				"the target does not allow host %s to use %s; add that host on the "
 				"target, or set hostnqn",
 				controller->nexus.hostnqn, controller->nexus.nqn);
-	else if (invalid &&
-		 where == (INVALID_IN_DATA | offsetof(struct nvmf_connect_data, subsysnqn)))
+	else if (invalid && where == CONNECT_INVALID_IN_DATA(subsysnqn))
 		controller_fail(controller,
 				"the target has no subsystem %s on this port; check nqn against "
 				"`nvmfctl discover`",
@@ -237,16 +233,31 @@ static void connected(struct controller *controller, const struct errand *errand
 	}
 }
 
+struct sqe connect_command(const struct controller *controller, const struct qpair *qpair,
+			   uint16_t cntlid, struct nvmf_connect_data *data)
+{
+	struct sqe sqe = sqe_fabrics(nvme_fabrics_type_connect);
+	uint16_t qid = qpair->queue->params.qid;
+
+	*data = (struct nvmf_connect_data){.cntlid = htole16(cntlid)};
+	memcpy(data->hostid, controller->nexus.hostid, sizeof(data->hostid));
+	text_copy(data->subsysnqn, sizeof(data->subsysnqn), controller->nexus.nqn);
+	text_copy(data->hostnqn, sizeof(data->hostnqn), controller->nexus.hostnqn);
+	sqe.cdw10 = htole32((uint32_t)qid << 16);
+	/* We never have more commands outstanding than the queue holds, so need no head pointer. */
+	sqe.cdw11 = htole32(qpair->depth | CONNECT_NO_FLOW_CONTROL << 16);
+	sqe.cdw12 = htole32(qid ? 0 : controller->kato_ms);
+	return sqe;
+}
+
 void join_start(struct qpair *qpair)
 {
 	struct controller *controller = container_of(qpair->hub, struct controller, hub);
-	uint16_t qid = qpair->queue->params.qid;
-	struct nvmf_connect_data data = {
-		.cntlid = htole16(qid ? controller->cntlid : CONNECT_ANY_CONTROLLER),
-	};
+	uint16_t cntlid = qpair == &controller->admin ? CONNECT_ANY_CONTROLLER : controller->cntlid;
+	struct nvmf_connect_data data;
 	struct errand_plan plan = {
 		.what = "Connect",
-		.sqe = sqe_fabrics(nvme_fabrics_type_connect),
+		.sqe = connect_command(controller, qpair, cntlid, &data),
 		.qpair = qpair,
 		.length = sizeof(data),
 		.send = &data,
@@ -254,14 +265,6 @@ void join_start(struct qpair *qpair)
 		.then = connected,
 	};
 
-	if (!controller_is_sound(controller))
-		return;
-	memcpy(data.hostid, controller->nexus.hostid, sizeof(data.hostid));
-	text_copy(data.subsysnqn, sizeof(data.subsysnqn), controller->nexus.nqn);
-	text_copy(data.hostnqn, sizeof(data.hostnqn), controller->nexus.hostnqn);
-	plan.sqe.cdw10 = htole32((uint32_t)qid << 16);
-	/* We never have more commands outstanding than the queue holds, so need no head pointer. */
-	plan.sqe.cdw11 = htole32(qpair->depth | CONNECT_NO_FLOW_CONTROL << 16);
-	plan.sqe.cdw12 = htole32(qid ? 0 : controller->kato_ms);
-	errand_send(controller, &controller->setup, &plan);
+	if (controller_is_sound(controller))
+		errand_send(controller, &controller->setup, &plan);
 }

@@ -5,6 +5,7 @@ libnvmf_a_SOURCES += \
 	src/nvme/controller.h \
 	src/nvme/errand.c \
 	src/nvme/join.c \
+	src/nvme/probe.c \
 	src/nvme/qpair.c \
 	src/nvme/qpair.h \
 	src/nvme/scan.c \

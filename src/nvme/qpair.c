@@ -320,9 +320,9 @@ static void release_list(struct qpair *qpair, struct list *list, const struct ou
 		finish(qpair, list_take(list, struct order, link), outcome);
 }
 
-void qpair_release(struct qpair *qpair, uint64_t safe_at)
+void qpair_release(struct qpair *qpair)
 {
-	const struct outcome lost = {.fate = FATE_LOST, .safe_at = safe_at};
+	const struct outcome lost = {.fate = FATE_LOST};
 	const struct outcome unsent = {.fate = FATE_UNSENT};
 
 	release_list(qpair, &qpair->sent, &lost);

@@ -19,7 +19,6 @@ struct outcome {
 	enum fate fate;
 	uint16_t status;
 	const void *data; /* what was read; valid during the callback */
-	uint64_t safe_at; /* FATE_LOST: the target may carry it out until then */
 };
 
 /* A command on its way. The qpair's from submit until done, which never runs inside submit. */
@@ -88,6 +87,6 @@ static inline bool qpair_is_broken(struct qpair *qpair)
 /* Teardown, in this order. Stop and release run on the qpair's loop, close on the control loop. */
 void qpair_stop(struct qpair *qpair);
 /* Hands every order back, as lost or unsent. */
-void qpair_release(struct qpair *qpair, uint64_t safe_at);
+void qpair_release(struct qpair *qpair);
 /* Returns whether the hub's closed will follow. */
 bool qpair_close(struct qpair *qpair);

@@ -5,6 +5,7 @@
 
 #define ADMIN_ENTRIES 32 /* the Linux target allows no more */
 #define ADMIN_MAX_TRANSFER (64 * KIB)
+#define CONNECT_STATUS(code) STATUS_OF(NVME_SCT_CMD_SPECIFIC, code)
 
 typedef void controller_step(struct controller *controller);
 typedef void errand_then(struct controller *controller, const struct errand *finished);
@@ -18,6 +19,8 @@ void controller_expect(struct controller *controller, const char *step);
 void controller_later(struct controller *controller, uint64_t delay, controller_step *step);
 /* The last step of the bring-up. */
 void controller_hand_over(struct controller *controller);
+/* During a reset: a queue other than the admin queue has closed. */
+void controller_queue_closed(struct controller *controller);
 
 /* errand.c */
 struct errand_plan {
@@ -53,6 +56,9 @@ void bringup_open_queues(struct controller *controller);
 
 /* join.c: Connect and authentication on a queue, then controller->joined. */
 void join_start(struct qpair *qpair);
+/* The Connect command for a queue, and its data. */
+struct sqe connect_command(const struct controller *controller, const struct qpair *qpair,
+			   uint16_t cntlid, struct nvmf_connect_data *data);
 /*
  * A target hangs up as soon as an authentication fails, maybe before we have worked out why. If one
  * is under way, it fails the controller itself, with the better reason. reason lasts until the
@@ -60,6 +66,9 @@ void join_start(struct qpair *qpair);
  */
 bool join_takes_loss(struct controller *controller, const char *reason);
 void join_abandon(struct controller *controller);
+
+/* probe.c */
+void probe_abort(struct controller *controller);
 
 /* watch.c: keep-alive and asynchronous events. */
 void watch_init(struct controller *controller);

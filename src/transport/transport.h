@@ -8,6 +8,8 @@
  */
 #pragma once
 
+#include <sys/socket.h>
+
 #include "base/loop.h"
 #include "config/config.h"
 #include "wire/nvme.h"
@@ -81,7 +83,8 @@ struct queue {
 	struct loop *loop; /* NULL while detached or stopped */
 	unsigned entries;  /* as agreed; one fewer commands may be outstanding */
 	uint32_t max_transfer;
-	const char *protection; /* for status: "memory windows", "TLS 1.3", "none" and so on */
+	const struct sockaddr *peer; /* the target's address, once connected */
+	const char *protection;      /* for status: "memory windows", "TLS 1.3", "none" and so on */
 };
 
 struct transport_ops {

@@ -2,6 +2,10 @@
  * Compares what each path's scan finds with the volumes that we serve, so that a name never
  * silently changes disks. A path carries a volume's I/O only while its own present connection has
  * found the same identifiers and block size there, and at least the same size.
+ *
+ * A namespace that has no identifier and is not shared (NMIC) is private: the same NSID on another
+ * controller may be another disk. It is served over one path alone, the first in the configuration
+ * that has it, so that the name is the same disk whichever path connects first.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -62,6 +66,49 @@ static const uint8_t *broken_pin(const struct target_config *config, uint32_t ns
 bool census_wants(struct controller *controller, uint32_t nsid)
 {
 	return is_wanted(&((struct path *)controller->owner)->target->config, nsid);
+}
+
+static bool is_private(const struct namespace_info *info)
+{
+	return !info->shared && namespace_ids_are_empty(&info->ids);
+}
+
+static const struct path *path_with_route(const struct target *target, uint64_t route)
+{
+	for_each_path(path, target)
+		if (path->route == route)
+			return path;
+	return NULL;
+}
+
+/* Whether every earlier path is known to lack the namespace. volume is NULL if there is none yet.
+ */
+static bool is_first_to_have(const struct path *path, const struct volume *volume)
+{
+	struct target *target = path->target;
+
+	for_each_path(other, target) {
+		const struct volume_path *view = volume ? &volume->paths[other->slot] : NULL;
+		bool earlier =
+			!other->leaving && target->rank[other->slot] < target->rank[path->slot];
+
+		if (other != path && view && view->ever_same)
+			return false;
+		target->awaits_scan |= earlier && !other->scanned;
+		if (earlier && (view ? view->verdict != VERDICT_ABSENT : !other->scanned))
+			return false;
+	}
+	return true;
+}
+
+void census_path_removed(struct target *target)
+{
+	bool rescan = target->awaits_scan;
+
+	list_for_each(struct volume, volume, &target->volumes, link)
+		rescan |= volume->private_route != 0;
+	if (rescan)
+		target_rescan(target);
 }
 
 static enum volume_state judge_state(const struct volume *volume)
@@ -165,7 +212,7 @@ static bool take_properties(struct volume *volume, const struct path *path,
 	}
 	if (controller->fence_time <= volume->fence_time)
 		return grown;
-	volume->fence_time = controller->fence_time;
+	volume->fence_time = volume->fence_entry->fence_time = controller->fence_time;
 	return true;
 }
 
@@ -197,15 +244,22 @@ static void doubt_other_paths(struct volume *volume, const struct path *path)
 	}
 }
 
-static enum verdict judge(const struct volume *volume, const struct found_namespace *found)
+static enum verdict judge(const struct volume *volume, const struct path *path,
+			  const struct found_namespace *found)
 {
 	if (!found)
 		return VERDICT_ABSENT;
 
 	struct volume_identity identity = identity_of(&found->info);
+	uint64_t route = volume->private_route;
 
+	if (route && route != path->route)
+		return path_with_route(path->target, route) ? VERDICT_UNVERIFIED
+							    : VERDICT_DIFFERENT;
 	if (found->info.unsupported || !same_disk(volume, &identity))
 		return VERDICT_DIFFERENT;
+	if (!route && is_private(&found->info) && !is_first_to_have(path, volume))
+		return VERDICT_UNVERIFIED;
 	return identity.blocks < volume->blocks ? VERDICT_SHRUNK : VERDICT_SAME;
 }
 
@@ -221,7 +275,7 @@ static void update(struct volume *volume, struct path *path, const struct found_
 		   bool announced, bool changed)
 {
 	struct volume_path *view = &volume->paths[path->slot];
-	enum verdict verdict = judge(volume, found);
+	enum verdict verdict = judge(volume, path, found);
 
 	/* Another path may have seen it grow since this scan read its size. */
 	if (verdict == VERDICT_SHRUNK && found->info.blocks >= view->sampled_blocks) {
@@ -234,6 +288,16 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	if (verdict == VERDICT_SAME) {
 		view->ever_same = true;
 		changed |= take_properties(volume, path, &found->info);
+		if (is_private(&found->info) && !volume->private_route) {
+			volume->private_route = path->route;
+			changed = true;
+		}
+	} else if (verdict == VERDICT_UNVERIFIED) {
+		if (verdict != view->verdict)
+			log_warning("%s: this path is not used for ns%u: the namespace has no "
+				    "identifier and is not marked as shared, so nothing shows "
+				    "that it is the same disk on every path",
+				    path->controller->label, volume->nsid);
 	} else if (found) {
 		volume->newcomer = identity_of(&found->info);
 		volume->removal_announced = false;
@@ -284,8 +348,15 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 	/* Volumes that vanished unannounced are remembered, so a target could pile them up. */
 	if (!why && served >= 2 * CONFIG_MAX_NAMESPACES)
 		why = "this target has too many namespaces, past ones included";
+	if (!why && is_private(&found->info) && !is_first_to_have(path, NULL))
+		why = "it has no identifier and is not marked as shared, so an earlier path, which "
+		      "has not connected yet, may have another disk under that NSID";
+	if (!why && fence_must_wait_for_retirement(target, &identity)) {
+		target->awaits_retirement = true;
+		return;
+	}
 	if (!why)
-		volume = volume_new(target, &identity);
+		volume = volume_new(target, &identity, false);
 	if (!volume) {
 		if (first_time_left_out(target, identity.nsid))
 			log_warning("%s/ns%u is left out: %s", target->name, identity.nsid,
@@ -294,6 +365,7 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 	}
 	log_debug("%s/ns%u: %s", target->name, identity.nsid, identity_text(text, &identity));
 	volume->paths[path->slot].doubts = path->controller->scan.notice_pending;
+	volume->private_route = is_private(&found->info) ? path->route : 0;
 	update(volume, path, found, false, true);
 	/* Those that have scanned already took it for unwanted, or for a volume that is gone. */
 	for_each_path(other, target)
@@ -329,6 +401,9 @@ void census_scanned(struct controller *controller, const struct found_namespace 
 	for (unsigned i = 0; i < count && target->stop.phase == STOP_NONE; i++)
 		if (!known[i] && is_wanted(&target->config, found[i].info.nsid))
 			add(path, &found[i], served++);
+	if (!path->scanned && target->awaits_scan)
+		target_rescan(target);
+	path->scanned = true;
 	lanes_kick(target);
 }
 
@@ -341,17 +416,17 @@ struct volume *target_find_volume(const struct target *target, uint32_t nsid)
 }
 
 struct volume *target_restore_volume(struct target *target, const struct volume_identity *identity,
-				     uint64_t fence_time)
+				     uint64_t private_route, bool writes_known)
 {
 	if (!is_wanted(&target->config, identity->nsid) ||
 	    target_find_volume(target, identity->nsid) ||
 	    broken_pin(&target->config, identity->nsid, &identity->ids))
 		return NULL;
 
-	struct volume *volume = volume_new(target, identity);
+	struct volume *volume = volume_new(target, identity, writes_known);
 
 	if (volume) {
-		volume->fence_time = fence_time;
+		volume->private_route = private_route;
 		volume->resuming = true;
 		volume_review_service(volume);
 	}
@@ -375,7 +450,8 @@ int target_accept_volume(struct volume *volume)
 	if (broken_pin(&target->config, volume->nsid, &volume->newcomer.ids))
 		return -EPERM;
 	log_info("%s/ns%u: the change is accepted", target->name, volume->nsid);
-	if (!same_disk(volume, &volume->newcomer) || !volume->newcomer.blocks) {
+	if (!same_disk(volume, &volume->newcomer) || !volume->newcomer.blocks ||
+	    (volume->private_route && !path_with_route(target, volume->private_route))) {
 		target_forget_volume(volume);
 		return 0;
 	}

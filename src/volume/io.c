@@ -61,9 +61,9 @@ static void finish(struct io *io, const void *data)
 	if (io->entered)
 		ranges_leave(&volume->ranges, lane->thread, &io->entry);
 	if (io->claim)
-		ranges_release(io->claim, 0);
+		ranges_release(io->claim);
 	if (io->fence)
-		ranges_release(io->fence, io->doubt_until);
+		ranges_release_after(io->fence, io->doubt);
 	if (io->changed)
 		counter_set(&own->last_write, lane->loop->now);
 	if (!io->error)
@@ -175,7 +175,40 @@ static void check_service(struct io *io)
 
 static bool must_hold_for_fence(const struct io *io)
 {
-	return io->doubt_until > io->lane->loop->now && (!io->fenced || (io->strict && !io->error));
+	return doubt_lasts(io->doubt, io->lane->target->first_loss, io->lane->loop->now) &&
+	       (!io->fenced || (io->strict && !io->error));
+}
+
+/* A write's own fence is granted at once unless another overlaps it, so that is not a wait. */
+static bool waits_for_fence(const struct io *io)
+{
+	bool held = must_hold_for_fence(io);
+
+	return (held && io->strict) ||
+	       ((held || !io->admitted) &&
+		ranges_is_fenced(&io->volume->ranges, io->lane->thread, io->entry.range));
+}
+
+static void account_fence_wait(struct io *io, bool waiting)
+{
+	struct volume *volume = io->volume;
+	struct volume_lane *own = &volume->lanes[io->lane->thread];
+
+	if (waiting == io->fence_waiting)
+		return;
+	io->fence_waiting = waiting;
+	if (waiting && !io->fence_counted)
+		counter_add(&own->fence_waits, 1);
+	io->fence_counted = true;
+	if (waiting && ranges_report_wait(&volume->ranges)) {
+		uint64_t now = clock_now(), until = ranges_fenced_until(&volume->ranges);
+
+		log_warning("%s/ns%u: a write waits for the fence, %ju s more at most: the target "
+			    "may still carry out a write that was lost with its connection",
+			    volume->target->name, volume->nsid,
+			    (uintmax_t)(round_up(until - min_u64(until, now), SEC) / SEC));
+	}
+	counter_add(&own->fence_waiting, waiting ? 1 : -1);
 }
 
 /* Returns 0 if nothing waits, else when to look again. */
@@ -187,7 +220,7 @@ static uint64_t dispatch(struct io *io)
 	if (!io->admitted)
 		return NEVER;
 	if (must_hold_for_fence(io))
-		return io->doubt_until;
+		return io->doubt.until;
 	start_parts(io);
 	list_init(&waiting);
 	while (!list_empty(&io->parked) && !io->error) {
@@ -216,8 +249,9 @@ void io_advance(struct io *io, const void *data)
 		while (!list_empty(&io->parked))
 			piece_free(list_take(&io->parked, struct piece, link));
 		io->todo = 0;
-		again = !ended && must_hold_for_fence(io) ? io->doubt_until : 0;
+		again = !ended && must_hold_for_fence(io) ? io->doubt.until : 0;
 	}
+	account_fence_wait(io, again && waits_for_fence(io));
 	if (again)
 		lane_stall(io->lane, io, again);
 	else if (io->pieces)
@@ -234,20 +268,23 @@ static void fence_granted(void *context)
 	io_advance(io, NULL);
 }
 
-void io_doubt(struct io *io, uint64_t safe_at)
+bool io_doubt(struct io *io, struct doubt doubt)
 {
-	enum fence_mode mode = io->lane->target->fence;
+	const struct target *target = io->lane->target;
+	enum fence_mode mode = target->fence;
 	struct ranges *ranges = &io->volume->ranges;
 
-	if (mode == FENCE_OFF || safe_at <= io->lane->loop->now)
-		return;
+	if (mode == FENCE_OFF || !doubt_lasts(doubt, target->first_loss, io->lane->loop->now))
+		return false;
 	io->strict |= mode == FENCE_STRICT;
-	io->doubt_until = max_u64(io->doubt_until, safe_at);
-	ranges_note_fence(ranges, io->entry.range, safe_at);
-	/* Without memory for a fence it is never granted, and the I/O waits for the deadline. */
+	io->doubt = doubt_merge(io->doubt, doubt);
+	ranges_note_fence(ranges, io->entry.range, doubt);
+	/* Without memory for a fence it is never granted, and the I/O waits for the doubt to end.
+	 */
 	if (!io->fence)
 		io->fence =
-			ranges_claim(ranges, io->lane->thread, io->entry.range, fence_granted, io);
+			ranges_fence(ranges, io->lane->thread, io->entry.range, fence_granted, io);
+	return true;
 }
 
 static void admit(void *context)
@@ -285,10 +322,8 @@ static void take_turn(struct io *io)
 			io_fail(io, -ENOMEM, "no memory");
 	}
 	/* Strictly, because what was sent may have held other bytes than we would send now. */
-	if (io->inherited_doubt) {
+	if (io->inherited_doubt && io_doubt(io, volume->inherited_doubt))
 		io->strict = true;
-		io_doubt(io, io->inherited_doubt);
-	}
 }
 
 void io_submit(struct io *io, unsigned thread)

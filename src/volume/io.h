@@ -49,8 +49,7 @@ struct io {
 	bool never_write; /* IO_ZERO: -EOPNOTSUPP rather than write whole blocks of zeros */
 	/* IO_ZERO: leaves these bytes alone. A tracker must be keeping the set up to date. */
 	const struct written_set *spare;
-	/* The last daemon may have sent it, and the target may carry that out until then. */
-	uint64_t inherited_doubt;
+	bool inherited_doubt;  /* the last daemon may have sent it before it died */
 	const struct sqe *sqe; /* IO_COMMAND, with length and direction; never repeated */
 	enum direction direction;
 	/* Runs once, perhaps inside io_submit. data is what was read, valid during the call. */
@@ -63,7 +62,9 @@ struct io {
 	struct list parked;
 	struct range_entry entry;
 	struct claim *claim, *fence;
-	uint64_t started, doubt_until;
+	uint64_t started;
+	struct doubt doubt;
+	bool fence_waiting, fence_counted;
 	struct byte_range stretch; /* of a modification: all of it, or what is not spared next */
 	uint64_t verify_next, verify_end; /* deallocated blocks that are still to be read back */
 	uint8_t *bounce;                  /* where the commands of a split read land */

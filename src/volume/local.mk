@@ -1,5 +1,9 @@
 libnvmf_a_SOURCES += \
 	src/volume/census.c \
+	src/volume/doubt.h \
+	src/volume/fence.c \
+	src/volume/fence_table.c \
+	src/volume/fence_table.h \
 	src/volume/io.c \
 	src/volume/io.h \
 	src/volume/lane.c \

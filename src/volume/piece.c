@@ -310,7 +310,7 @@ static bool may_retry(struct piece *piece, bool path_trouble)
 static void doubt_path(const struct piece *piece)
 {
 	atomic_fetch_add(&piece->io->volume->paths[piece->path->slot].doubts, 1);
-	loop_post(piece->io->lane->target->crew->control, &piece->path->doubt);
+	loop_post(piece->io->lane->target->crew->control, &piece->path->rescan);
 }
 
 static bool refused(struct piece *piece, uint16_t status)
@@ -353,7 +353,8 @@ static bool mishap(struct piece *piece, const struct outcome *outcome)
 	if (lost && writes(piece)) {
 		io->changed = true;
 		io->strict |= zero_needs_strict_fence(piece);
-		io_doubt(io, outcome->safe_at);
+		if (io_doubt(io, piece->path->doubt))
+			piece->path->lost_write = true;
 	}
 	if (io->kind != IO_COMMAND && may_retry(piece, lost))
 		return true;

@@ -19,8 +19,8 @@ void io_flush_if_fua(struct io *io);
 /* Does whatever the I/O can do now, which may be to end. Nobody may touch it afterwards. */
 void io_advance(struct io *io, const void *data);
 void io_fail(struct io *io, int error, const char *format, ...) PRINTF_LIKE(3, 4);
-/* One of its writes may still land until safe_at. */
-void io_doubt(struct io *io, uint64_t safe_at);
+/* One of its writes may still land. Returns whether that made it raise a fence. */
+bool io_doubt(struct io *io, struct doubt doubt);
 
 /* piece.c. Neither ends the I/O. */
 /* A parked piece, or NULL if the I/O has enough or memory is short. */
@@ -65,7 +65,9 @@ void lane_set_qpair(struct lane *lane, struct path *path, struct qpair *qpair);
 void lanes_kick(struct target *target);
 
 /* volume.c */
-struct volume *volume_new(struct target *target, const struct volume_identity *identity);
+/* See target_restore_volume for writes_known. */
+struct volume *volume_new(struct target *target, const struct volume_identity *identity,
+			  bool writes_known);
 void volume_retire(struct volume *volume);
 /* Works out the service from the paths. Returns whether it changed. */
 bool volume_review_service(struct volume *volume);
@@ -74,11 +76,27 @@ bool volume_review_service(struct volume *volume);
 /* After a change of configuration or of paths. */
 void census_review(struct target *target);
 void census_path_lost(struct path *path);
+void census_path_removed(struct target *target);
 bool census_wants(struct controller *controller, uint32_t nsid);
 void census_changed(struct controller *controller);
 void census_scan_started(struct controller *controller);
 void census_scanned(struct controller *controller, const struct found_namespace *found,
 		    unsigned count, bool announced);
+
+/* fence.c */
+void fence_init(struct target *target);
+/* Puts up the fences that earlier volumes of the same disk have left. */
+int fence_inherit(struct volume *volume, bool writes_known);
+/* Whether an earlier volume of that disk still has commands out, which may yet leave a fence. */
+bool fence_must_wait_for_retirement(struct target *target, const struct volume_identity *identity);
+/* Before a connection's first I/O, and when its queues have stopped. */
+int fence_add_controller(struct path *path);
+void fence_lose_controller(struct path *path, uint64_t safe_at);
+/* The controller has entered a state in which no lost command is on its way back. */
+void fence_path_changed(struct path *path);
+/* After a change of configuration or of paths: ends the fences that it can, and looks for proof. */
+void fence_review(struct target *target);
+void fence_probed(struct controller *controller, uint16_t cntlid, enum probe_result result);
 
 /* target.c */
 void target_destroy(struct target *target);

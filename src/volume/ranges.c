@@ -19,17 +19,22 @@ struct claim {
 	struct mail grant;
 	struct timer deadline;
 	struct list link; /* on its thread's fences */
-	uint64_t restored_until;
+	struct doubt doubt;
+	bool restored;
 	struct claim_part parts[];
 };
 
-int ranges_init(struct ranges *ranges, const struct crew *crew)
+static void review_arrived(struct mail *mail);
+
+int ranges_init(struct ranges *ranges, const struct crew *crew, struct fence_span *span,
+		const _Atomic uint64_t *first_loss)
 {
 	*ranges = (struct ranges){
 		.crew = crew,
 		.lanes = calloc_lines(crew->count, sizeof(struct range_lane)),
+		.first_loss = first_loss,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.span = &ranges->own_span,
+		.span = span,
 	};
 	if (!ranges->lanes)
 		return -ENOMEM;
@@ -37,6 +42,8 @@ int ranges_init(struct ranges *ranges, const struct crew *crew)
 		list_init(&ranges->lanes[i].writes);
 		list_init(&ranges->lanes[i].claims);
 		list_init(&ranges->lanes[i].fences);
+		ranges->lanes[i].ranges = ranges;
+		mail_init(&ranges->lanes[i].review, review_arrived);
 	}
 	return 0;
 }
@@ -131,8 +138,8 @@ static void announce_arrived(struct mail *mail)
 
 	if (ranges_enter(claim->ranges, thread, &part->entry))
 		part_ready(&part->entry.ready);
-	if (claim->restored_until && thread == claim->thread)
-		ranges_release(claim, claim->restored_until);
+	if (claim->restored && thread == claim->thread)
+		ranges_release_after(claim, claim->doubt);
 }
 
 static void withdraw_arrived(struct mail *mail)
@@ -156,7 +163,8 @@ static void withdraw(struct timer *timer)
 		loop_post(crew->loops[i], &claim->parts[i].withdraw);
 }
 
-static struct claim *claim_new(struct ranges *ranges, struct loop *loop, struct range range)
+static struct claim *claim_new(struct ranges *ranges, struct loop *loop, struct range range,
+			       bool is_fence)
 {
 	struct claim *claim = buffer_get(&loop->buffers, claim_size(ranges->crew));
 
@@ -171,8 +179,9 @@ static struct claim *claim_new(struct ranges *ranges, struct loop *loop, struct 
 	for (unsigned i = 0; i < ranges->crew->count; i++) {
 		struct claim_part *part = &claim->parts[i];
 
-		*part = (struct claim_part){.entry = {.range = range, .is_claim = true},
-					    .claim = claim};
+		*part = (struct claim_part){
+			.entry = {.range = range, .is_claim = true, .is_fence = is_fence},
+			.claim = claim};
 		task_init(&part->entry.ready, part_ready);
 		mail_init(&part->announce, announce_arrived);
 		mail_init(&part->withdraw, withdraw_arrived);
@@ -189,10 +198,10 @@ static void announce(struct ranges *ranges, struct claim *claim)
 	pthread_mutex_unlock(&ranges->lock);
 }
 
-struct claim *ranges_claim(struct ranges *ranges, unsigned thread, struct range range,
-			   void (*granted)(void *context), void *context)
+static struct claim *post_claim(struct ranges *ranges, unsigned thread, struct range range,
+				bool is_fence, void (*granted)(void *context), void *context)
 {
-	struct claim *claim = claim_new(ranges, ranges->crew->loops[thread], range);
+	struct claim *claim = claim_new(ranges, ranges->crew->loops[thread], range, is_fence);
 
 	if (!claim)
 		return NULL;
@@ -203,29 +212,66 @@ struct claim *ranges_claim(struct ranges *ranges, unsigned thread, struct range 
 	return claim;
 }
 
-void ranges_release(struct claim *claim, uint64_t until)
+struct claim *ranges_claim(struct ranges *ranges, unsigned thread, struct range range,
+			   void (*granted)(void *context), void *context)
 {
-	struct loop *loop = claim->ranges->crew->loops[claim->thread];
-
-	claim->granted = NULL;
-	if (until <= loop->now) {
-		withdraw(&claim->deadline);
-		return;
-	}
-	list_append(&claim->ranges->lanes[claim->thread].fences, &claim->link);
-	timer_set(loop, &claim->deadline, until);
+	return post_claim(ranges, thread, range, false, granted, context);
 }
 
-void ranges_note_fence(struct ranges *ranges, struct range range, uint64_t until)
+struct claim *ranges_fence(struct ranges *ranges, unsigned thread, struct range range,
+			   void (*granted)(void *context), void *context)
+{
+	return post_claim(ranges, thread, range, true, granted, context);
+}
+
+void ranges_release(struct claim *claim)
+{
+	claim->granted = NULL;
+	withdraw(&claim->deadline);
+}
+
+void ranges_release_after(struct claim *claim, struct doubt doubt)
+{
+	struct ranges *ranges = claim->ranges;
+	struct loop *loop = ranges->crew->loops[claim->thread];
+
+	if (!doubt_lasts(doubt, *ranges->first_loss, loop->now)) {
+		ranges_release(claim);
+		return;
+	}
+	claim->granted = NULL;
+	claim->doubt = doubt;
+	list_append(&ranges->lanes[claim->thread].fences, &claim->link);
+	timer_set(loop, &claim->deadline, doubt.until);
+}
+
+bool ranges_is_fenced(const struct ranges *ranges, unsigned thread, struct range range)
+{
+	list_for_each(struct range_entry, other, &ranges->lanes[thread].claims, link)
+		if (other->is_fence && conflict(&other->range, &range))
+			return true;
+	return false;
+}
+
+static bool lasts(const struct ranges *ranges, const struct fence_span *span)
+{
+	return doubt_lasts(span->doubt, *ranges->first_loss, clock_now());
+}
+
+void ranges_note_fence(struct ranges *ranges, struct range range, struct doubt doubt)
 {
 	pthread_mutex_lock(&ranges->lock);
 
 	struct fence_span *span = ranges->span;
-	bool live = span->until > clock_now();
 
-	span->start = live ? min_u64(span->start, range.start) : range.start;
-	span->end = live ? max_u64(span->end, range.end) : range.end;
-	span->until = max_u64(span->until, until);
+	if (lasts(ranges, span)) {
+		span->start = min_u64(span->start, range.start);
+		span->end = max_u64(span->end, range.end);
+		span->doubt = doubt_merge(span->doubt, doubt);
+	} else {
+		*span = (struct fence_span){range.start, range.end, doubt};
+		ranges->wait_reported = false;
+	}
 	pthread_mutex_unlock(&ranges->lock);
 }
 
@@ -233,37 +279,64 @@ uint64_t ranges_fenced_until(struct ranges *ranges)
 {
 	pthread_mutex_lock(&ranges->lock);
 
-	uint64_t until = ranges->span->until;
+	uint64_t until = lasts(ranges, ranges->span) ? ranges->span->doubt.until : 0;
 
 	pthread_mutex_unlock(&ranges->lock);
 	return until;
 }
 
-void ranges_move_span(struct ranges *ranges, struct fence_span *span)
+bool ranges_report_wait(struct ranges *ranges)
 {
-	if (!span)
-		span = &ranges->own_span;
 	pthread_mutex_lock(&ranges->lock);
-	*span = *ranges->span;
-	ranges->span = span;
+
+	bool first = !ranges->wait_reported && lasts(ranges, ranges->span);
+
+	ranges->wait_reported |= first;
 	pthread_mutex_unlock(&ranges->lock);
+	return first;
 }
 
 int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span)
 {
 	struct range range = {.start = span->start, .end = span->end};
 
-	if (span->until <= clock_now())
+	if (!lasts(ranges, span))
 		return 0;
 
-	struct claim *claim = claim_new(ranges, ranges->crew->control, range);
+	struct claim *claim = claim_new(ranges, ranges->crew->control, range, true);
 
 	if (!claim)
 		return -ENOMEM;
-	claim->restored_until = span->until;
-	ranges_note_fence(ranges, range, span->until);
+	claim->restored = true;
+	claim->doubt = span->doubt;
+	ranges_note_fence(ranges, range, span->doubt);
 	announce(ranges, claim);
 	return 0;
+}
+
+static void review_arrived(struct mail *mail)
+{
+	struct range_lane *lane = container_of(mail, struct range_lane, review);
+
+	list_for_each(struct claim, claim, &lane->fences, link)
+		if (claim->doubt.loss < *lane->ranges->first_loss)
+			withdraw(&claim->deadline);
+}
+
+bool ranges_review_fences(struct ranges *ranges)
+{
+	pthread_mutex_lock(&ranges->lock);
+
+	struct fence_span *span = ranges->span;
+	bool had_time = span->doubt.until > clock_now();
+
+	/* So that the file holds no fence that is over. */
+	if (!lasts(ranges, span))
+		span->doubt.until = 0;
+	pthread_mutex_unlock(&ranges->lock);
+	for (unsigned i = 0; had_time && i < ranges->crew->count; i++)
+		loop_post(ranges->crew->loops[i], &ranges->lanes[i].review);
+	return had_time;
 }
 
 bool ranges_clear(struct ranges *ranges, unsigned thread)

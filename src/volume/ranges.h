@@ -12,6 +12,7 @@
 
 #include "base/counter.h"
 #include "base/crew.h"
+#include "volume/doubt.h"
 
 /* In blocks. Entries with the same owner never wait for each other. */
 struct range {
@@ -24,34 +25,38 @@ struct range_entry {
 	struct range range;
 	uint64_t sequence;
 	unsigned blockers;
-	bool is_claim;
+	bool is_claim, is_fence;
 	struct task ready; /* runs once no blocker is left, unless the entry began with none */
 };
 
 struct range_lane {
 	alignas(CACHE_LINE) struct list writes;
 	struct list claims;
-	struct list fences; /* claims of this thread's that only wait for their deadline */
+	struct list fences; /* claims of this thread's that only wait for their doubt to end */
 	uint64_t sequence;
+	struct ranges *ranges;
+	struct mail review;
 };
 
-/* One range that covers every live fence, kept where the daemon's successor will find it. */
+/* One range that covers all of a volume's live fences, for whoever serves the disk next. */
 struct fence_span {
 	uint64_t start, end;
-	uint64_t until; /* CLOCK_MONOTONIC */
+	struct doubt doubt;
 };
 
 struct ranges {
 	const struct crew *crew;
 	struct range_lane *lanes;
+	const _Atomic uint64_t *first_loss; /* see doubt_lasts */
 	pthread_mutex_t lock;
-	struct fence_span *span; /* under the lock; at first it points at own_span */
-	struct fence_span own_span;
+	struct fence_span *span; /* under the lock */
+	bool wait_reported;      /* likewise; since the span last began afresh */
 };
 
 struct claim;
 
-int ranges_init(struct ranges *ranges, const struct crew *crew);
+int ranges_init(struct ranges *ranges, const struct crew *crew, struct fence_span *span,
+		const _Atomic uint64_t *first_loss);
 void ranges_destroy(struct ranges *ranges);
 
 /* The caller has set entry->range and ready. Returns whether it may write at once. */
@@ -61,15 +66,27 @@ void ranges_leave(struct ranges *ranges, unsigned thread, struct range_entry *en
 /* granted runs on this thread once nothing earlier overlaps on any. NULL if memory is short. */
 struct claim *ranges_claim(struct ranges *ranges, unsigned thread, struct range range,
 			   void (*granted)(void *context), void *context);
-/* Granted or not. granted will not run any more, and the range stays held until that time. */
-void ranges_release(struct claim *claim, uint64_t until);
+/* The same, for a write in doubt. */
+struct claim *ranges_fence(struct ranges *ranges, unsigned thread, struct range range,
+			   void (*granted)(void *context), void *context);
+/* Granted or not. granted will not run any more. */
+void ranges_release(struct claim *claim);
+/* The same, but the range stays held while the doubt lasts. */
+void ranges_release_after(struct claim *claim, struct doubt doubt);
+/* Whether a fence of another owner overlaps the range, as far as this thread has heard. */
+bool ranges_is_fenced(const struct ranges *ranges, unsigned thread, struct range range);
 
-void ranges_note_fence(struct ranges *ranges, struct range range, uint64_t until);
-/* The rest are for the control loop. */
+/* These three are for any thread. */
+void ranges_note_fence(struct ranges *ranges, struct range range, struct doubt doubt);
+/* The latest deadline of any live fence, or 0. */
 uint64_t ranges_fenced_until(struct ranges *ranges);
-/* Keeps the span there from now on, or at home if NULL. */
-void ranges_move_span(struct ranges *ranges, struct fence_span *span);
+/* True once for each run of overlapping fences, so that a wait for them is logged once. */
+bool ranges_report_wait(struct ranges *ranges);
+
+/* These two are for the control loop. */
 int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span);
+/* After first_loss has grown. Returns whether any fence had time left. */
+bool ranges_review_fences(struct ranges *ranges);
 
 /* On that thread, for a volume that is going: drops its fences, and tells whether all is gone. */
 bool ranges_clear(struct ranges *ranges, unsigned thread);

@@ -85,7 +85,7 @@ static void advance(struct timer *timer)
 		list_for_each(struct volume, volume, &target->volumes, link)
 			volume_retire(volume);
 	}
-	if (stop->phase == STOP_VOLUMES && !target->retiring && !stop->flushes) {
+	if (stop->phase == STOP_VOLUMES && list_empty(&target->retiring) && !stop->flushes) {
 		stop->phase = STOP_DONE;
 		round_start(&target->round, leave_lane, lanes_left);
 	}
@@ -104,6 +104,7 @@ void target_stop(struct target *target, uint64_t drain, bool flush)
 	target->stop = (struct target_stop){.phase = STOP_DRAIN,
 					    .deadline = target->crew->control->now + drain,
 					    .flush = flush};
+	timer_cancel(&target->probe_timer);
 	timer_init(&target->stop.timer, advance);
 	target_stop_progress(target);
 }

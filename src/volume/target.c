@@ -58,6 +58,9 @@ static void path_state_changed(struct controller *controller)
 		path->expected = false;
 	if (controller->state == CONTROLLER_RESETTING)
 		census_path_lost(path);
+	else
+		fence_path_changed(path);
+	fence_review(target);
 	census_review(target);
 	target->events->paths_changed(target);
 }
@@ -69,12 +72,16 @@ static void path_freed(struct controller *controller)
 	struct path *path = controller->owner;
 	struct target *target = path->target;
 
+	fence_path_changed(path);
 	target->paths[path->slot] = NULL;
 	free(path->stats);
 	free(path);
+	fence_review(target);
 	/* A new path may have been waiting for the slot. */
 	if (target->stop.phase == STOP_NONE)
 		match_paths(target);
+	/* A namespace that this path kept to itself may now be another's to serve. */
+	census_path_removed(target);
 	target->events->paths_changed(target);
 	target_stop_progress(target);
 }
@@ -86,9 +93,19 @@ static void path_qpair_changed(struct controller *controller, unsigned thread, s
 	lane_set_qpair(&path->target->lanes[thread], path, qpair);
 }
 
-static void doubt_arrived(struct mail *mail)
+static int path_established(struct controller *controller)
 {
-	controller_rescan(container_of(mail, struct path, doubt)->controller);
+	return fence_add_controller(controller->owner);
+}
+
+static void path_lost(struct controller *controller, uint64_t safe_at)
+{
+	fence_lose_controller(controller->owner, safe_at);
+}
+
+static void rescan_arrived(struct mail *mail)
+{
+	controller_rescan(container_of(mail, struct path, rescan)->controller);
 }
 
 static struct path *path_new(struct target *target, const struct path_config *config, unsigned slot)
@@ -100,9 +117,13 @@ static struct path *path_new(struct target *target, const struct path_config *co
 		.changed = census_changed,
 		.scan_started = census_scan_started,
 		.scanned = census_scanned,
+		.established = path_established,
+		.lost = path_lost,
+		.probed = fence_probed,
 		.qpair_changed = path_qpair_changed,
 	};
 	struct path *path = calloc(1, sizeof(*path));
+	char label[PATH_LABEL_SIZE];
 
 	if (!path)
 		return NULL;
@@ -118,7 +139,9 @@ static struct path *path_new(struct target *target, const struct path_config *co
 	path->target = target;
 	path->slot = slot;
 	path->expected = true;
-	mail_init(&path->doubt, doubt_arrived);
+	path_config_label(config, label);
+	path->route = fence_table_hash(label) | 1;
+	mail_init(&path->rescan, rescan_arrived);
 	target->paths[slot] = path;
 	return path;
 }
@@ -219,6 +242,7 @@ int target_configure(struct target *target, const struct target_config *config, 
 		min_u64(timeout_of(copy.ctrl_loss_tmo), timeout_of(copy.fast_io_fail_tmo));
 	target->left_out_count = 0;
 	error = match_paths(target);
+	fence_review(target);
 	census_review(target);
 	if (rescan)
 		target_rescan(target);
@@ -234,7 +258,7 @@ void target_destroy(struct target *target)
 	free(target);
 }
 
-struct target *target_new(const struct crew *crew, const char *name,
+struct target *target_new(const struct crew *crew, struct fence_table *fences, const char *name,
 			  const struct target_events *events, void *user)
 {
 	struct target *target = calloc(1, sizeof(*target));
@@ -251,6 +275,9 @@ struct target *target_new(const struct crew *crew, const char *name,
 	target->user = user;
 	text_copy(target->name, sizeof(target->name), name);
 	list_init(&target->volumes);
+	list_init(&target->retiring);
+	target->fences = fences;
+	fence_init(target);
 	for (unsigned i = 0; i < crew->count; i++)
 		lane_init(&target->lanes[i], target, i);
 	return target;

@@ -3,7 +3,7 @@
 
 #include "base/log.h"
 #include "nvme/controller.h"
-#include "volume/volume.h"
+#include "volume/fence_table.h"
 
 struct path {
 	struct target *target;
@@ -12,7 +12,19 @@ struct path {
 	bool leaving;  /* no longer configured */
 	bool expected; /* its connection is new or was ended on purpose, and has not failed yet */
 	struct io_stats *stats; /* for each thread */
-	struct mail doubt;
+	struct mail rescan;
+	uint64_t route; /* a hash of its two ends as configured; never 0 */
+	bool scanned;   /* at least once */
+
+	/* For the fence. */
+	struct fence_entry *entry;           /* while its queues may carry I/O */
+	struct doubt doubt;                  /* of the connection that it lost last */
+	bool releasing;                      /* that connection's commands are on their way back */
+	atomic_bool lost_write;              /* and a write was among them */
+	uint64_t compared_node;              /* the latest node that its own was compared with */
+	uint64_t probe_node;                 /* what the present probe compares with, or 0 */
+	uint64_t attempt_began, probe_began; /* the number of the next loss, at those times */
+	uint16_t probed_cntlid;
 };
 
 /* One I/O thread's view of a target. */
@@ -54,6 +66,7 @@ struct target {
 	_Atomic enum iopolicy iopolicy;
 	_Atomic enum fence_mode fence;
 	_Atomic uint64_t max_waiting, patience;
+	_Atomic uint64_t first_loss;         /* see doubt_lasts */
 	atomic_uchar rank[CONFIG_MAX_PATHS]; /* a slot's place in the list of paths */
 
 	const struct target_events *events;
@@ -61,9 +74,14 @@ struct target {
 	struct target_config config;
 	size_t memory; /* how much its connections may pin between them */
 	struct path *paths[CONFIG_MAX_PATHS];
-	struct list volumes; /* by NSID */
-	unsigned retiring;   /* volumes that are off that list but not yet freed */
-	uint32_t *left_out;  /* NSIDs whose reason has been logged */
+	struct list volumes;    /* by NSID */
+	struct list retiring;   /* volumes that are no longer served, but not yet freed */
+	bool awaits_retirement; /* a scan has left a namespace out until one of those is */
+	bool awaits_scan; /* a scan has left one out until an earlier path has had its first */
+	struct fence_table *fences;
+	struct timer probe_timer;
+	uint64_t probe_delay;
+	uint32_t *left_out; /* NSIDs whose reason has been logged */
 	unsigned left_out_count;
 	struct target_stop {
 		enum {
@@ -92,7 +110,7 @@ struct path *target_path_from(const struct target *target, unsigned slot);
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* It has no paths until it is configured. NULL if memory is short. */
-struct target *target_new(const struct crew *crew, const char *name,
+struct target *target_new(const struct crew *crew, struct fence_table *fences, const char *name,
 			  const struct target_events *events, void *user);
 /* Always with the same nexus. New paths start to connect; those that stay the same are left alone.
  */
@@ -109,9 +127,13 @@ unsigned target_count_paths(const struct target *target, enum controller_state s
 void target_rescan(struct target *target);
 
 struct volume *target_find_volume(const struct target *target, uint32_t nsid);
-/* A volume that the last daemon served. Its I/O waits until a path has found the same disk. */
+/*
+ * A volume that the last daemon served. Its I/O waits until a path has found the same disk.
+ * writes_known: if that daemon died, each write that it had out comes again with inherited_doubt.
+ * Otherwise the whole disk is fenced.
+ */
 struct volume *target_restore_volume(struct target *target, const struct volume_identity *identity,
-				     uint64_t fence_time);
+				     uint64_t private_route, bool writes_known);
 /* Removes the volume and ends its I/O. Whatever has its NSID becomes a new volume. */
 void target_forget_volume(struct volume *volume);
 /* Settles VOLUME_CHANGED in favour of the newcomer. -EALREADY in another state, -EPERM if pinned.

@@ -31,6 +31,17 @@ void volume_stats(const struct volume *volume, struct io_stats *total)
 		stats_add(total, &volume->lanes[i].stats);
 }
 
+struct fence_waits volume_fence_waits(const struct volume *volume)
+{
+	struct fence_waits waits = {0};
+
+	for (unsigned i = 0; i < volume->target->crew->count; i++) {
+		waits.now += counter_get(&volume->lanes[i].fence_waiting);
+		waits.total += counter_get(&volume->lanes[i].fence_waits);
+	}
+	return waits;
+}
+
 /* An overtaken path counts as down, or endless announcements could hold I/O for ever. */
 static bool serves(const struct volume *volume, const struct path *path)
 {
@@ -107,6 +118,8 @@ static void outage_expired(struct timer *timer)
 
 static void volume_free(struct volume *volume)
 {
+	if (volume->fence_entry)
+		fence_table_release(volume->target->fences, volume->fence_entry);
 	round_destroy(&volume->round);
 	ranges_destroy(&volume->ranges);
 	free(volume->lanes);
@@ -130,8 +143,11 @@ static void retire_checked(struct round *round)
 	bool idle = !atomic_exchange(&volume->busy, false);
 
 	if (idle && volume->was_idle) {
+		list_remove(&volume->link);
 		volume_free(volume);
-		target->retiring--;
+		if (target->awaits_retirement)
+			target_rescan(target);
+		target->awaits_retirement = false;
 		target_stop_progress(target);
 		return;
 	}
@@ -150,8 +166,8 @@ void volume_retire(struct volume *volume)
 	struct target *target = volume->target;
 
 	list_remove(&volume->link);
+	list_append(&target->retiring, &volume->link);
 	timer_cancel(&volume->outage_timer);
-	target->retiring++;
 	target->events->volume_removed(volume);
 	volume->service = SERVICE_ENDED;
 	/* So that nothing in a backlog goes to whichever disk has the NSID next. */
@@ -161,7 +177,8 @@ void volume_retire(struct volume *volume)
 	retire_check(&volume->retire_timer);
 }
 
-struct volume *volume_new(struct target *target, const struct volume_identity *identity)
+struct volume *volume_new(struct target *target, const struct volume_identity *identity,
+			  bool writes_known)
 {
 	const struct crew *crew = target->crew;
 	struct volume *volume = calloc_lines(1, sizeof(*volume));
@@ -169,13 +186,18 @@ struct volume *volume_new(struct target *target, const struct volume_identity *i
 	if (!volume)
 		return NULL;
 	volume->lanes = calloc_lines(crew->count, sizeof(*volume->lanes));
-	if (!volume->lanes || ranges_init(&volume->ranges, crew) < 0 ||
+	volume->target = target;
+	volume->fence_entry =
+		fence_table_add(target->fences, FENCE_ENTRY_VOLUME, target->config.nexus.nqn);
+	if (!volume->lanes || !volume->fence_entry ||
+	    ranges_init(&volume->ranges, crew, &volume->fence_entry->volume.span,
+			&target->first_loss) < 0 ||
 	    round_init(&volume->round, crew) < 0) {
 		volume_free(volume);
 		return NULL;
 	}
 	written_init(&volume->trackers);
-	volume->target = target;
+	volume->fence_entry->volume.identity = *identity;
 	volume->nsid = identity->nsid;
 	volume->ids = identity->ids;
 	volume->block_shift = identity->block_shift;
@@ -192,5 +214,8 @@ struct volume *volume_new(struct target *target, const struct volume_identity *i
 	       container_of(before, struct volume, link)->nsid > volume->nsid)
 		before = before->prev;
 	list_append(before->next, &volume->link);
-	return volume;
+	if (fence_inherit(volume, writes_known) == 0)
+		return volume;
+	volume_retire(volume);
+	return NULL;
 }

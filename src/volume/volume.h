@@ -31,6 +31,7 @@ enum verdict {
 	VERDICT_ABSENT,
 	VERDICT_DIFFERENT,
 	VERDICT_SHRUNK,
+	VERDICT_UNVERIFIED, /* it has no identifier and is not shared, so it may be any disk */
 	VERDICT_SAME
 };
 
@@ -76,7 +77,8 @@ enum zero_method {
 
 struct volume_lane {
 	struct io_stats stats;
-	counter_t last_write; /* when, on the monotonic clock */
+	counter_t last_write;                 /* when, on the monotonic clock */
+	counter_t fence_waiting, fence_waits; /* writes that wait for a fence: now, and ever */
 	unsigned ios;
 };
 
@@ -97,12 +99,15 @@ struct volume {
 	_Atomic enum volume_service service;
 	struct volume_lane *lanes;
 	struct volume_path paths[CONFIG_MAX_PATHS];
+	struct doubt inherited_doubt; /* of what a daemon that died was writing to this disk */
 	alignas(CACHE_LINE) struct ranges ranges;
 	alignas(CACHE_LINE) struct write_trackers trackers;
 
 	/* The control loop's. */
 	alignas(CACHE_LINE) struct list link;
 	void *user;
+	struct fence_entry *fence_entry;
+	uint64_t private_route; /* if not 0, only the path with this route is known to lead to it */
 	bool write_protected;
 	bool removal_announced;
 	struct volume_identity newcomer; /* VOLUME_CHANGED: what is there instead */
@@ -123,6 +128,11 @@ struct volume_identity volume_identity(const struct volume *volume);
 /* From any thread. 0 if nothing was ever written. */
 uint64_t volume_last_write(const struct volume *volume);
 void volume_stats(const struct volume *volume, struct io_stats *total);
+struct fence_waits {
+	uint64_t now, total;
+};
+
+struct fence_waits volume_fence_waits(const struct volume *volume);
 /* Whether the namespace offers IO_DISCARD. */
 bool volume_can_discard(const struct volume *volume);
 /* Whether punching a hole may give space back. */

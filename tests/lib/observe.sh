@@ -26,6 +26,16 @@ serves() {
 	prints "$(printf '%s\n' "$@")" env LC_ALL=C ls -I by-id "$MNT"
 }
 
+# writes_wait_for_the_fence COUNT: exactly so many, on all namespaces.
+writes_wait_for_the_fence() {
+	prints "$1" status_of '[.targets[].namespaces[].fence_waiting_writes] | add'
+}
+
+# holds_requests NAME COUNT: so many requests for that target have reached the daemon, and wait.
+holds_requests() {
+	prints "$2" status_of '.targets[0].load.requests' "$1"
+}
+
 # has_size FILE BYTES
 has_size() {
 	prints "$2" stat --cached=never -c %s "$1" 2>/dev/null

@@ -3,6 +3,11 @@
 
 # shellcheck source=tests/lib/recovery.sh
 . "$TOP/tests/lib/recovery.sh"
+# shellcheck source=tests/lib/observe.sh
+. "$TOP/tests/lib/observe.sh"
+
+# The quiesce time makes a fence outlast the case, so that only proof can end it.
+AS_LINUX=(--model Linux --tbkas 1 --first-cntlid 1 --drain-ids 1 --cqt 65000)
 
 # The first write is lost on one path, and is sent again on the other.
 lose_a_write() {
@@ -36,10 +41,226 @@ test_other_io_goes_on_beside_a_fence() {
 	lose_a_write range --cqt 60000
 	ends_with 4096
 	begin write 512 512 2
+	wait_for writes_wait_for_the_fence 1
 	does "4096 10 ok ok" write 4096 4096 3 write 9000 10 4 expect 4096 4096 3 expect 0 4096 1
-	running "$CALLER" || fail "a write passed the fence"
+	writes_wait_for_the_fence 1
 	stop_daemon
 	ends_with EIO
+}
+
+test_a_wait_for_the_fence_is_logged_once_and_counted() {
+	lose_a_write range --cqt 60000
+	ends_with 4096
+	not daemon_logged "waits for the fence"
+	assert_prints 0 status_of '.targets[0].namespaces[0].fence_waits'
+	begin write 1024 10 2
+	begin write 512 512 2
+	wait_for writes_wait_for_the_fence 2
+	assert_prints 1 grep -cE "disk/ns1: a write waits for the fence, [0-9]+ s more" "$DAEMON_LOG"
+	assert_matches "$(ctl status || :)" "2 writes wait for the fence"
+	ctl metrics >samples
+	grep -qx 'nvmf_namespace_fence_waiting_writes{target="disk",nsid="1"} 2' samples
+	grep -qx 'nvmf_namespace_fence_waits_total{target="disk",nsid="1"} 2' samples
+	grep -qE '^nvmf_namespace_fence_seconds_left\{.*\} [1-9]' samples
+}
+
+# lose_a_write_by_reset PATHS SETTINGS TARGET-OPTION...: the target keeps it until `ask apply`.
+lose_a_write_by_reset() {
+	start_paths "$@"
+	ask rule late op=write count=1 until=told
+	begin write 0 4096 1
+	ask wait late 1
+	ask port 1 reset
+}
+
+# The next write waits for exactly as long as the old one can land.
+overwrite_once_it_has_landed() {
+	begin write 0 4096 2
+	wait_for writes_wait_for_the_fence 1
+	ask apply
+	ends_with 4096
+	assert_layout 0 2 4096
+	writes_wait_for_the_fence 0
+}
+
+test_a_fence_ends_when_the_linux_target_has_freed_the_controller() {
+	lose_a_write_by_reset 1 '' "${AS_LINUX[@]}"
+	ends_with 4096
+	overwrite_once_it_has_landed
+	daemon_logged "has freed controller 1"
+	assert_prints 0 status_of '.targets[0].namespaces[0].fence_seconds_left'
+	stop_daemon
+	not test -e "$CONTROL.fences"
+}
+
+test_a_fence_ends_when_the_same_controller_id_is_given_again() {
+	start_paths 1 '' "${AS_LINUX[@]}"
+	ask rule lose-reply op=write count=1
+	begin write 0 4096 1
+	ask wait faults 1
+	# No probe gets an answer, nor anything else until the old controller has gone.
+	ask port 1 down
+	ask wait controllers 0 exactly
+	ask rule drop op=io-connect "skip=$THREADS"
+	ask port 1 up
+	ends_with 4096
+	daemon_logged "has freed controller 1"
+	does 4096 write 0 4096 2
+}
+
+# start_two_nodes NODE TARGET-OPTION...: the second path leads to that node, the first to node 0.
+# Returns once the daemon has asked the second about the first's controller.
+start_two_nodes() {
+	local refused
+	start_paths 2 '' "${@:2}"
+	ctl disconnect disk 2
+	ask port 2 up "node=$1"
+	ask set first-cntlid=100
+	ask wait connections $((THREADS + 1)) exactly
+	refused=$(ask get errors)
+	ctl reconnect disk 2
+	ask wait errors $((refused + 2))
+	ask wait connections $((2 * THREADS + 2)) exactly
+}
+
+test_another_path_to_the_same_kernel_gives_the_proof() {
+	start_two_nodes 0 "${AS_LINUX[@]}"
+	ask rule late op=write count=1 until=told
+	begin write 0 4096 1
+	ask wait late 1
+	ask port 1 down
+	ends_with 4096
+	overwrite_once_it_has_landed
+}
+
+# The daemon has had the time for any probe once it has sent several more keep-alives.
+assert_the_fence_stands() {
+	begin write 0 4096 2
+	wait_for writes_wait_for_the_fence 1
+	ask wait keep-alives $(($(ask get keep-alives) + 4))
+	writes_wait_for_the_fence 1
+	not daemon_logged "has freed controller"
+}
+
+test_a_path_to_another_node_gives_no_proof() {
+	start_two_nodes 1 "${AS_LINUX[@]}"
+	ask rule late op=write count=1 until=told
+	begin write 0 4096 1
+	ask wait late 1
+	ask port 1 down
+	ends_with 4096
+	assert_the_fence_stands
+}
+
+test_an_address_that_has_moved_to_another_node_gives_no_proof() {
+	start_paths 1 '' "${AS_LINUX[@]}"
+	ask rule late op=write count=1 until=told
+	begin write 0 4096 1
+	ask wait late 1
+	ask set serial=standby
+	ask port 1 reset node=1
+	ends_with 4096
+	assert_prints 1 status_of '.targets[0].paths[0].in_force.cntlid'
+	assert_the_fence_stands
+}
+
+test_a_target_that_frees_the_id_first_gives_no_proof() {
+	lose_a_write_by_reset 1 '' --tbkas 1 --first-cntlid 1 --cqt 65000
+	ends_with 4096
+	assert_prints 1 status_of '.targets[0].paths[0].in_force.cntlid'
+	assert_the_fence_stands
+}
+
+test_a_strict_fence_takes_no_proof() {
+	lose_a_write_by_reset 1 'fence = "strict";' "${AS_LINUX[@]}"
+	wait_for writes_wait_for_the_fence 1
+	ask apply
+	ask wait keep-alives $(($(ask get keep-alives) + 4))
+	writes_wait_for_the_fence 1
+	assert_prints 1 ask get writes
+}
+
+# change_config SED-SCRIPT
+change_config() {
+	sed -i "$1" "$CONFIG"
+	ctl reload
+}
+
+drop_the_namespace_and_bring_it_back() {
+	change_config 's/paths =/namespaces = [ 2 ]; &/'
+	change_config 's/namespaces = \[ 2 \];//'
+}
+
+pin_another_uuid_and_take_that_back() {
+	change_config 's/paths =/uuid = "11111111-2222-3333-4444-555555555555"; &/'
+	change_config 's/uuid = "[^"]*";//'
+}
+
+rename_the_target() {
+	change_config 's/name = "disk"/name = "other"/'
+	DISK=$MNT/other/ns1
+}
+
+accept_another_disk() {
+	ask ns set 1 identity=7
+	wait_for has_state disk changed
+	ctl accept disk/ns1
+}
+
+stop_and_start() {
+	stop_daemon
+	start_daemon
+}
+
+kill_and_start() {
+	kill_daemon
+	start_daemon
+}
+
+test_a_fence_outlasts() {
+	lose_a_write_by_reset 1 '' "${AS_LINUX[@]}"
+	ends_with 4096
+	"$1"
+	wait_for prints "ok 512" file-op "$DISK" open rw,direct read 0 512
+	[[ $1 == kill_and_start ]] || does 4096 write 4096 4096 3
+	overwrite_once_it_has_landed
+}
+variants test_a_fence_outlasts drop_the_namespace_and_bring_it_back \
+	pin_another_uuid_and_take_that_back rename_the_target accept_another_disk stop_and_start \
+	kill_and_start
+
+# The write is still out when the daemon ends, and no later daemon hears of it from the kernel.
+test_a_write_that_was_cut_off_does_not_land_last() {
+	start_paths 1 '' --kato-step 4000
+	ask rule late op=write count=1
+	begin write 0 4096 1
+	ask wait late 1
+	"$1"
+	does 4096 write 0 4096 2
+	assert_prints 1 ask get late-applied
+	assert_layout 0 2 4096
+}
+variants test_a_write_that_was_cut_off_does_not_land_last stop_and_start kill_and_start
+
+# The write is still out when its namespace is dropped, and is lost only after it is wanted again.
+test_a_write_that_is_lost_after_a_reload_is_fenced() {
+	start_paths 1 '' "${AS_LINUX[@]}"
+	ask rule late op=write count=1 until=told
+	begin write 0 4096 1
+	ask wait late 1
+	drop_the_namespace_and_bring_it_back
+	ask wait keep-alives $(($(ask get keep-alives) + 2))
+	ask port 1 reset
+	ends_with EIO
+	wait_for prints "ok 512" file-op "$DISK" open rw,direct read 0 512
+	overwrite_once_it_has_landed
+}
+
+test_a_damaged_file_of_fences_costs_a_warning() {
+	head -c 5000 /dev/zero | tr '\0' x >"$CONTROL.fences"
+	start_paths 1
+	daemon_logged "control.fences is damaged"
+	does 4096 write 0 4096 1
 }
 
 kato_in_force() {

@@ -1,8 +1,8 @@
 # shellcheck shell=bash disable=SC2034
 # Restarts and crashes while files stay open. tests/tools/keeper.c stands in for systemd.
 
-# shellcheck source=tests/soak/load.sh
-. "$TOP/tests/soak/load.sh"
+# shellcheck source=tests/lib/observe.sh
+. "$TOP/tests/lib/observe.sh"
 
 start_keeper() {
 	keeper "$SCRATCH/notify" >>"$NOTIFICATIONS" &
@@ -206,7 +206,7 @@ test_without_the_fence_it_does_land_last() {
 	overwrite_late_write 0x11
 }
 
-# The first write has been answered, so only the record can tell of it.
+# The first write has been answered, so only the table of fences can tell of it.
 test_a_live_fence_is_carried_over() {
 	need_resend
 	start_kept
@@ -218,6 +218,33 @@ test_a_live_fence_is_carried_over() {
 }
 variants test_a_live_fence_is_carried_over restart crash
 
+test_a_live_fence_is_carried_over_to_another_name() {
+	need_resend
+	start_kept "settings=keep_alive_tmo = 3;"
+	send_late_write
+	[[ $1 == crash ]] || { ask port 1 reset && assert_result first "ok 4096"; }
+	sed -i 's/name = "disk"/name = "other"/' "$CONFIG"
+	replace_daemon "$1"
+	DISK=$MNT/other/ns1
+	assert_prints "ok 4096" file-op "$DISK" open rw write 0 4096 0x22
+	assert_prints 1 ask get late-applied
+	assert_layout 0 0x22 4096
+}
+variants test_a_live_fence_is_carried_over_to_another_name restart crash
+
+# The quiesce time makes the fence outlast the case, so that only proof can end it.
+test_after_a_crash_writes_wait_only_until_the_linux_target_has_drained() {
+	need_resend
+	start_kept
+	ask set model=Linux tbkas=1 first-cntlid=1 drain-ids=1 cqt=65000
+	ctl reconnect disk
+	send_late_write told
+	replace_daemon crash
+	wait_for writes_wait_for_the_fence 1
+	ask apply
+	overwrite_late_write 0x22
+}
+
 # The fence of two minutes outlasts the case.
 test_after_a_crash_only_what_is_in_doubt_waits() {
 	need_resend
@@ -227,13 +254,13 @@ test_after_a_crash_only_what_is_in_doubt_waits() {
 	write_behind second 0 0x22
 	write_behind elsewhere 8192 0x33
 	assert_result elsewhere "ok 4096"
+	wait_for writes_wait_for_the_fence 2
 	assert_layout 0 0 8192 0x33 12288
 	not has_result first
 	not has_result second
 	stop_daemon
 	assert_result first "ok EIO"
-	wait_for has_result second
-	assert_matches "$(<second)" "^ok E"
+	assert_result second "ok EIO"
 }
 
 test_a_disk_swapped_between_daemons_gets_no_write() {

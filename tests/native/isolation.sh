@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # One target's trouble stays its own.
 
+# shellcheck source=tests/lib/observe.sh
+. "$TOP/tests/lib/observe.sh"
+
 # A sound target, and one that takes writes and answers none.
 start_pair() {
 	local sound
@@ -30,7 +33,7 @@ test_a_dead_target_leaves_the_other_alone() {
 	assert_round_trip "$MNT/sound/ns1" sound
 	assert_prints ns1 ls "$MNT/stuck"
 	assert_prints $((64 << 20)) stat --cached=never -c %s "$MNT/stuck/ns1"
-	running "$FLOOD" || fail "the writes did not wait"
+	wait_for holds_requests stuck 200
 	ask unrule
 	ask port 1 up
 	wait "$FLOOD"

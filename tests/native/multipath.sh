@@ -75,7 +75,7 @@ test_io_waits_while_no_path_is_accessible() {
 	ask release
 	wait_for prints "inaccessible change" status_of \
 		'[.targets[0].namespaces[0].paths[].ana] | join(" ")' disk
-	running "$CALLER"
+	holds_requests disk 1
 	ask ana 2 optimized
 	ends_with 512
 	assert_layout 0 1 512

@@ -296,6 +296,7 @@ static struct association *association_new(struct port *port)
 
 static int open_queue(const struct queue_params *params, struct queue **queue)
 {
+	static const struct sockaddr_storage nowhere;
 	struct port *port = &sim.ports[params->path->trsvcid[0] - '1'];
 
 	if (!sim.calm && sim.volume && one_in(100))
@@ -304,8 +305,10 @@ static int open_queue(const struct queue_params *params, struct queue **queue)
 	struct connection *connection = allocate(sizeof(*connection));
 
 	sim.connections++;
-	connection->queue = (struct queue){
-		.ops = transport_for(params->path), .params = *params, .loop = params->control};
+	connection->queue = (struct queue){.ops = transport_for(params->path),
+					   .params = *params,
+					   .loop = params->control,
+					   .peer = (const struct sockaddr *)&nowhere};
 	connection->association =
 		params->admin ? of_queue(params->admin)->association : association_new(port);
 	list_append(&connection->association->queues, &connection->link);

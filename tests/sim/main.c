@@ -256,7 +256,10 @@ static void set_up(uint64_t seed)
 	trace("%u threads, %u ports, blocks of %u, fence mode %d, fast_io_fail_tmo %d",
 	      sim.crew.count, sim.port_count, 1U << sim.block_shift, sim.config.fence,
 	      sim.config.fast_io_fail_tmo);
-	sim.target = target_new(&sim.crew, "sim", &events, NULL);
+	sim.fence_fd = memfd_create("fences", 0);
+	require(fence_table_open(&sim.fences, sim.fence_fd) == 0,
+		"cannot make the table of fences");
+	sim.target = target_new(&sim.crew, sim.fences, "sim", &events, NULL);
 	require(sim.target, "cannot make a target");
 	configure(~0U);
 }
@@ -271,6 +274,8 @@ static void tear_down(void)
 	require(run_until(world_is_still, RECOVERY_LIMIT), "the subsystem does not come to rest");
 	model_check_disk();
 	fabric_clear();
+	fence_table_close(sim.fences);
+	close(sim.fence_fd);
 	for (unsigned i = 0; i < loop_count; i++)
 		loop_destroy(loops[i]);
 }

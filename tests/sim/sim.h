@@ -95,6 +95,8 @@ struct sim {
 	struct crew crew;
 
 	struct target_config config;
+	struct fence_table *fences;
+	int fence_fd;
 	struct target *target;
 	struct volume *volume;
 	bool calm, stopping, impatient;

@@ -52,13 +52,34 @@ void controller_set_kato(struct controller *controller, uint32_t kato)
 	controller_restart_timer(controller);
 }
 
+struct controller *controller_find(struct subsystem *subsystem, unsigned node, uint16_t cntlid)
+{
+	list_for_each(struct controller, controller, &subsystem->controllers, link)
+		if (controller->cntlid == cntlid && controller->node == node &&
+		    (target.settings.drain_ids ||
+		     (controller->queues[0] && !controller->queues[0]->closing)))
+			return controller;
+	return NULL;
+}
+
+static uint16_t choose_cntlid(struct subsystem *subsystem, unsigned node)
+{
+	uint16_t cntlid = target.settings.first_cntlid;
+
+	if (!cntlid)
+		return subsystem->last_cntlid = subsystem->last_cntlid % LAST_CNTLID + 1;
+	while (controller_find(subsystem, node, cntlid))
+		cntlid++;
+	return cntlid;
+}
+
 struct controller *controller_create(struct subsystem *subsystem, struct port *port,
 				     const struct nvmf_connect_data *data, uint32_t kato)
 {
 	struct controller *controller = allocate(sizeof(*controller));
 
-	subsystem->last_cntlid = subsystem->last_cntlid % LAST_CNTLID + 1;
-	controller->cntlid = subsystem->last_cntlid;
+	controller->cntlid = choose_cntlid(subsystem, port->node);
+	controller->node = port->node;
 	controller->subsystem = subsystem;
 	controller->port = port;
 	controller->settings = target.settings;

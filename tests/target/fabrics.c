@@ -17,21 +17,26 @@ static uint16_t bad_parameter(struct command *command, uint32_t where)
 	return FAIL_SPECIFIC(NVME_SC_CONNECT_INVALID_PARAM);
 }
 
-static struct controller *find_controller(struct subsystem *subsystem,
+static struct controller *find_controller(struct subsystem *subsystem, const struct port *port,
 					  const struct nvmf_connect_data *data)
 {
-	list_for_each(struct controller, controller, &subsystem->controllers, link)
-		if (controller->cntlid == le16toh(data->cntlid) && controller->queues[0] &&
-		    !controller->queues[0]->closing &&
-		    !strncmp(controller->hostnqn, data->hostnqn, sizeof(data->hostnqn)) &&
-		    !memcmp(controller->hostid, data->hostid, sizeof(data->hostid)))
-			return controller;
+	struct controller *controller =
+		controller_find(subsystem, port->node, le16toh(data->cntlid));
+
+	if (controller && !strncmp(controller->hostnqn, data->hostnqn, sizeof(data->hostnqn)) &&
+	    !memcmp(controller->hostid, data->hostid, sizeof(data->hostid)))
+		return controller;
 	return NULL;
 }
 
 static uint16_t check_io_queue(struct command *command, const struct controller *controller,
 			       unsigned qid, unsigned entries)
 {
+	/* No controller has such a queue: the host only wants to know if this one exists. */
+	if (qid == UINT16_MAX)
+		return bad_parameter(command, IN_COMMAND_QID);
+	if (!controller->queues[0] || controller->queues[0]->closing)
+		return bad_parameter(command, IN_DATA(cntlid));
 	if (controller->port != command->connection->port || !(controller->csts & CSTS_READY))
 		return command_violation(command, bad_parameter(command, IN_DATA(cntlid)),
 					 "the controller is on another port, or not ready");
@@ -79,7 +84,8 @@ static uint16_t connect_queue(struct command *command)
 	if (!subsystem || subsystem->hidden & 1U << connection->port->number)
 		return bad_parameter(command, IN_DATA(subsysnqn));
 
-	struct controller *controller = qid ? find_controller(subsystem, data) : NULL;
+	struct controller *controller =
+		qid ? find_controller(subsystem, connection->port, data) : NULL;
 
 	if (qid && !controller)
 		return bad_parameter(command, IN_DATA(cntlid));

@@ -70,7 +70,7 @@ static void describe_disk(const struct settings *settings, const struct disk *di
 	struct identifiers identifiers = disk_identifiers(disk);
 
 	id->nsze = id->ncap = id->nuse = htole64(disk->size / format->block_size);
-	id->nmic = NVME_NS_NMIC_SHARED;
+	id->nmic = format->shared ? NVME_NS_NMIC_SHARED : 0;
 	id->rescap = settings->reservations ? 0xfe : 0; /* all types, without persistence */
 	id->dlfeat = format->dlfeat;
 	id->noiob = htole16(format->noiob);

@@ -52,11 +52,13 @@ static void run_port(struct words *words, FILE *out)
 		[PORT_DOWN] = "down", [PORT_UP] = "up", [PORT_SILENT] = "silent"};
 	struct port *port = next_port(words);
 	bool reset = words_flag(words, "reset");
+	unsigned node = words_number(words, "node", 0, UINT8_MAX, port->node);
 	enum port_state state =
 		reset ? port->state : choose(words, "the state", states, ARRAY_SIZE(states));
 
 	if (!words_done(words))
 		return;
+	port->node = node;
 	if (reset)
 		port_reset(port);
 

@@ -25,6 +25,8 @@ static const struct key setting_keys[] = {
 	{"kato-step", SETTING(kato_step), 1, 600000, 100},
 	{"cqt", SETTING(cqt), 0, UINT16_MAX, 0},
 	{"tbkas", SETTING(tbkas), 0, 1, 0},
+	{"drain-ids", SETTING(drain_ids), 0, 1, 0},
+	{"first-cntlid", SETTING(first_cntlid), 0, 0xff00, 0},
 	{"crdt", SETTING(crdt), 0, UINT16_MAX / 3, 1},
 	{"write-zeroes", SETTING(write_zeroes), 0, 1, 1},
 	{"dsm", SETTING(dsm), 0, 1, 1},
@@ -48,6 +50,7 @@ static const struct key format_keys[] = {
 	{"read-only", FORMAT(read_only), 0, 1, 0},
 	{"identity", FORMAT(identity), 0, UINT32_MAX, 0},
 	{"ids", FORMAT(ids), 0, 7, ID_EUI | ID_NGUID | ID_UUID},
+	{"shared", FORMAT(shared), 0, 1, 1},
 	{"ana-group", FORMAT(ana_group), 1, ANA_GROUPS, 1},
 	{0},
 };

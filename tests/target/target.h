@@ -27,14 +27,14 @@
 
 struct settings {
 	uint64_t mdts, queues, queue_size, in_capsule, maxh2cdata, r2t_size, c2h_size, send_size;
-	uint64_t cpda, success_flag, digests, kato_step, cqt, tbkas, crdt;
+	uint64_t cpda, success_flag, digests, kato_step, cqt, tbkas, crdt, drain_ids, first_cntlid;
 	uint64_t write_zeroes, dsm, reservations, write_cache, ana, anatt, max_nsid, io_delay;
 	char model[NVME_NQN_LENGTH], serial[NVME_NQN_LENGTH], allow_host[NVME_NQN_LENGTH];
 };
 
 struct format {
 	uint64_t block_size, dlfeat, noiob, metadata, zoned, read_only, identity, ids, ana_group;
-	uint64_t deallocate, cluster;
+	uint64_t deallocate, cluster, shared;
 };
 
 /* What Deallocate does to a block, whatever DLFEAT says. */
@@ -105,6 +105,7 @@ struct port {
 	struct watch listener;
 	struct list connections;
 	uint8_t ana[ANA_GROUPS + 1];
+	unsigned node; /* a controller is known only on the ports of its own */
 };
 
 enum event {
@@ -119,6 +120,7 @@ struct controller {
 	struct list link;
 	struct subsystem *subsystem;
 	struct port *port;
+	unsigned node;
 	uint16_t cntlid;
 	uint8_t hostid[16];
 	char hostnqn[NVME_NQN_LENGTH];
@@ -177,6 +179,8 @@ struct identifiers disk_identifiers(const struct disk *disk);
 
 struct controller *controller_create(struct subsystem *subsystem, struct port *port,
 				     const struct nvmf_connect_data *data, uint32_t kato);
+/* NULL if that node has no such controller, or has freed its ID. */
+struct controller *controller_find(struct subsystem *subsystem, unsigned node, uint16_t cntlid);
 void controller_put(struct controller *controller);
 void controller_disconnect(struct controller *controller);
 void controller_set_kato(struct controller *controller, uint32_t kato);

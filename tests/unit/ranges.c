@@ -11,6 +11,8 @@ static struct loop first, second;
 static struct loop *loops[] = {&first, &second};
 static const struct crew crew = {.control = &first, .loops = loops, .count = 2};
 static struct ranges ranges;
+static struct fence_span span;
+static _Atomic uint64_t first_loss;
 static unsigned grants, wakings;
 
 static void settle(void)
@@ -41,7 +43,10 @@ static bool enter(struct range_entry *entry, unsigned thread, struct range range
 static int set_up(void **state)
 {
 	grants = wakings = 0;
-	return loop_init(&first) || loop_init(&second) || ranges_init(&ranges, &crew);
+	first_loss = 0;
+	span = (struct fence_span){0};
+	return loop_init(&first) || loop_init(&second) ||
+	       ranges_init(&ranges, &crew, &span, &first_loss);
 }
 
 static int tear_down(void **state)
@@ -72,15 +77,15 @@ static void a_claim_waits_for_earlier_writes_on_any_thread(void **state)
 	ranges_leave(&ranges, 1, &other);
 	settle();
 	assert_int_equal(grants, 1);
-	ranges_release(claim, 0);
+	ranges_release(claim);
 }
 
 static void a_fence_holds_only_overlapping_writes_until_its_deadline(void **state)
 {
 	struct range_entry inside, beside;
 
-	ranges_release(ranges_claim(&ranges, 0, (struct range){4, 8, 1}, granted, NULL),
-		       first.now + SEC);
+	ranges_release_after(ranges_fence(&ranges, 0, (struct range){4, 8, 1}, granted, NULL),
+			     (struct doubt){first.now + SEC, 1});
 	settle();
 	assert_false(enter(&inside, 1, (struct range){7, 9, 2}));
 	assert_true(enter(&beside, 1, (struct range){8, 9, 3}));
@@ -95,6 +100,28 @@ static void a_fence_holds_only_overlapping_writes_until_its_deadline(void **stat
 	ranges_leave(&ranges, 1, &beside);
 }
 
+static void a_fence_ends_once_its_own_loss_and_all_earlier_ones_are_over(void **state)
+{
+	struct fence_span old = {4, 8, {clock_now() + 3600 * SEC, 7}};
+	struct range_entry inside;
+
+	assert_int_equal(ranges_restore_fence(&ranges, &old), 0);
+	settle();
+	assert_false(enter(&inside, 1, (struct range){7, 9, 2}));
+	assert_true(ranges_is_fenced(&ranges, 1, inside.range));
+	first_loss = 7;
+	ranges_review_fences(&ranges);
+	settle();
+	assert_int_equal(wakings, 0);
+	assert_int_equal(ranges_fenced_until(&ranges), old.doubt.until);
+	first_loss = 8;
+	ranges_review_fences(&ranges);
+	settle();
+	assert_int_equal(wakings, 1);
+	assert_int_equal(ranges_fenced_until(&ranges), 0);
+	ranges_leave(&ranges, 1, &inside);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -102,6 +129,9 @@ int main(void)
 						set_up, tear_down),
 		cmocka_unit_test_setup_teardown(
 			a_fence_holds_only_overlapping_writes_until_its_deadline, set_up,
+			tear_down),
+		cmocka_unit_test_setup_teardown(
+			a_fence_ends_once_its_own_loss_and_all_earlier_ones_are_over, set_up,
 			tear_down),
 	};
 

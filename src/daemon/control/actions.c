@@ -275,7 +275,7 @@ static struct target *scanned_target(struct client *client)
 		return NULL;
 	}
 	set_obstacle(client, "%s: timed out; the scan has not ended", client->name);
-	return target && !is_scanning(target) ? target : NULL;
+	return target && !is_scanning(target) && !target->awaits_retirement ? target : NULL;
 }
 
 static void check_rescan(struct client *client)

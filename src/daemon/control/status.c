@@ -205,7 +205,7 @@ static bool put_views(json_t *parent, const struct volume *volume)
 	static const char *const verdicts[] = {
 		[VERDICT_UNKNOWN] = "unknown",     [VERDICT_ABSENT] = "absent",
 		[VERDICT_DIFFERENT] = "different", [VERDICT_SHRUNK] = "smaller",
-		[VERDICT_SAME] = "same",
+		[VERDICT_SAME] = "same",           [VERDICT_UNVERIFIED] = "unverified",
 	};
 	struct path *paths[CONFIG_MAX_PATHS];
 	unsigned count = ordered_paths(volume->target, paths);
@@ -230,6 +230,7 @@ static bool put_volume(json_t *array, const struct survey *survey, struct volume
 	struct daemon *daemon = survey->daemon;
 	json_t *object = put_object(array, NULL);
 	uint64_t deadline = volume_outage_deadline(volume);
+	struct fence_waits waits = volume_fence_waits(volume);
 	bool up = volume->service == SERVICE_UP;
 	struct io_stats stats;
 
@@ -248,6 +249,8 @@ static bool put_volume(json_t *array, const struct survey *survey, struct volume
 		put_number(object, "outage_seconds_left", seconds_until(daemon, deadline));
 	put_number(object, "fence_seconds_left",
 		   seconds_until(daemon, ranges_fenced_until(&volume->ranges)));
+	put_number(object, "fence_waiting_writes", waits.now);
+	put_number(object, "fence_waits", waits.total);
 	if (volume->user && !file_is_wanted(volume->user))
 		put_holders(object, daemon, volume->user);
 	else

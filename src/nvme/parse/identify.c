@@ -98,6 +98,8 @@ int identify_controller(struct controller_info *info, const void *data, unsigned
 	if (discovery)
 		return 0;
 	read_io_features(info, &id);
+	info->linux_target = !id.vid && !id.ssvid && info->traffic_keep_alive &&
+			     strcmp(info->model, "Linux") == 0;
 	return read_capsule_limits(info, &id, why);
 }
 
@@ -158,6 +160,7 @@ void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *
 	info->unsupported = read_geometry(info, &id);
 	info->boundary = boundary & (boundary - 1) ? 0 : boundary;
 	info->ana_group = le32toh(id.anagrpid);
+	info->shared = id.nmic & NVME_NS_NMIC_SHARED;
 	info->write_protected = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
 	info->zeroes_may_deallocate = id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES;
 }
@@ -243,6 +246,11 @@ int identify_list(uint32_t nsids[IDENTIFY_SIZE / 4], const void *data, uint32_t 
 		nsids[count] = after = nsid;
 	}
 	return count;
+}
+
+bool namespace_ids_are_empty(const struct namespace_ids *ids)
+{
+	return is_zero((const uint8_t *)ids, sizeof(*ids));
 }
 
 unsigned namespace_ids_names(const struct namespace_ids *ids, char names[3][IDS_TEXT_SIZE])

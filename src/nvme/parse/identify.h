@@ -22,6 +22,7 @@ struct controller_info {
 	bool extended_formats;   /* ELBAS */
 	bool write_cache, write_zeroes, deallocate, reservations;
 	bool ana;
+	bool linux_target;       /* with its own model name, and not passing a device through */
 	unsigned ana_transition; /* ANATT, in seconds */
 	uint32_t ana_groups;     /* NANAGRPID */
 };
@@ -41,6 +42,7 @@ struct namespace_info {
 	unsigned block_shift; /* 9 to 16 */
 	uint32_t boundary;    /* NOIOB in blocks if a power of two, else 0 */
 	uint32_t ana_group;
+	bool shared; /* NMIC: it may be attached to several controllers */
 	bool write_protected;
 	bool zeroes_may_deallocate; /* DLFEAT */
 };
@@ -61,6 +63,7 @@ int identify_descriptors(struct namespace_info *info, const void *data, const ch
 int identify_list(uint32_t nsids[IDENTIFY_SIZE / 4], const void *data, uint32_t after,
 		  const char **why);
 
+bool namespace_ids_are_empty(const struct namespace_ids *ids);
 /* "uuid.…", else "nguid.…", else "eui.…", else "no identifier". */
 #define IDS_TEXT_SIZE 48
 void namespace_ids_text(const struct namespace_ids *ids, char text[IDS_TEXT_SIZE]);

@@ -115,6 +115,7 @@ static int create_pool(struct rdma_queue *queue, const struct ibv_port_attr *por
 	if (error)
 		return fail(queue, "register memory", error);
 	queue->base.max_transfer = pool_max_transfer(&queue->pool);
+	queue->base.peer = (const struct sockaddr *)&queue->route.target;
 	queue->base.protection = shape.windows ? "memory windows" : "per-target pool";
 	queue->invalidated_flags = IBV_WC_WITH_INV;
 	if (limits->vendor_id == SOFT_ROCE_VENDOR)

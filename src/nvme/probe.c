@@ -1,0 +1,178 @@
+/*
+ * Asks a target whether it still has a controller of ours, without touching that controller: a
+ * Connect for an I/O queue that cannot exist. The Linux target looks the controller up first, and
+ * its refusal names the parameter at fault, CNTLID or QID.
+ *
+ * The probe has a connection of its own. It first asks after the live controller, which shows that
+ * the connection has reached the same kernel, and that the target tells the two cases apart.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "nvme/status.h"
+#include "nvme/steps.h"
+
+#define PROBE_QID 0xffff
+#define PROBE_LIMIT (2 * SEC)
+#define PROBE_TRANSFER (4 * KIB)
+
+struct probe {
+	struct qpair qpair;
+	struct qpair_hub hub;
+	struct controller *controller;
+	struct order order;
+	struct nvmf_connect_data data;
+	struct timer timer;
+	struct mail last_mail;
+	uint16_t cntlid;
+	enum probe_result result;
+	bool knows_own, stopped;
+};
+
+static void end_soon(struct probe *probe)
+{
+	if (!probe->stopped)
+		timer_set(probe->hub.control, &probe->timer, 0);
+}
+
+static enum probe_result result_of(const struct order *order, const struct outcome *outcome)
+{
+	uint32_t where = (uint32_t)le64toh(order->command.cqe.result);
+
+	if (outcome->fate != FATE_ANSWERED ||
+	    status_code(outcome->status) != CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM))
+		return PROBE_FAILED;
+	if (where == CONNECT_INVALID_IN_DATA(cntlid))
+		return PROBE_ABSENT;
+	return where == CONNECT_INVALID_QID ? PROBE_PRESENT : PROBE_FAILED;
+}
+
+static void answered(struct order *order, const struct outcome *outcome);
+
+static void ask(struct probe *probe, uint16_t cntlid)
+{
+	probe->order = (struct order){
+		.command = {.sqe = connect_command(probe->controller, &probe->qpair, cntlid,
+						   &probe->data),
+			    .direction = DATA_TO_TARGET,
+			    .length = sizeof(probe->data),
+			    .data = &probe->data},
+		.done = answered,
+	};
+	qpair_submit(&probe->qpair, &probe->order);
+}
+
+static void answered(struct order *order, const struct outcome *outcome)
+{
+	struct probe *probe = container_of(order, struct probe, order);
+	enum probe_result result = result_of(order, outcome);
+
+	if (!probe->knows_own && result == PROBE_PRESENT) {
+		probe->knows_own = true;
+		ask(probe, probe->cntlid);
+		return;
+	}
+	if (probe->knows_own)
+		probe->result = result;
+	end_soon(probe);
+}
+
+static void connected(struct qpair *qpair)
+{
+	struct probe *probe = container_of(qpair, struct probe, qpair);
+
+	ask(probe, probe->controller->cntlid);
+}
+
+static void trouble_arrived(struct mail *mail)
+{
+	end_soon(container_of(mail, struct probe, hub.trouble));
+}
+
+static void finished(struct mail *mail)
+{
+	struct probe *probe = container_of(mail, struct probe, last_mail);
+	struct controller *controller = probe->controller;
+
+	controller->probe = NULL;
+	if (controller->awaits_probe) {
+		controller->awaits_probe = false;
+		controller_queue_closed(controller);
+	} else {
+		controller->events->probed(controller, probe->cntlid, probe->result);
+	}
+	free(probe);
+}
+
+/* By mail, so that any report of trouble has been read before the probe is freed. */
+static void closed(struct qpair *qpair)
+{
+	struct probe *probe = container_of(qpair, struct probe, qpair);
+
+	loop_post(probe->hub.control, &probe->last_mail);
+}
+
+static void stop(struct timer *timer)
+{
+	struct probe *probe = container_of(timer, struct probe, timer);
+
+	if (probe->stopped)
+		return;
+	probe->stopped = true;
+	timer_cancel(timer);
+	qpair_stop(&probe->qpair);
+	qpair_release(&probe->qpair);
+	qpair_close(&probe->qpair);
+}
+
+void probe_abort(struct controller *controller)
+{
+	if (controller->probe)
+		stop(&controller->probe->timer);
+}
+
+bool controller_is_probing(const struct controller *controller)
+{
+	return controller->probe;
+}
+
+int controller_probe(struct controller *controller, uint16_t cntlid)
+{
+	struct loop *loop = controller->crew->control;
+
+	if (controller->state != CONTROLLER_LIVE)
+		return -ENOTCONN;
+	if (controller->probe)
+		return -EBUSY;
+
+	struct probe *probe = calloc_lines(1, sizeof(*probe));
+	struct queue_params params = {
+		.path = &controller->path,
+		.nexus = &controller->nexus,
+		.admin = controller->admin.queue,
+		.qid = PROBE_QID,
+		.cntlid = controller->cntlid,
+		.entries = 2,
+		.max_transfer = PROBE_TRANSFER,
+		.memory = PROBE_TRANSFER,
+	};
+
+	if (!probe)
+		return -ENOMEM;
+	probe->controller = controller;
+	probe->cntlid = cntlid;
+	probe->hub = (struct qpair_hub){.control = loop, .connected = connected, .closed = closed};
+	mail_init(&probe->hub.trouble, trouble_arrived);
+	mail_init(&probe->last_mail, finished);
+	timer_init(&probe->timer, stop);
+
+	int error = qpair_open(&probe->qpair, &probe->hub, &params);
+
+	if (error) {
+		free(probe);
+		return error;
+	}
+	controller->probe = probe;
+	timer_set(loop, &probe->timer, loop->now + PROBE_LIMIT);
+	return 0;
+}

@@ -1,0 +1,25 @@
+/* How long a write that was lost with its connection may still be carried out. */
+#pragma once
+
+#include "base/util.h"
+
+/* In place of a loss's number: nothing can show that it is over before its deadline. */
+#define LOSS_UNKNOWN UINT64_MAX
+
+/* Zeroed, it is over. Both fields keep their meaning from one daemon to the next. */
+struct doubt {
+	uint64_t until; /* the deadline of TP4129, on CLOCK_MONOTONIC */
+	uint64_t loss;  /* lost controllers are numbered in ascending order */
+};
+
+/* Every controller whose number is below first_loss is known to be gone. */
+static inline bool doubt_lasts(struct doubt doubt, uint64_t first_loss, uint64_t now)
+{
+	return doubt.until > now && doubt.loss >= first_loss;
+}
+
+/* Lasts as long as either. */
+static inline struct doubt doubt_merge(struct doubt a, struct doubt b)
+{
+	return (struct doubt){max_u64(a.until, b.until), max_u64(a.loss, b.loss)};
+}

@@ -1,0 +1,76 @@
+/*
+ * Fences, and the controllers that may still carry out a write, by subsystem. The table is a mapped
+ * file and the live copy, so it is current whenever the process ends, and it outlasts any volume,
+ * target or daemon. Only the control loop uses it, apart from a volume's span.
+ *
+ * The layout of the file is a released format: change it only with a new version and a migration.
+ */
+#pragma once
+
+#include "volume/volume.h"
+
+#define FENCE_TABLE_VERSION 1
+#define FENCE_TABLE_ENTRIES 262144
+
+enum fence_entry_kind {
+	FENCE_ENTRY_VOLUME = 1,
+	FENCE_ENTRY_CONTROLLER = 2
+};
+
+struct fenced_volume {
+	struct volume_identity identity;
+	struct fence_span span;
+	struct doubt crash; /* of whatever a daemon was writing when it died */
+};
+
+struct fenced_controller {
+	struct doubt doubt;
+	uint64_t instance; /* a hash of host NQN, serial and firmware; 0 if no proof is possible */
+	uint64_t address;  /* a hash of both ends of its connection */
+	uint64_t node;     /* equal for controllers that are known to be in one kernel */
+	uint16_t cntlid;
+};
+
+struct fence_entry {
+	uint32_t kind; /* 0: free */
+	uint32_t held; /* by a volume or a connection of the running daemon */
+	uint64_t subsystem;
+	uint64_t fence_time;
+	union {
+		struct fenced_volume volume;
+		struct fenced_controller controller;
+	};
+};
+
+struct fence_table;
+
+/*
+ * Maps the file, which may be empty; fd must stay open until the close. What a daemon held when it
+ * died is in doubt from now on. A file from before the last boot is emptied. -EPROTO, with the file
+ * untouched, if it is damaged or of an unknown version.
+ */
+int fence_table_open(struct fence_table **table, int fd);
+/* Returns whether the file still holds something that a later daemon must know. */
+bool fence_table_close(struct fence_table *table);
+/* Whether the last daemon died with entries held. */
+bool fence_table_found_crash(const struct fence_table *table);
+
+uint64_t fence_table_hash(const char *text);
+/* A number above all that were taken before, by any daemon. */
+uint64_t fence_table_take_number(struct fence_table *table);
+uint64_t fence_table_next_number(const struct fence_table *table);
+
+/* A zeroed entry that the caller holds, or NULL if there is no room. */
+struct fence_entry *fence_table_add(struct fence_table *table, enum fence_entry_kind kind,
+				    const char *nqn);
+/* The entry stays for as long as one of its doubts has not reached its deadline. */
+void fence_table_release(struct fence_table *table, struct fence_entry *entry);
+/* The released entries of a subsystem, one after another. Start with NULL. */
+struct fence_entry *fence_table_next(struct fence_table *table, enum fence_entry_kind kind,
+				     uint64_t subsystem, struct fence_entry *after);
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define for_each_fence_entry(entry, table, kind, subsystem)                                     \
+	for (struct fence_entry *entry = fence_table_next(table, kind, subsystem, NULL); entry; \
+	     entry = fence_table_next(table, kind, subsystem, entry))
+// NOLINTEND(bugprone-macro-parentheses)
