@@ -11,12 +11,106 @@ test_troubleshooting_quotes_real_messages() {
 	((count > 20)) || fail "found only $count messages"
 }
 
-test_includes_point_down_the_layers() {
-	local layers=(base wire config transport nvme volume fuse daemon ctl) low high
-	for low in "${!layers[@]}"; do
-		for ((high = low + 1; high < ${#layers[@]}; high++)); do
-			not grep -rn "^#include \"${layers[high]}/" "$TOP/src/${layers[low]}"
+# A test that a message is absent would pass for ever once the message had been reworded.
+test_messages_that_must_be_absent_exist() {
+	local phrase
+	grep -rhoE 'not daemon_logged "[^"]*"' --include='*.sh' "$TOP/tests" | cut -d '"' -f 2 |
+		sed 's/: /\n/g' | grep -v '[$[]' >phrases
+	while read -r phrase; do
+		grep -qaF -- "$phrase" "$DAEMON" || fail "the daemon never says: $phrase"
+	done <phrases
+}
+
+# The folders of src/, from the top down. A folder includes only those on later lines, and so none
+# that shares its line. One that is not named goes with its parent, and the folders of such a family
+# may include each other, though not in a cycle.
+LAYERS=(
+	"daemon ctl"
+	fuse
+	volume
+	nvme
+	transport
+	config
+	wire
+	base
+)
+
+# "FOLDER INCLUDED-FOLDER": what breaks those rules and is let through.
+EXCEPTIONS=(
+	"ctl daemon/control"
+	"ctl daemon/discovery"
+	"daemon/block daemon"
+	"daemon/control daemon"
+	"daemon/discovery daemon"
+)
+
+# family_of FOLDER: itself or its nearest parent among the keys of $depth.
+family_of() {
+	local folder=$1
+	until [[ -v depth[$folder] ]]; do
+		[[ $folder == */* ]] || fail "src/$1 is in no layer"
+		folder=${folder%/*}
+	done
+	echo "$folder"
+}
+
+# folder_includes: "FOLDER INCLUDED-FOLDER" for the sources below this directory, each pair once.
+folder_includes() {
+	grep -rE --include='*.[ch]' '^\s*#\s*include\s*"[^"]*/' . |
+		sed -E 's|^\./([^:]*)/[^/:]*:[^"]*"([^"]*)/.*|\1 \2|' | awk '$1 != $2' | sort -u
+}
+
+# check_layers DIRECTORY: against $LAYERS and $EXCEPTIONS.
+check_layers() {
+	local -A depth=()
+	local index folder pair from to upper lower
+	for index in "${!LAYERS[@]}"; do
+		for folder in ${LAYERS[index]}; do
+			[[ -d $1/$folder ]] || fail "there is no src/$folder"
+			depth[$folder]=$index
 		done
 	done
+	(cd "$1" && find . -name '*.[ch]' -printf '%h\n') | sort -u >folders
+	while read -r folder; do
+		family_of "${folder#./}" >/dev/null
+	done <folders
+
+	(cd "$1" && folder_includes) >includes
+	for pair in "${EXCEPTIONS[@]}"; do
+		grep -qxF "$pair" includes || fail "the exception '$pair' is no longer needed"
+		sed -i "\\|^$pair\$|d" includes
+	done
+	while read -r from to; do
+		[[ $to != *..* ]] || fail "src/$from includes $to: name headers from src/"
+		upper=$(family_of "$from")
+		lower=$(family_of "$to")
+		[[ $upper == "$lower" ]] || ((${depth[$upper]} < ${depth[$lower]})) ||
+			fail "src/$from includes $to, which is not below it"
+	done <includes
+	tsort includes >/dev/null || fail "folders include each other in a cycle"
+}
+
+test_includes_point_down_the_layers() {
+	check_layers "$TOP/src"
 	assert_prints "$TOP/src/fuse/private.h" grep -rl '<fuse_lowlevel.h>' "$TOP/src"
+}
+
+# layers_with FILE HEADER: checks a small, sound tree to which that include has been added.
+layers_with() (
+	SCRATCH=$(mktemp -d -p "$SCRATCH") && cd "$SCRATCH" || exit
+	LAYERS=("one two" base) EXCEPTIONS=()
+	mkdir -p src/{one/{a,b},two,base} "src/${1%/*}"
+	echo '#include "one/a/a.h"' >src/one/one.c
+	echo '#include "one/b/b.h"' >src/one/a/a.c
+	echo "#include \"$2\"" >>"src/$1"
+	check_layers src
+)
+
+test_the_layering_check_can_fail() {
+	layers_with two/two.c base/base.h
+	assert_fails "src/base includes two, which is not below" layers_with base/base.c two/two.h
+	assert_fails "src/two includes one/a, which is not below" layers_with two/two.c one/a/a.h
+	assert_fails "in a cycle" layers_with one/b/b.c one/one.h
+	assert_fails "src/new is in no layer" layers_with new/new.c stdio.h
+	assert_fails "name headers from src/" layers_with one/one.c one/../two/two.h
 }
