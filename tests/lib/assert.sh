@@ -10,10 +10,31 @@ backtrace() {
 	done >&2
 }
 
+# fail REASON: the mark fails the case even from a subshell whose status nobody looks at.
 fail() {
-	echo "$*" >&2
+	echo "$*" | tee -a "$SCRATCH/.failed" >&2
 	backtrace 0
 	exit 1
+}
+
+# Bash calls this in a subshell, also where the command's failure was expected.
+command_not_found_handle() {
+	fail "$1: command not found"
+}
+
+# on_error STATUS COMMAND: the ERR trap. Bash drops the status of a substitution in an argument, so
+# one that ends with worse than a "no" (or SIGPIPE) fails the case from here.
+on_error() {
+	echo "status $1 from: $2" >&2
+	if ((BASH_SUBSHELL && $1 > 1 && $1 != 141)) && [[ -p /dev/fd/1 ]]; then
+		fail "a substitution or pipe ended with status $1: $2"
+	fi
+	backtrace 0
+}
+
+# check_it_ran STATUS COMMAND...: it was neither impossible to run nor killed by a signal.
+check_it_ran() {
+	(($1 < 126 || $1 > 128 + 64)) || fail "${*:2}: could not run, or was killed (status $1)"
 }
 
 # skip REASON: for a missing prerequisite only.
@@ -55,20 +76,38 @@ wait_for() {
 	done
 }
 
-# not COMMAND...: for wait_for, and as an assertion.
+# not [--status N] COMMAND...: for wait_for, and as an assertion. Only status 1, or N, is a "no".
+# Any other, such as grep's 2 for a missing file, fails the case.
 not() {
-	if "$@"; then return 1; fi
+	local no=1 status=0
+	if [[ ${1:-} == --status ]]; then
+		no=$2
+		shift 2
+	fi
+	"$@" || status=$?
+	((status == 0 || status == no)) || fail "not $*: status $status is an error, and no answer"
+	((status != 0))
 }
 
 # running PID: false for a zombie too.
 running() {
 	local stat
+	[[ $1 =~ ^[1-9][0-9]*$ ]] || fail "running: '$1' is no process ID"
 	{ read -r stat <"/proc/$1/stat"; } 2>/dev/null && [[ ${stat##*) } != Z* ]]
 }
 
-# prints EXPECTED COMMAND...: a condition for wait_for.
+# prints EXPECTED COMMAND...: a condition for wait_for. Silence counts only if it succeeds.
 prints() {
-	[[ $("${@:2}") == "$1" ]]
+	local output status=0
+	output=$("${@:2}") || status=$?
+	check_it_ran "$status" "${@:2}"
+	[[ $output == "$1" && ($output != '' || $status == 0) ]]
+}
+
+# prints_other_than UNWANTED COMMAND...: unlike `not prints`, false if the command fails.
+prints_other_than() {
+	local output
+	output=$("${@:2}") && [[ $output != "$1" ]]
 }
 
 # assert_equal ACTUAL EXPECTED
@@ -78,7 +117,7 @@ assert_equal() {
 
 # assert_matches TEXT REGULAR-EXPRESSION
 assert_matches() {
-	[[ $1 =~ $2 ]] || fail "expected a match for '$2', got '$1'"
+	[[ -n $2 && $1 =~ $2 ]] || fail "expected a match for '$2', got '$1'"
 }
 
 # assert_prints EXPECTED COMMAND...: it succeeds too.
@@ -90,11 +129,11 @@ assert_prints() {
 
 # assert_fails REGULAR-EXPRESSION COMMAND...: it fails, and says that.
 assert_fails() {
-	local output
-	if output=$("${@:2}" 2>&1); then
-		fail "should have failed: ${*:2}"
-	fi
+	local output status=0
+	output=$("${@:2}" 2>&1) || status=$?
+	((status != 0)) || fail "should have failed: ${*:2}"
 	echo "$output"
+	check_it_ran "$status" "${@:2}"
 	assert_matches "$output" "$1"
 }
 
@@ -108,9 +147,11 @@ assert_status() {
 # assert_same FILE FILE [BYTES]: all of both, or their first BYTES. Reads in large pieces, where
 # cmp alone would cost a round trip for every few kilobytes.
 assert_same() {
-	local limit=()
+	local limit=() size
 	[[ -z ${3:-} ]] || limit=(count="$3" iflag=count_bytes)
 	dd if="$1" of="$SCRATCH/first" bs=1M status=none "${limit[@]}"
+	size=$(stat -c %s "$SCRATCH/first")
+	((size > 0 && size >= ${3:-0})) || fail "$1 has only $size bytes to compare"
 	dd if="$2" bs=1M status=none "${limit[@]}" | cmp "$SCRATCH/first" - || fail "$1 and $2 differ"
 }
 

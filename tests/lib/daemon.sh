@@ -65,6 +65,10 @@ start_daemon() {
 # daemon_logged TEXT...: whether one line of the log holds every TEXT.
 daemon_logged() {
 	local line text
+	[[ -e $DAEMON_LOG ]] || fail "there is no $DAEMON_LOG"
+	for text; do
+		[[ -n $text ]] || fail "daemon_logged: an empty text is in every line"
+	done
 	while read -r line; do
 		for text; do
 			[[ $line == *"$text"* ]] || continue 2
@@ -76,6 +80,7 @@ daemon_logged() {
 }
 
 is_mounted() {
+	[[ $1 == /* ]] || fail "is_mounted: '$1' is no absolute path"
 	[[ $(</proc/self/mounts) == *" $1 "* ]]
 }
 

@@ -60,7 +60,7 @@ modified_at() {
 # is_written_since NAME TIME
 is_written_since() {
 	load_alive_or_fail
-	[[ $(modified_at "$1") != "$2" ]]
+	prints_other_than "$2" modified_at "$1"
 }
 
 # await_load NAME: until the load has been seen to write a few more times.
@@ -80,5 +80,6 @@ load_on() {
 
 # assert_untouched FILE: it holds only zeros.
 assert_untouched() {
+	test -s "$1"
 	cmp -n "$(stat -c %s "$1")" "$1" /dev/zero
 }

@@ -90,10 +90,12 @@ supervise_case() {
 		disown "$session"
 	else
 		kill "$timer" 2>/dev/null
-		((status == 0)) || [[ -e $SCRATCH/skipped ]] || problem="status $status"
+		# A skip ends the case. One that did not, being in a subshell, excuses nothing.
+		[[ $status == 0 || ($status == 77 && -e $SCRATCH/skipped) ]] || problem="status $status"
 	fi
 	clean_up "$session" "$file" || problem=${problem:-its clean-up failed}
 	trap - INT TERM HUP
+	[[ ! -s $SCRATCH/.failed ]] || problem=${problem:-$(head -n 1 "$SCRATCH/.failed")}
 	if grep -qsE '(ERROR|WARNING|FATAL|SUMMARY): [A-Za-z]+Sanitizer|: runtime error: ' \
 		"$SCRATCH/output" "$SCRATCH"/*.log; then
 		problem="a sanitizer reported"

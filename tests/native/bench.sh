@@ -44,7 +44,7 @@ test_another_daemons_disk_is_left_alone() {
 	start_daemon
 	wait "$bench"
 	assert_prints 0 ask get writes
-	TARGET_CONTROL=$own_control not prints 0 ask get writes
+	TARGET_CONTROL=$own_control prints_other_than 0 ask get writes
 }
 
 test_a_ratio_is_that_of_the_medians() {

@@ -3,7 +3,7 @@
 
 # field FILTER ARGUMENT...: a part of a command's JSON, also when it is degraded.
 field() {
-	{ ctl "${@:2}" --json || :; } | jq -cr "$1"
+	{ ctl "${@:2}" --json || (($? == 1)); } | jq -cr "$1"
 }
 
 # serve_two_paths [SETTINGS [TARGET-ARGUMENT...]]
@@ -176,6 +176,7 @@ test_counters() {
 test_identify_and_health() {
 	serve_two_paths "" --block-size 4096 --mdts 5
 	assert_prints "[5,\"$NQN\"]" field '[.mdts, .subnqn]' id-ctrl disk
+	assert_prints number field '.cntlid | type' id-ctrl disk 2
 	assert_prints "$(field '.targets[0].paths[1].in_force.cntlid' status)" field .cntlid id-ctrl disk 2
 	assert_prints '[2048,12]' field '[.nsze, (.lbafs[] | select(.in_use).ds)]' id-ns disk/ns1
 	assert_matches "$(ctl id-ns disk/ns1)" 'nsze +: 2048.*ds 12, rp 0 \(in use\)'
@@ -256,9 +257,12 @@ test_text_from_a_target_stays_text() {
 	assert_prints live field '.discovery[0].state' status
 	for words in status list iostat metrics "id-ctrl $(field '.targets[0].name' status)"; do
 		# shellcheck disable=SC2086
-		ctl $words && ctl $words --json | tee json && jq -e . json
-	done >output
-	not env LC_ALL=C grep -P '[\x00-\x1f\x7f\xff]|\xe2\x80\xae' output
+		ctl $words
+		# shellcheck disable=SC2086
+		ctl $words --json | tee json
+		jq -e . json
+	done >printed
+	not env LC_ALL=C grep -P '[\x00-\x1f\x7f\xff]|\xe2\x80\xae' printed
 	ctl metrics | tee metrics | promtool check metrics
 	grep -F 'nqn="nqn.2026-01.test:a\"b\\c $(d) ü/.."' metrics
 	ask port 1 down

@@ -153,6 +153,7 @@ test_numbers_owner_and_mode_survive() {
 	write_config "$(NQN=$NQN-2 bundled_entry another)" "$(bundled_entry disk)"
 	start_daemon
 	assert_prints "$before" describe_files
+	wait_for test -e "$MNT/another/ns1"
 	not test "$MNT/another/ns1" -ef "$DISK"
 }
 variants test_numbers_owner_and_mode_survive restart crash

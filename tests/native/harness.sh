@@ -85,3 +85,51 @@ test_an_interrupt_ends_every_case() {
 	not test -e c
 }
 variants test_an_interrupt_ends_every_case INT TERM
+
+# Each of these checks is broken or false, in a way that plain bash would let pass.
+test_no_broken_check_passes() {
+	local index checks
+	mapfile -t checks <<-'END'
+		not grep word missing-file
+		not no-such-command
+		not /dev/null
+		not bash -c 'kill -SEGV $$'
+		not true
+		not --status 2 false
+		wait_for not grep word missing-file
+		not running ""
+		not is_mounted ""
+		not daemon_logged word
+		: >"$DAEMON_LOG"; not daemon_logged ""
+		not prints word ./missing
+		prints "" false
+		prints_other_than word false
+		assert_fails . ./missing
+		assert_fails . bash -c 'echo dying; kill -ABRT $$'
+		assert_matches word ""
+		assert_equal "$(grep word missing-file)" ""
+		: >empty; assert_same empty empty
+		echo word >short; assert_same short short 4096
+		if no-such-command; then :; fi
+		(fail lost) || :
+		(skip why) || :; false
+	END
+	for index in "${!checks[@]}"; do
+		echo "test_$index() { ${checks[index]}; true; }"
+	done >checks
+	assert_fails $'\n'"0 passed, ${#checks[@]} failed, 0 skipped\$" verdict_on <checks
+}
+
+test_an_honest_no_passes() {
+	: >empty
+	not grep word empty
+	not --status 2 ls missing-file
+	assert_status 1 not true
+	assert_equal "$(grep word empty)" ""
+	prints 0 grep -c word empty
+}
+
+test_a_case_that_would_not_run_is_an_error() {
+	assert_fails "defined twice" verdict_on <<<$'test_a() { false; }\ntest_a() { true; }'
+	assert_fails "no case matches test_b" verdict_on <<<'test_a() { true; }; variants test_b 1 2'
+}

@@ -76,6 +76,7 @@ test_other_places_for_the_mount_and_the_socket() {
 	echo 'thread = 2;' >>"$CONFIG"
 	assert_fails . systemctl reload nvmf-fused
 
+	is_mounted "${ours// /\\040}"
 	# A daemon that reads nothing, as if its descriptor were still in the store.
 	kill -STOP "$(unit_property MainPID)" "$DAEMON_PID"
 	systemctl stop nvmf-fused-cleanup --job-mode=ignore-dependencies

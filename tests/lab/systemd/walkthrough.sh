@@ -46,7 +46,7 @@ start_load() {
 # was_written_since FILE TIME
 was_written_since() {
 	running "$LOAD" || fail "fio has ended"
-	not prints "$2" stat --format %y "$1"
+	prints_other_than "$2" stat --format %y "$1"
 }
 
 wait_for_load() {
@@ -78,7 +78,7 @@ test_the_walk_through() {
 	remove_installed_build
 	install_package
 	systemctl is-enabled nvmf-fused
-	not systemctl is-active nvmf-fused
+	not --status 3 systemctl is-active nvmf-fused
 
 	nvmfctl discover -t rdma -a 192.0.2.1 --emit-config >"$CONFIG.d/array.conf"
 	sed -i 's/\bname = "[^"]*"/name = "data"/' "$CONFIG.d/array.conf"
@@ -155,7 +155,8 @@ test_an_upgrade_keeps_files_open() {
 
 	rm "$CONFIG.d/broken.conf"
 	install_package
-	not prints "$old" main_pid
+	prints_other_than "$old" main_pid
+	running "$(main_pid)"
 	finish_load
 	is_mounted /srv/upgraded
 	cmp before.conf "$CONFIG"
