@@ -57,7 +57,7 @@ struct controller_events {
 	int (*established)(struct controller *controller);
 	/* Its queues have stopped. The target may carry out what they had sent until safe_at. */
 	void (*lost)(struct controller *controller, uint64_t safe_at);
-	/* Not raised if the connection has been torn down meanwhile. */
+	/* May never come if the connection is torn down meanwhile. */
 	void (*probed)(struct controller *controller, uint16_t cntlid, enum probe_result result);
 	/* On that I/O thread: its qpair, or NULL when it must submit no more. */
 	void (*qpair_changed)(struct controller *controller, unsigned thread, struct qpair *qpair);

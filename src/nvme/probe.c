@@ -3,8 +3,9 @@
  * Connect for an I/O queue that cannot exist. The Linux target looks the controller up first, and
  * its refusal names the parameter at fault, CNTLID or QID.
  *
- * The probe has a connection of its own. It first asks after the live controller, which shows that
- * the connection has reached the same kernel, and that the target tells the two cases apart.
+ * The probe has a connection of its own, for one question: over TCP the Linux target takes a single
+ * Connect on each. The answer counts only if the live controller then answers a Keep Alive, which
+ * shows that the address had not moved to another kernel.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -26,7 +27,7 @@ struct probe {
 	struct mail last_mail;
 	uint16_t cntlid;
 	enum probe_result result;
-	bool knows_own, stopped;
+	bool stopped;
 };
 
 static void end_soon(struct probe *probe)
@@ -47,33 +48,11 @@ static enum probe_result result_of(const struct order *order, const struct outco
 	return where == CONNECT_INVALID_QID ? PROBE_PRESENT : PROBE_FAILED;
 }
 
-static void answered(struct order *order, const struct outcome *outcome);
-
-static void ask(struct probe *probe, uint16_t cntlid)
-{
-	probe->order = (struct order){
-		.command = {.sqe = connect_command(probe->controller, &probe->qpair, cntlid,
-						   &probe->data),
-			    .direction = DATA_TO_TARGET,
-			    .length = sizeof(probe->data),
-			    .data = &probe->data},
-		.done = answered,
-	};
-	qpair_submit(&probe->qpair, &probe->order);
-}
-
 static void answered(struct order *order, const struct outcome *outcome)
 {
 	struct probe *probe = container_of(order, struct probe, order);
-	enum probe_result result = result_of(order, outcome);
 
-	if (!probe->knows_own && result == PROBE_PRESENT) {
-		probe->knows_own = true;
-		ask(probe, probe->cntlid);
-		return;
-	}
-	if (probe->knows_own)
-		probe->result = result;
+	probe->result = result_of(order, outcome);
 	end_soon(probe);
 }
 
@@ -81,7 +60,15 @@ static void connected(struct qpair *qpair)
 {
 	struct probe *probe = container_of(qpair, struct probe, qpair);
 
-	ask(probe, probe->controller->cntlid);
+	probe->order = (struct order){
+		.command = {.sqe = connect_command(probe->controller, qpair, probe->cntlid,
+						   &probe->data),
+			    .direction = DATA_TO_TARGET,
+			    .length = sizeof(probe->data),
+			    .data = &probe->data},
+		.done = answered,
+	};
+	qpair_submit(qpair, &probe->order);
 }
 
 static void trouble_arrived(struct mail *mail)
@@ -89,9 +76,8 @@ static void trouble_arrived(struct mail *mail)
 	end_soon(container_of(mail, struct probe, hub.trouble));
 }
 
-static void finished(struct mail *mail)
+static void finish(struct probe *probe, enum probe_result result)
 {
-	struct probe *probe = container_of(mail, struct probe, last_mail);
 	struct controller *controller = probe->controller;
 
 	controller->probe = NULL;
@@ -99,9 +85,28 @@ static void finished(struct mail *mail)
 		controller->awaits_probe = false;
 		controller_queue_closed(controller);
 	} else {
-		controller->events->probed(controller, probe->cntlid, probe->result);
+		controller->events->probed(controller, probe->cntlid, result);
 	}
 	free(probe);
+}
+
+static void confirmed(struct order *order, const struct outcome *outcome)
+{
+	struct probe *probe = container_of(order, struct probe, order);
+	bool alive = outcome->fate == FATE_ANSWERED && status_is_success(outcome->status);
+
+	finish(probe, alive ? probe->result : PROBE_FAILED);
+}
+
+static void confirm(struct mail *mail)
+{
+	struct probe *probe = container_of(mail, struct probe, last_mail);
+
+	probe->order =
+		(struct order){.command.sqe.opcode = nvme_admin_keep_alive, .done = confirmed};
+	if (probe->result == PROBE_FAILED ||
+	    controller_submit_admin(probe->controller, &probe->order) < 0)
+		finish(probe, PROBE_FAILED);
 }
 
 /* By mail, so that any report of trouble has been read before the probe is freed. */
@@ -163,7 +168,7 @@ int controller_probe(struct controller *controller, uint16_t cntlid)
 	probe->cntlid = cntlid;
 	probe->hub = (struct qpair_hub){.control = loop, .connected = connected, .closed = closed};
 	mail_init(&probe->hub.trouble, trouble_arrived);
-	mail_init(&probe->last_mail, finished);
+	mail_init(&probe->last_mail, confirm);
 	timer_init(&probe->timer, stop);
 
 	int error = qpair_open(&probe->qpair, &probe->hub, &params);

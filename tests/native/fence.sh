@@ -119,7 +119,7 @@ start_two_nodes() {
 	ask wait connections $((THREADS + 1)) exactly
 	refused=$(ask get errors)
 	ctl reconnect disk 2
-	ask wait errors $((refused + 2))
+	ask wait errors $((refused + 1))
 	ask wait connections $((2 * THREADS + 2)) exactly
 }
 

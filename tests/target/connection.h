@@ -30,6 +30,7 @@ struct connection {
 	bool initialized, header_digest, data_digest;
 	uint32_t alignment, maxh2cdata;
 
+	bool saw_connect;
 	struct controller *controller; /* once connected */
 	uint16_t qid, sq_head;
 	unsigned entries;

@@ -77,8 +77,10 @@ static uint16_t connect_queue(struct command *command)
 
 	if (status)
 		return status;
-	if (connection->controller)
-		return command_violation(command, FAIL(NVME_SC_CMD_SEQ_ERROR), "connected already");
+	/* The Linux target has room for one Connect on a connection, even if that fails. */
+	if (connection->saw_connect)
+		return command_violation(command, FAIL(NVME_SC_CMD_SEQ_ERROR), "a second Connect");
+	connection->saw_connect = true;
 	if (cdw10 & 0xffff)
 		return command_violation(command, FAIL_SPECIFIC(NVME_SC_CONNECT_FORMAT), "RECFMT");
 	if (!subsystem || subsystem->hidden & 1U << connection->port->number)

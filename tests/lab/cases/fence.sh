@@ -31,7 +31,7 @@ start_suspendable() {
 	(($2 == 1)) || wait_for daemon_logged "is in the same kernel"
 }
 
-# Each probe leaves two such lines: one for the live controller, one for the controller in question.
+# A probe for a controller that the target still has leaves such a line.
 target_has_refused_more_than() {
 	(($(dmesg | grep -c "invalid queue id") > $1))
 }
@@ -43,7 +43,7 @@ test_a_fence_lasts_while_the_target_holds_the_write() {
 	wait_for holds_requests disk 1
 	ctl disconnect --force disk 1
 	(($2 > 1)) || ctl reconnect disk 1
-	wait_for target_has_refused_more_than 6
+	wait_for target_has_refused_more_than 3
 	not daemon_logged "has freed controller"
 	assert_prints true status_of '.targets[0].namespaces[0].fence_seconds_left > 0'
 
