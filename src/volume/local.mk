@@ -21,3 +21,8 @@ libnvmf_a_SOURCES += \
 	src/volume/written.c \
 	src/volume/written.h \
 	src/volume/zero.c
+
+check_PROGRAMS += tests/unit/written
+TESTS += tests/unit/written
+tests_unit_written_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_written_LDADD = $(LDADD) $(CMOCKA_LIBS)

@@ -141,33 +141,52 @@ test_a_lost_deallocate_cannot_undo_the_zeros() {
 	assert_layout 0 0 $((64 * KIB)) 0xAA $MIB
 }
 
-# Asynchronous direct writes hold no inode lock in the kernel, so only the daemon orders them.
-test_a_gap_waits_for_a_write_in_flight() {
-	local writer
-	start_filled ''
-	exec 4>"$DISK"
+# Starts WRITER, whose 4 KiB of 0x11 at 64 KiB the target holds. An asynchronous direct write
+# keeps no inode lock in the kernel, so only the daemon orders it against what follows.
+hold_a_write() {
 	ask rule hold op=write count=1
 	fio --name=other --filename="$DISK" --ioengine=libaio --direct=1 --rw=write --offset=64k \
-		--size=4k --buffer_pattern=0x11 --output=fio.out 4>&- &
-	writer=$!
+		--size=4k --buffer_pattern=0x11 --output=fio.out &
+	WRITER=$!
 	ask wait held 1
-	printf '\x22' | dd bs=1 seek=$MIB conv=notrunc status=none >&4 &
-	CALLER=$!
-	wait_for has_requests 2
-	ask release
-	wait "$writer"
-	wait "$CALLER"
-	exec 4>&-
-	assert_layout 0 0 $((64 * KIB)) 0x11 $((68 * KIB)) 0 $MIB 0x22 $((MIB + 1)) 0xAA $((2 * MIB))
 }
 
 has_requests() {
 	ctl status --json | jq -e ".targets[0].load.requests == $1" >/dev/null
 }
 
+# Lets the held write go, once a second request is in the daemon and has sent nothing.
+release_the_write() {
+	wait_for has_requests 2
+	assert_prints "ok 512" file-op "$DISK" open ro read 4M 512
+	assert_prints 0 ask get dsm
+	ask release
+	wait "$WRITER"
+	wait "$CALLER"
+}
+
+test_a_hole_waits_for_a_write_in_flight() {
+	start_filled ''
+	hold_a_write
+	begin punch 0 1M
+	release_the_write
+	assert_layout 0 0 $MIB 0xAA $((2 * MIB))
+}
+
+test_a_gap_waits_for_a_write_in_flight() {
+	start_filled 'hole_punch = "write-zeroes";'
+	exec 4>"$DISK"
+	hold_a_write
+	printf '\x22' | dd bs=1 seek=$MIB conv=notrunc status=none >&4 &
+	CALLER=$!
+	release_the_write
+	exec 4>&-
+	assert_layout 0 0 $((64 * KIB)) 0x11 $((68 * KIB)) 0 $MIB 0x22 $((MIB + 1)) 0xAA $((2 * MIB))
+}
+
 # scatter COUNT: another descriptor writes one byte in every 16, from offset 16 on.
 scatter() {
-	local i operations=(open rw,trunc open rw)
+	local i operations=(open "rw,trunc" open rw)
 	for ((i = 1; i <= $1; i++)); do
 		operations+=(write $((16 * i)) 1 1)
 	done
