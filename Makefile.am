@@ -31,10 +31,11 @@ include src/nvme/local.mk
 include src/nvme/parse/local.mk
 include src/nvme/auth/local.mk
 include src/volume/local.mk
-include src/fuse/local.mk
+include src/state/local.mk
+include src/export/local.mk
+include src/export/fuse/local.mk
+include src/control/local.mk
 include src/daemon/local.mk
-include src/daemon/block/local.mk
-include src/daemon/control/local.mk
 include src/daemon/discovery/local.mk
 include src/ctl/local.mk
 include systemd/local.mk

@@ -1,11 +1,15 @@
 libnvmf_a_SOURCES += \
 	src/base/buffer.c \
 	src/base/buffer.h \
+	src/base/child.c \
+	src/base/child.h \
 	src/base/clock.c \
 	src/base/clock.h \
 	src/base/counter.h \
 	src/base/crew.c \
 	src/base/crew.h \
+	src/base/json.c \
+	src/base/json.h \
 	src/base/list.h \
 	src/base/log.c \
 	src/base/log.h \

@@ -5,8 +5,8 @@
 #include <sysexits.h>
 
 #include "base/clock.h"
+#include "base/json.h"
 #include "config/arguments.h"
-#include "daemon/control/fields.h"
 
 #define MAX_OPERANDS 8
 

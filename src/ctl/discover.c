@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "ctl/entries.h"
 #include "ctl/table.h"
-#include "daemon/discovery/inherit.h"
+#include "nvme/discovered_path.h"
 #include "nvme/discoverer.h"
 
 static void show_hostnqn(const json_t *identity)

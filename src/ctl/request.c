@@ -8,10 +8,11 @@
 
 #include "base/text.h"
 #include "config/error.h"
+#include "control/protocol.h"
 #include "ctl/ctl.h"
 
 #define SHORT_TIMEOUT (15 * SEC) /* for requests that the daemon answers from memory */
-#define LONG_TIMEOUT (75 * SEC)  /* longer than the daemon's own timeout for any other */
+#define LONG_TIMEOUT (CONTROL_ACTION_LIMIT + SHORT_TIMEOUT)
 #define RETRY_PAUSE_US 50000
 
 json_t *request_new(const char *command)

@@ -11,27 +11,44 @@
 
 #include "base/offload.h"
 #include "base/text.h"
-#include "daemon/block/block_devices.h"
-#include "daemon/control/control.h"
 #include "daemon/discovery/discovery.h"
+#include "daemon/fence_file.h"
 #include "daemon/process.h"
 #include "daemon/reload.h"
 #include "daemon/systemd.h"
+#include "daemon/workers.h"
+#include "export/fuse/fuse_export.h"
 
 #define READY_LIMIT (10 * SEC)
-#define STOP_DRAIN (3 * SEC)
-/* What a handover leaves undone is repeated for the successor if the kernel can; else it fails. */
-#define HANDOVER_DRAIN (100 * MSEC)
-#define HANDOVER_DRAIN_WITHOUT_RESEND (20 * SEC)
 #define OFFLOAD_WAIT (200 * MSEC)
 #define SIGNAL_HAND_OVER SIGUSR2
 
-static struct daemon *of_fs(struct fs *fs)
-{
-	return container_of(fs, struct daemon, fs);
-}
+static const struct export_ops *const export_kinds[] = {&fuse_export_ops};
 
-void daemon_review(struct daemon *daemon)
+/* The owner of every other part. All of this belongs to the control loop. */
+struct daemon {
+	struct loop loop;
+	struct config config;
+	struct workers workers;
+	struct fence_file fences;
+	struct export_env export_env;
+	struct exports exports;
+	struct target_table targets;
+	struct discovery *discovery;
+	struct reloader reloader;
+	struct control_env service;
+	struct control *control;
+	struct notifier notifier;
+
+	bool stop_wanted, handing_over, targets_stopping, stopped;
+	int exit_status;
+	struct watch signals;
+	struct task review;
+	struct timer ready_timer;
+};
+
+/* Something changed that readiness, the status line, a removal or the stop may be waiting for. */
+static void daemon_review(struct daemon *daemon)
 {
 	loop_defer(&daemon->loop, &daemon->review);
 }
@@ -43,8 +60,8 @@ static bool summarize(const struct daemon *daemon, char *text, size_t size)
 	const char *absent = NULL;
 	bool trying = false;
 
-	list_for_each(struct served, served, &daemon->served, link) {
-		const struct target *target = served->target;
+	list_for_each(struct target_entry, entry, &daemon->targets.entries, link) {
+		const struct target *target = entry->target;
 		unsigned live = target_count_paths(target, CONTROLLER_LIVE);
 
 		total++;
@@ -71,76 +88,72 @@ static bool summarize(const struct daemon *daemon, char *text, size_t size)
 
 static void review_service(struct daemon *daemon)
 {
-	char status[sizeof(daemon->status)];
+	char status[SYSTEMD_STATUS_SIZE];
 
-	discovery_review(daemon);
-	served_collect(daemon);
+	discovery_review(daemon->discovery);
+	target_table_collect(&daemon->targets);
 
-	bool complete = summarize(daemon, status, sizeof(status)) && discovery_is_settled(daemon) &&
-			block_devices_are_settled(daemon);
+	bool complete = summarize(daemon, status, sizeof(status)) &&
+			discovery_is_settled(daemon->discovery) &&
+			exports_are_settled(&daemon->exports);
 
-	systemd_status(daemon, status);
-	if (daemon->phase != DAEMON_WAITING || (!complete && timer_is_set(&daemon->ready_timer)))
+	systemd_status(&daemon->notifier, status);
+	if (daemon->service.phase != SERVICE_PHASE_SERVING ||
+	    (!complete && timer_is_set(&daemon->ready_timer)))
 		return;
-	daemon->phase = DAEMON_READY;
+	daemon->service.phase = SERVICE_PHASE_READY;
 	timer_cancel(&daemon->ready_timer);
 	log_info("ready: serving %s; %s", daemon->config.mountpoint, status);
 	sd_notify(false, "READY=1");
-}
-
-static void reading_stopped(struct fs *fs)
-{
-	struct daemon *daemon = of_fs(fs);
-
-	daemon->settling = false;
-	if (daemon->handing_over)
-		served_stop(daemon, fs->can_resend ? HANDOVER_DRAIN : HANDOVER_DRAIN_WITHOUT_RESEND,
-			    false);
-	else
-		served_stop(daemon, STOP_DRAIN, true);
-	daemon_review(daemon);
-}
-
-static void requests_settled(struct fs *fs)
-{
-	of_fs(fs)->phase = DAEMON_STOPPED;
-	loop_stop(&of_fs(fs)->loop);
 }
 
 static void begin_stop(struct daemon *daemon)
 {
 	const char *what = daemon->handing_over ? "handing over to the next daemon" : "stopping";
 
-	daemon->phase = DAEMON_DETACHING;
+	daemon->service.phase = SERVICE_PHASE_STOPPING;
+	daemon->targets.frozen = true;
 	log_info("%s", what);
 	sd_notify(false, "STOPPING=1");
-	systemd_status(daemon, what);
-	reload_abandon(daemon);
-	discovery_stop(daemon);
-	block_devices_stop(daemon);
+	systemd_status(&daemon->notifier, what);
+	reload_stop(&daemon->reloader);
+	discovery_stop(daemon->discovery, !daemon->handing_over);
+}
+
+/* The exports stop taking requests, the targets end those that are left, the exports answer them.
+ */
+static void continue_stop(struct daemon *daemon)
+{
+	if (!exports_stop(&daemon->exports, daemon->handing_over))
+		return;
+	if (!daemon->targets_stopping)
+		target_table_stop(&daemon->targets, daemon->handing_over);
+	daemon->targets_stopping = true;
+	if (list_empty(&daemon->targets.entries) && discovery_has_stopped(daemon->discovery) &&
+	    exports_drain(&daemon->exports))
+		loop_stop(&daemon->loop);
 }
 
 static void review(struct task *task)
 {
 	struct daemon *daemon = container_of(task, struct daemon, review);
+	struct control_env *service = &daemon->service;
 
-	if (daemon->phase == DAEMON_STARTING)
+	if (daemon->stopped)
 		return;
-	if (daemon->stop_wanted && !daemon_is_stopping(daemon))
+	if (service->phase == SERVICE_PHASE_STARTING) {
+		if (!exports_resume(&daemon->exports))
+			return;
+		service->phase = SERVICE_PHASE_SERVING;
+		timer_set(&daemon->loop, &daemon->ready_timer, service->started + READY_LIMIT);
+	}
+	if (daemon->stop_wanted && service->phase != SERVICE_PHASE_STOPPING)
 		begin_stop(daemon);
-	if (!daemon_is_stopping(daemon))
+	if (service->phase == SERVICE_PHASE_STOPPING)
+		continue_stop(daemon);
+	else
 		review_service(daemon);
-	control_review(daemon);
-	if (daemon->phase == DAEMON_DETACHING && block_devices_are_settled(daemon)) {
-		daemon->phase = DAEMON_STOPPING;
-		daemon->settling = true;
-		fs_stop_reading(&daemon->fs, daemon->handing_over, reading_stopped);
-	}
-	if (daemon->phase == DAEMON_STOPPING && !daemon->settling && list_empty(&daemon->served) &&
-	    !daemon->discovery) {
-		daemon->settling = true;
-		fs_settle(&daemon->fs, requests_settled);
-	}
+	control_review(daemon->control);
 }
 
 static void ready_expired(struct timer *timer)
@@ -151,7 +164,7 @@ static void ready_expired(struct timer *timer)
 static void want_stop(struct daemon *daemon, bool hand_over)
 {
 	if (!daemon->stop_wanted)
-		daemon->handing_over = hand_over && daemon->stored;
+		daemon->handing_over = hand_over && daemon->export_env.has_successor;
 	daemon->stop_wanted = true;
 	daemon_review(daemon);
 }
@@ -164,7 +177,7 @@ static void signal_ready(struct watch *watch, uint32_t events)
 	if (read(watch->fd, &signal, sizeof(signal)) != sizeof(signal))
 		return;
 	if (signal.ssi_signo == SIGHUP)
-		reload_start(daemon, NULL);
+		reload_start(&daemon->reloader, NULL);
 	else
 		want_stop(daemon, signal.ssi_signo == SIGNAL_HAND_OVER);
 }
@@ -187,70 +200,130 @@ static int watch_signals(struct daemon *daemon)
 		      : loop_watch(&daemon->loop, &daemon->signals, fd, EPOLLIN, signal_ready);
 }
 
-static void files_changed(struct fs *fs)
+static void export_has_changed(struct export_env *env)
 {
-	daemon_review(of_fs(fs));
+	daemon_review(container_of(env, struct daemon, export_env));
 }
 
-static void may_open(struct fs *fs, struct open_question *question)
+static void export_has_failed(struct export_env *env)
 {
-	block_devices_may_open(of_fs(fs), question);
-}
+	struct daemon *daemon = container_of(env, struct daemon, export_env);
 
-static void mount_lost(struct fs *fs)
-{
-	struct daemon *daemon = of_fs(fs);
-
-	if (daemon->stop_wanted)
-		return;
-	log_error("%s was unmounted by someone else", daemon->config.mountpoint);
-	daemon->exit_status = EXIT_FAILURE;
+	if (!daemon->stop_wanted)
+		daemon->exit_status = EXIT_FAILURE;
 	want_stop(daemon, false);
 }
 
-static void serving(struct fs *fs)
+static void for_each_wanted(struct target_table *table, wanted_target_fn *visit, void *context)
 {
-	struct daemon *daemon = of_fs(fs);
+	struct daemon *daemon = container_of(table, struct daemon, targets);
 
-	daemon->phase = DAEMON_WAITING;
-	timer_set(&daemon->loop, &daemon->ready_timer, daemon->started + READY_LIMIT);
-	daemon_review(daemon);
+	for (unsigned i = 0; i < daemon->config.target_count; i++)
+		visit(context, &daemon->config.targets[i], "");
+	discovery_for_each(daemon->discovery, visit, context);
+}
+
+static void targets_changed(struct target_table *table)
+{
+	daemon_review(container_of(table, struct daemon, targets));
+}
+
+static void config_replaced(struct reloader *reloader)
+{
+	struct daemon *daemon = container_of(reloader, struct daemon, reloader);
+
+	process_guard_secrets(&daemon->config);
+	log_set_level(daemon->config.log_level);
+	discovery_configure(daemon->discovery);
+	target_table_reconcile(&daemon->targets);
+}
+
+static void reload_for_client(struct control_env *env, struct reload_waiter *waiter)
+{
+	reload_start(&container_of(env, struct daemon, service)->reloader, waiter);
+}
+
+static void for_each_session(struct control_env *env, discovery_session_fn *visit, void *context)
+{
+	discovery_for_each_session(container_of(env, struct daemon, service)->discovery, visit,
+				   context);
+}
+
+static void init(struct daemon *daemon, const struct arguments *arguments, struct config *config)
+{
+	static const struct target_table_ops table_ops = {.for_each_wanted = for_each_wanted,
+							  .pin_share = process_pin_share,
+							  .changed = targets_changed};
+
+	*daemon = (struct daemon){
+		.config = *config,
+		.export_env = {.crew = &daemon->workers.crew,
+			       .config = &daemon->config,
+			       .changed = export_has_changed,
+			       .failed = export_has_failed},
+		.targets = {.ops = &table_ops,
+			    .crew = &daemon->workers.crew,
+			    .exports = &daemon->exports},
+		.reloader = {.loop = &daemon->loop,
+			     .arguments = arguments,
+			     .config = &daemon->config,
+			     .replaced = config_replaced},
+		.service = {.loop = &daemon->loop,
+			    .config = &daemon->config,
+			    .targets = &daemon->targets,
+			    .started = clock_now(),
+			    .reload = reload_for_client,
+			    .for_each_session = for_each_session},
+	};
+	list_init(&daemon->targets.entries);
+	task_init(&daemon->review, review);
+	timer_init(&daemon->ready_timer, ready_expired);
+}
+
+/* The last daemon's fences, record and descriptors. */
+static int take_over(struct daemon *daemon)
+{
+	struct export_env *env = &daemon->export_env;
+	int error = fence_file_open(&daemon->fences, &daemon->config);
+
+	if (!error)
+		error = state_open(&env->state);
+	if (error)
+		return error;
+	daemon->targets.fences = daemon->fences.table;
+	daemon->targets.saved = saved_targets_open(env->state, daemon->fences.table);
+	if (!daemon->targets.saved)
+		return -ENOMEM;
+	for (size_t i = 0; i < ARRAY_SIZE(export_kinds) && !error; i++)
+		error = exports_start(&daemon->exports, export_kinds[i], env);
+	if (!error)
+		env->has_successor = state_commit(env->state);
+	return error;
 }
 
 static int start(struct daemon *daemon)
 {
-	static const struct fs_events events = {
-		.files_changed = files_changed, .may_open = may_open, .lost = mount_lost};
-	int fd, record_fd;
-
-	systemd_inherit(&fd, &record_fd);
+	daemon->discovery = discovery_new(&daemon->config, &daemon->targets);
+	if (!daemon->discovery) {
+		log_error("no memory");
+		return -ENOMEM;
+	}
 
 	int error = workers_start(&daemon->workers, &daemon->loop, &daemon->config);
 
 	if (!error)
-		error = control_start(daemon);
+		error = control_start(&daemon->control, &daemon->service);
 	if (!error)
-		error = fence_file_open(&daemon->fences, &daemon->config);
+		error = systemd_start_watchdog(&daemon->notifier, &daemon->workers.crew);
 	if (!error)
-		error = systemd_start_watchdog(daemon);
-	if (!error)
-		error = block_devices_start(daemon);
-	if (!error)
-		error = fs_open(&daemon->fs, &daemon->workers.crew, &events,
-				daemon->config.mountpoint, fd, record_fd);
+		error = take_over(daemon);
 	if (error)
 		return error;
-	daemon->stored = systemd_store(&daemon->fs);
 	systemd_leave_links(&daemon->config);
-	if (daemon->fs.inheritance == INHERIT_ORDERLY)
-		log_info("taking over the open files of the last daemon");
-	else if (daemon->fs.inheritance == INHERIT_CRASH)
-		log_warning("taking over the open files of a daemon that crashed; writes that it "
-			    "may have "
-			    "sent wait until they can no longer land");
-	discovery_configure(daemon);
-	served_restore(daemon);
-	fs_serve(&daemon->fs, serving);
+	discovery_configure(daemon->discovery);
+	discovery_restore(daemon->discovery, daemon->targets.saved);
+	target_table_restore(&daemon->targets);
+	exports_resume(&daemon->exports);
 	return 0;
 }
 
@@ -266,7 +339,8 @@ static bool run_out(struct daemon *daemon)
 
 	timer_init(&timer, nudge);
 	timer_set(&daemon->loop, &timer, deadline);
-	while (daemon->heartbeat.running || (offload_pending() && daemon->loop.now < deadline))
+	while (daemon->notifier.heartbeat.running ||
+	       (offload_pending() && daemon->loop.now < deadline))
 		loop_turn(&daemon->loop, true);
 	timer_cancel(&timer);
 	return !offload_pending();
@@ -278,11 +352,7 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	static struct daemon instance;
 	struct daemon *daemon = &instance;
 
-	*daemon = (struct daemon){
-		.arguments = arguments, .config = *config, .started = clock_now(), .fs.fd = -1};
-	list_init(&daemon->served);
-	task_init(&daemon->review, review);
-	timer_init(&daemon->ready_timer, ready_expired);
+	init(daemon, arguments, config);
 	log_set_level(config->log_level);
 	process_prepare();
 	process_guard_secrets(config);
@@ -299,21 +369,20 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 		loop_run(&daemon->loop);
 	else
 		daemon->exit_status = EXIT_FAILURE;
-	daemon->phase = DAEMON_STOPPED;
-	control_stop(daemon);
+	daemon->stopped = daemon->notifier.stopped = true;
+	control_stop(daemon->control);
 
 	bool idle = run_out(daemon);
 
 	workers_stop(&daemon->workers);
-	fs_close(&daemon->fs);
+	exports_destroy(&daemon->exports);
+	state_close(daemon->export_env.state, daemon->handing_over);
 	fence_file_close(&daemon->fences);
-	if (daemon->stored && !daemon->handing_over)
-		systemd_clear_store();
 	/* Libraries' exit handlers must not run under a thread that is using them. */
 	if (!idle)
 		_exit(daemon->exit_status);
-	block_devices_free(daemon);
-	round_destroy(&daemon->heartbeat);
+	discovery_free(daemon->discovery);
+	round_destroy(&daemon->notifier.heartbeat);
 	workers_free(&daemon->workers);
 	loop_destroy(&daemon->loop);
 	config_free(&daemon->config);

@@ -7,8 +7,6 @@ libnvmf_a_SOURCES += \
 	src/daemon/process.h \
 	src/daemon/reload.c \
 	src/daemon/reload.h \
-	src/daemon/served.c \
-	src/daemon/served.h \
 	src/daemon/systemd.c \
 	src/daemon/systemd.h \
 	src/daemon/workers.c \

@@ -1,9 +1,26 @@
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sysexits.h>
+#include <unistd.h>
 
+#include "base/child.h"
 #include "base/log.h"
-#include "daemon/block/block_devices.h"
+#include "daemon/daemon.h"
+#include "export/fuse/fuse_export.h"
+
+/* The exit status is an errno. */
+static _Noreturn void run_helper(int count, char **words)
+{
+	prctl(PR_SET_NAME, "nvmf-block");
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	umask(022);
+	/* No exit handler has work here, and a leak checker's cannot run in udev's sandbox. */
+	_exit(-fuse_export_helper(count, words));
+}
 
 static int run(const struct arguments *arguments)
 {
@@ -26,16 +43,17 @@ static int run(const struct arguments *arguments)
 int main(int argc, char **argv)
 {
 	struct arguments arguments;
-	int status = block_devices_helper(argc, argv);
 
-	if (status >= 0)
-		return status;
+	if (argc > 1 && strcmp(argv[1], HELPER_FLAG) == 0)
+		run_helper(argc - 2, argv + 2);
 
 	enum arguments_result parsed = arguments_parse(&arguments, argc, argv);
 
 	if (parsed != ARGUMENTS_RUN)
 		return parsed == ARGUMENTS_USAGE ? EX_USAGE : EXIT_SUCCESS;
-	status = run(&arguments);
+
+	int status = run(&arguments);
+
 	arguments_free(&arguments);
 	return status;
 }

@@ -2,15 +2,13 @@
 
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/offload.h"
 #include "base/text.h"
-#include "daemon/discovery/discovery.h"
-#include "daemon/process.h"
-#include "daemon/served.h"
 
 struct reload {
 	struct offload job;
-	struct daemon *daemon; /* NULL once abandoned */
+	struct reloader *reloader; /* NULL once abandoned */
 	const struct arguments *arguments;
 	struct list waiters;
 	bool again; /* asked for during the reading, which may have missed the edit */
@@ -19,11 +17,11 @@ struct reload {
 	struct config_error error;
 };
 
-static void finish(struct daemon *daemon, const char *error)
+static void finish(struct reloader *reloader, const char *error)
 {
-	struct reload *reload = daemon->reload;
+	struct reload *reload = reloader->running;
 
-	daemon->reload = NULL;
+	reloader->running = NULL;
 	if (error)
 		log_error("reload failed, and nothing has changed: %s", error);
 	else
@@ -43,22 +41,19 @@ static void read_files(struct offload *job)
 	reload->result = arguments_load(reload->arguments, &reload->config, &reload->error);
 }
 
-static const char *apply(struct daemon *daemon, struct reload *reload)
+static const char *apply(struct reloader *reloader, struct reload *reload)
 {
-	const char *key = config_needs_restart(&daemon->config, &reload->config);
-	struct config old = daemon->config;
+	const char *key = config_needs_restart(reloader->config, &reload->config);
+	struct config old = *reloader->config;
 
 	if (key) {
 		text_format(reload->error.text, sizeof(reload->error.text),
 			    "%s has changed, which takes a restart", key);
 		return reload->error.text;
 	}
-	daemon->config = reload->config;
+	*reloader->config = reload->config;
 	reload->config = old;
-	process_guard_secrets(&daemon->config);
-	log_set_level(daemon->config.log_level);
-	discovery_configure(daemon);
-	served_reconcile(daemon);
+	reloader->replaced(reloader);
 	return NULL;
 }
 
@@ -67,8 +62,8 @@ static void files_read(struct offload *job);
 static void read_again(struct reload *reload)
 {
 	reload->again = false;
-	if (offload_start(&reload->daemon->loop, &reload->job, read_files, files_read) < 0) {
-		finish(reload->daemon, "cannot start a thread to read the configuration");
+	if (offload_start(reload->reloader->loop, &reload->job, read_files, files_read) < 0) {
+		finish(reload->reloader, "cannot start a thread to read the configuration");
 		free(reload);
 	}
 }
@@ -76,11 +71,11 @@ static void read_again(struct reload *reload)
 static void files_read(struct offload *job)
 {
 	struct reload *reload = container_of(job, struct reload, job);
-	struct daemon *daemon = reload->daemon;
-	bool again = daemon && reload->again;
+	struct reloader *reloader = reload->reloader;
+	bool again = reloader && reload->again;
 
-	if (daemon && !again)
-		finish(daemon, reload->result ? reload->error.text : apply(daemon, reload));
+	if (reloader && !again)
+		finish(reloader, reload->result ? reload->error.text : apply(reloader, reload));
 	if (!reload->result)
 		config_free(&reload->config);
 	if (again)
@@ -89,23 +84,23 @@ static void files_read(struct offload *job)
 		free(reload);
 }
 
-void reload_start(struct daemon *daemon, struct reload_waiter *waiter)
+void reload_start(struct reloader *reloader, struct reload_waiter *waiter)
 {
-	struct reload *reload = daemon->reload;
+	struct reload *reload = reloader->running;
 	bool reading = reload;
 
-	if (!reading && !daemon_is_stopping(daemon))
+	if (!reading && !reloader->stopped)
 		reload = calloc(1, sizeof(*reload));
 	if (!reload) {
 		if (waiter)
-			waiter->done(waiter, daemon_is_stopping(daemon) ? "the daemon is stopping"
-									: "no memory");
+			waiter->done(waiter,
+				     reloader->stopped ? "the daemon is stopping" : "no memory");
 		return;
 	}
 	if (!reading) {
-		daemon->reload = reload;
-		reload->daemon = daemon;
-		reload->arguments = daemon->arguments;
+		reloader->running = reload;
+		reload->reloader = reloader;
+		reload->arguments = reloader->arguments;
 		list_init(&reload->waiters);
 	}
 	if (waiter)
@@ -115,10 +110,11 @@ void reload_start(struct daemon *daemon, struct reload_waiter *waiter)
 		read_again(reload);
 }
 
-void reload_abandon(struct daemon *daemon)
+void reload_stop(struct reloader *reloader)
 {
-	if (!daemon->reload)
+	reloader->stopped = true;
+	if (!reloader->running)
 		return;
-	daemon->reload->daemon = NULL;
-	finish(daemon, "the daemon is stopping");
+	reloader->running->reloader = NULL;
+	finish(reloader, "the daemon is stopping");
 }

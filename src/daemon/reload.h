@@ -1,15 +1,21 @@
-/* Applies an edited configuration to the running daemon. */
+/* Reads the configuration again, off the loop, and puts it in force if it can be. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "config/arguments.h"
+#include "control/control.h"
 
-struct reload_waiter {
-	struct list link; /* list_remove withdraws it */
-	/* error is NULL if the new configuration is in force. Otherwise nothing has changed. */
-	void (*done)(struct reload_waiter *waiter, const char *error);
+struct reloader {
+	struct loop *loop;
+	const struct arguments *arguments;
+	struct config *config;
+	/* The new configuration is in place. The old one is freed when this returns. */
+	void (*replaced)(struct reloader *reloader);
+
+	struct reload *running;
+	bool stopped;
 };
 
-/* The files are read after this call, off the loop. waiter may be NULL, and may be told at once. */
-void reload_start(struct daemon *daemon, struct reload_waiter *waiter);
-/* Tells the waiters, and lets go of a reading that is under way. */
-void reload_abandon(struct daemon *daemon);
+/* The files are read after this call. waiter may be NULL, and may be told at once. */
+void reload_start(struct reloader *reloader, struct reload_waiter *waiter);
+/* Tells the waiters, lets go of a reading that is under way, and refuses further ones. */
+void reload_stop(struct reloader *reloader);

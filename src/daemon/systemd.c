@@ -9,83 +9,44 @@
 #include "base/log.h"
 #include "base/text.h"
 
-/* These names are part of the handover format. */
-#define NAME_FUSE "fuse"
-#define NAME_RECORD "record"
-
-void systemd_inherit(int *fd, int *record_fd)
+void systemd_status(struct notifier *notifier, const char *status)
 {
-	char **names = NULL;
-	int count = sd_listen_fds_with_names(true, &names);
-
-	*fd = *record_fd = -1;
-	for (int i = 0; i < count; i++) {
-		if (*fd < 0 && strcmp(names[i], NAME_FUSE) == 0)
-			*fd = SD_LISTEN_FDS_START + i;
-		else if (*record_fd < 0 && strcmp(names[i], NAME_RECORD) == 0)
-			*record_fd = SD_LISTEN_FDS_START + i;
-		else
-			close(SD_LISTEN_FDS_START + i);
-		free(names[i]);
-	}
-	free(names);
-}
-
-void systemd_clear_store(void)
-{
-	sd_notify(false, "FDSTOREREMOVE=1\nFDNAME=" NAME_FUSE);
-	sd_notify(false, "FDSTOREREMOVE=1\nFDNAME=" NAME_RECORD);
-}
-
-bool systemd_store(const struct fs *fs)
-{
-	if (fs_continues(fs))
-		return true;
-	systemd_clear_store();
-	/* Without FDPOLL=0, every request would wake the service manager too. */
-	return sd_pid_notify_with_fds(0, false, "FDSTORE=1\nFDPOLL=0\nFDNAME=" NAME_RECORD,
-				      &fs->record_fd, 1) > 0 &&
-	       sd_pid_notify_with_fds(0, false, "FDSTORE=1\nFDPOLL=0\nFDNAME=" NAME_FUSE, &fs->fd,
-				      1) > 0;
-}
-
-void systemd_status(struct daemon *daemon, const char *status)
-{
-	char safe[sizeof(daemon->status)];
+	char safe[sizeof(notifier->status)];
 
 	text_escape(safe, sizeof(safe), status, strlen(status));
-	if (strcmp(safe, daemon->status) == 0)
+	if (strcmp(safe, notifier->status) == 0)
 		return;
-	text_copy(daemon->status, sizeof(daemon->status), safe);
+	text_copy(notifier->status, sizeof(notifier->status), safe);
 	sd_notifyf(false, "STATUS=%s", safe);
 }
 
 static void all_loops_turned(struct round *round)
 {
-	struct daemon *daemon = container_of(round, struct daemon, heartbeat);
+	struct notifier *notifier = container_of(round, struct notifier, heartbeat);
 	uint64_t interval;
 
 	if (sd_watchdog_enabled(false, &interval) <= 0)
 		return;
 	sd_notify(false, "WATCHDOG=1");
-	timer_set(&daemon->loop, &daemon->watchdog, daemon->loop.now + interval * USEC / 4);
+	timer_set(round->crew->control, &notifier->watchdog,
+		  round->crew->control->now + interval * USEC / 4);
 }
 
 static void watchdog_expired(struct timer *timer)
 {
-	struct daemon *daemon = container_of(timer, struct daemon, watchdog);
+	struct notifier *notifier = container_of(timer, struct notifier, watchdog);
 
-	if (daemon->phase != DAEMON_STOPPED)
-		round_start(&daemon->heartbeat, NULL, all_loops_turned);
+	if (!notifier->stopped)
+		round_start(&notifier->heartbeat, NULL, all_loops_turned);
 }
 
-int systemd_start_watchdog(struct daemon *daemon)
+int systemd_start_watchdog(struct notifier *notifier, const struct crew *crew)
 {
-	int error = round_init(&daemon->heartbeat, &daemon->workers.crew);
+	int error = round_init(&notifier->heartbeat, crew);
 
-	timer_init(&daemon->watchdog, watchdog_expired);
+	timer_init(&notifier->watchdog, watchdog_expired);
 	if (!error)
-		all_loops_turned(&daemon->heartbeat);
+		all_loops_turned(&notifier->heartbeat);
 	return error;
 }
 

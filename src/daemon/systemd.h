@@ -1,13 +1,19 @@
-/* The service manager: status, the watchdog and the descriptor store. All harmless without one. */
+/* The service manager's status line and watchdog. All harmless without a manager. */
 #pragma once
 
-#include "daemon/daemon.h"
+#include "base/crew.h"
+#include "config/config.h"
 
-/* The descriptors that the last daemon stored, or -1. */
-void systemd_inherit(int *fd, int *record_fd);
-/* Replaces whatever is in the store. Returns whether there is a manager to keep them. */
-bool systemd_store(const struct fs *fs);
-void systemd_clear_store(void);
+#define SYSTEMD_STATUS_SIZE 256
+
+/* Starts zeroed. */
+struct notifier {
+	struct timer watchdog;
+	struct round heartbeat;
+	bool stopped; /* the watchdog is fed no more */
+	char status[SYSTEMD_STATUS_SIZE];
+};
+
 /*
  * Tells whoever set RUNTIME_DIRECTORY (the units, scripts/bench) where the socket and the mount
  * are, whatever becomes of the configuration.
@@ -15,6 +21,6 @@ void systemd_clear_store(void);
 void systemd_leave_links(const struct config *config);
 
 /* Sends STATUS= if it has changed. */
-void systemd_status(struct daemon *daemon, const char *status);
+void systemd_status(struct notifier *notifier, const char *status);
 /* Feeds the watchdog for as long as every thread's loop turns. */
-int systemd_start_watchdog(struct daemon *daemon);
+int systemd_start_watchdog(struct notifier *notifier, const struct crew *crew);

@@ -3,6 +3,10 @@ libnvmf_a_SOURCES += \
 	src/nvme/commands.h \
 	src/nvme/controller.c \
 	src/nvme/controller.h \
+	src/nvme/discovered_path.c \
+	src/nvme/discovered_path.h \
+	src/nvme/discoverer.c \
+	src/nvme/discoverer.h \
 	src/nvme/errand.c \
 	src/nvme/join.c \
 	src/nvme/probe.c \

@@ -49,10 +49,9 @@ int fence_inherit(struct volume *volume, bool writes_known)
 
 	if (target->fence == FENCE_OFF)
 		return 0;
-	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_VOLUME,
-			     subsystem_of(target)) if (!error &&
-						       may_land_on(&entry->volume.identity, volume))
-		error = restore(volume, &entry->volume, writes_known);
+	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_VOLUME, subsystem_of(target))
+		if (!error && may_land_on(&entry->volume.identity, volume))
+			error = restore(volume, &entry->volume, writes_known);
 	return error;
 }
 
@@ -109,11 +108,9 @@ void fence_path_changed(struct path *path)
 		return;
 	path->releasing = false;
 	/* Without a write in doubt, nobody needs to know what becomes of the controller. */
-	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_CONTROLLER,
-			     subsystem_of(target)) if (!path->lost_write &&
-						       entry->controller.doubt.loss ==
-							       path->doubt.loss)
-		entry->controller.doubt.until = 0;
+	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_CONTROLLER, subsystem_of(target))
+		if (!path->lost_write && entry->controller.doubt.loss == path->doubt.loss)
+			entry->controller.doubt.until = 0;
 	target->probe_delay = FIRST_PROBE_DELAY;
 }
 
@@ -138,8 +135,7 @@ static void forget_controller(const struct path *path, uint16_t cntlid, uint64_t
 {
 	struct target *target = path->target;
 
-	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_CONTROLLER, subsystem_of(target))
-	{
+	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_CONTROLLER, subsystem_of(target)) {
 		struct fenced_controller *lost = &entry->controller;
 
 		if (lost->cntlid != cntlid || lost->doubt.loss >= before_loss ||
@@ -221,8 +217,7 @@ static bool probe_lost_controllers(struct target *target, bool due)
 
 		/* In turn, so that one which lingers does not hide the others. */
 		for_each_fence_entry(entry, target->fences, FENCE_ENTRY_CONTROLLER,
-				     subsystem_of(target))
-		{
+				     subsystem_of(target)) {
 			const struct fenced_controller *lost = &entry->controller;
 
 			if (in_same_kernel(path, lost) &&

@@ -19,9 +19,33 @@
 
 #include "volume/private.h"
 
+static bool kind_modifies(enum io_kind kind)
+{
+	return kind == IO_WRITE || kind == IO_ZERO || kind == IO_DISCARD;
+}
+
 static bool modifies(const struct io *io)
 {
-	return io->kind == IO_WRITE || io->kind == IO_ZERO || io->kind == IO_DISCARD;
+	return kind_modifies(io->kind);
+}
+
+static uint64_t room_from(const struct volume *volume, uint64_t offset)
+{
+	uint64_t size = volume_size(volume);
+
+	return size - min_u64(size, offset);
+}
+
+int volume_clip(const struct volume *volume, enum io_kind kind, uint64_t offset, uint64_t *length)
+{
+	uint64_t room = room_from(volume, offset);
+
+	if (kind_modifies(kind) && volume->read_only)
+		return -EROFS;
+	if (kind == IO_WRITE && !room)
+		return -ENOSPC;
+	*length = min_u64(*length, room);
+	return 0;
 }
 
 void io_fail(struct io *io, int error, const char *format, ...)
@@ -342,7 +366,9 @@ void io_submit(struct io *io, unsigned thread)
 	counter_add(&lane->held_bytes, (int64_t)io->held);
 	io->entry.range.start = io->offset >> shift;
 	io->entry.range.end = (io->offset + io->length + (1U << shift) - 1) >> shift;
-	if (!modifies(io)) {
+	if (io->kind != IO_COMMAND && io->length > room_from(volume, io->offset)) {
+		io_fail(io, -ENOSPC, "it reaches beyond the end of the volume");
+	} else if (!modifies(io)) {
 		io->todo = TODO_BODY;
 		io->admitted = true;
 	} else if (volume->read_only) {

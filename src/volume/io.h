@@ -33,7 +33,7 @@ struct piece {
  * Three operations clear a range of any length and alignment:
  *
  *   IO_DISCARD              frees whole blocks and promises nothing about their contents;
- *                           -EOPNOTSUPP unless volume_can_discard
+ *                           -EOPNOTSUPP unless its limits say can_discard
  *   IO_ZERO and deallocate  reads as zeros afterwards, and frees the space where possible
  *   IO_ZERO                 reads as zeros afterwards, and never frees space
  */
@@ -41,7 +41,7 @@ struct io {
 	/* The caller's to set; the rest is zero. */
 	struct volume *volume;
 	enum io_kind kind;
-	uint64_t offset, length; /* in bytes, within the volume; at most a MiB of data */
+	uint64_t offset, length; /* in bytes; at most max_transfer of data */
 	void *data;              /* IO_WRITE, IO_COMMAND */
 	size_t held;             /* bytes to count against max_waiting */
 	bool fua;
@@ -77,9 +77,24 @@ struct io {
 /* How much of struct io a caller must zero. */
 #define IO_HEAD_SIZE offsetof(struct io, own_piece)
 
+/*
+ * For an export that cuts a request at the end of the volume: shortens *length, perhaps to 0.
+ * -EROFS for a change to a read-only volume, and -ENOSPC for a write that starts beyond the end.
+ */
+int volume_clip(const struct volume *volume, enum io_kind kind, uint64_t offset, uint64_t *length);
+/* On that I/O thread. Fails with -EROFS too, and with -ENOSPC if it reaches beyond the end. */
 void io_submit(struct io *io, unsigned thread);
 /* It ends with -EINTR if and when it would wait out an outage. */
 void io_interrupt(struct io *io);
+
+enum pressure {
+	PRESSURE_NONE,
+	PRESSURE_PAUSE,  /* at a cap: take no more requests for now */
+	PRESSURE_REFUSE, /* at a cap, and nothing has completed for too long: fail new requests */
+};
+
+/* On that I/O thread: how near its target is to the caps, max_requests and max_waiting. */
+enum pressure volume_congested(struct volume *volume, unsigned thread);
 
 /* An I/O on behalf of the control loop. It never waits out an outage, and io.done is not used. */
 struct remote_io {

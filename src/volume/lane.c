@@ -118,10 +118,10 @@ struct target_load target_load(const struct target *target)
 	return load;
 }
 
-static bool at_cap(const struct lane *lane, uint64_t max_ios, struct target_load *load)
+static bool at_cap(const struct lane *lane, struct target_load *load)
 {
 	const struct target *target = lane->target;
-	uint64_t max_bytes = target->max_waiting,
+	uint64_t max_ios = target->max_requests, max_bytes = target->max_waiting,
 		 share = (uint64_t)target->crew->count * CHECK_FRACTION;
 
 	/* Far below its share, a thread leaves the others' cache lines alone. */
@@ -132,11 +132,12 @@ static bool at_cap(const struct lane *lane, uint64_t max_ios, struct target_load
 	return load->ios >= max_ios || load->held_bytes >= max_bytes;
 }
 
-enum pressure lane_pressure(struct lane *lane, uint64_t max_ios)
+enum pressure volume_congested(struct volume *volume, unsigned thread)
 {
+	struct lane *lane = &volume->target->lanes[thread];
 	struct target_load load;
 
-	if (!at_cap(lane, max_ios, &load)) {
+	if (!at_cap(lane, &load)) {
 		lane->pressed_since = 0;
 		return PRESSURE_NONE;
 	}

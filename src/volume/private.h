@@ -98,8 +98,5 @@ void fence_path_changed(struct path *path);
 void fence_review(struct target *target);
 void fence_probed(struct controller *controller, uint16_t cntlid, enum probe_result result);
 
-/* target.c */
-void target_destroy(struct target *target);
-
 /* stop.c: a path or a volume has gone. */
 void target_stop_progress(struct target *target);

@@ -258,8 +258,9 @@ void target_destroy(struct target *target)
 	free(target);
 }
 
-struct target *target_new(const struct crew *crew, struct fence_table *fences, const char *name,
-			  const struct target_events *events, void *user)
+struct target *target_new(const struct crew *crew, struct fence_table *fences,
+			  const struct target_config *config, const struct target_events *events,
+			  void *user)
 {
 	struct target *target = calloc(1, sizeof(*target));
 
@@ -273,7 +274,9 @@ struct target *target_new(const struct crew *crew, struct fence_table *fences, c
 	target->crew = crew;
 	target->events = events;
 	target->user = user;
-	text_copy(target->name, sizeof(target->name), name);
+	text_copy(target->name, sizeof(target->name), config->name);
+	text_copy(target->config.name, sizeof(target->config.name), config->name);
+	target->config.nexus = config->nexus;
 	list_init(&target->volumes);
 	list_init(&target->retiring);
 	target->fences = fences;

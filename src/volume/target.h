@@ -66,11 +66,13 @@ struct target {
 	_Atomic enum iopolicy iopolicy;
 	_Atomic enum fence_mode fence;
 	_Atomic uint64_t max_waiting, patience;
+	unsigned max_requests;               /* for its user to set, before it is configured */
 	_Atomic uint64_t first_loss;         /* see doubt_lasts */
 	atomic_uchar rank[CONFIG_MAX_PATHS]; /* a slot's place in the list of paths */
 
 	const struct target_events *events;
-	void *user;
+	void *user, *exports[MAX_EXPORTS];
+	bool leaving; /* no longer wanted, but some volume is still in use */
 	struct target_config config;
 	size_t memory; /* how much its connections may pin between them */
 	struct path *paths[CONFIG_MAX_PATHS];
@@ -109,9 +111,12 @@ struct path *target_path_from(const struct target *target, unsigned slot);
 	     item = target_path_from(target, item->slot + 1))
 // NOLINTEND(bugprone-macro-parentheses)
 
-/* It has no paths until it is configured. NULL if memory is short. */
-struct target *target_new(const struct crew *crew, struct fence_table *fences, const char *name,
-			  const struct target_events *events, void *user);
+/* Takes only the name and the nexus; it has no paths until it is configured. NULL if no memory. */
+struct target *target_new(const struct crew *crew, struct fence_table *fences,
+			  const struct target_config *config, const struct target_events *events,
+			  void *user);
+/* Only for a target that was never configured. Any other ends with target_stop. */
+void target_destroy(struct target *target);
 /* Always with the same nexus. New paths start to connect; those that stay the same are left alone.
  */
 int target_configure(struct target *target, const struct target_config *config, size_t memory);
@@ -154,12 +159,3 @@ struct target_load {
 };
 
 struct target_load target_load(const struct target *target);
-
-enum pressure {
-	PRESSURE_NONE,
-	PRESSURE_PAUSE,  /* at a cap: take no more requests for now */
-	PRESSURE_REFUSE, /* at a cap, and nothing has completed for too long: fail new requests */
-};
-
-/* On the lane's thread. The caps are max_ios and the target's max_waiting. */
-enum pressure lane_pressure(struct lane *lane, uint64_t max_ios);

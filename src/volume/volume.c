@@ -31,6 +31,24 @@ void volume_stats(const struct volume *volume, struct io_stats *total)
 		stats_add(total, &volume->lanes[i].stats);
 }
 
+struct volume_limits volume_get_limits(const struct volume *volume)
+{
+	return (struct volume_limits){
+		.size = volume_size(volume),
+		.block_size = 1U << volume->block_shift,
+		.max_transfer = TRANSFER_MAX,
+		.read_only = volume->read_only,
+		.can_discard = volume->can_discard,
+		.can_deallocate = volume->zero_methods & (ZERO_DEALLOCATING | ZERO_BY_DSM),
+	};
+}
+
+bool volume_is_wanted(const struct volume *volume)
+{
+	return !volume->target->leaving &&
+	       !(volume->state == VOLUME_ABSENT && volume->removal_announced);
+}
+
 struct fence_waits volume_fence_waits(const struct volume *volume)
 {
 	struct fence_waits waits = {0};
@@ -161,6 +179,17 @@ static void retire_check(struct timer *timer)
 		    retire_checked);
 }
 
+void volume_open(struct volume *volume)
+{
+	volume->references++;
+}
+
+void volume_close(struct volume *volume)
+{
+	if (--volume->references == 0 && volume->service == SERVICE_ENDED)
+		retire_check(&volume->retire_timer);
+}
+
 void volume_retire(struct volume *volume)
 {
 	struct target *target = volume->target;
@@ -174,7 +203,8 @@ void volume_retire(struct volume *volume)
 	for (unsigned i = 0; i < CONFIG_MAX_PATHS; i++)
 		atomic_fetch_add(&volume->paths[i].doubts, 1);
 	lanes_kick(target);
-	retire_check(&volume->retire_timer);
+	if (!volume->references)
+		retire_check(&volume->retire_timer);
 }
 
 struct volume *volume_new(struct target *target, const struct volume_identity *identity,

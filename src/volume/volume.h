@@ -11,6 +11,8 @@
 #include "volume/written.h"
 #include "wire/nvme.h"
 
+#define MAX_EXPORTS 3
+
 enum volume_state {
 	VOLUME_PRESENT,
 	VOLUME_ABSENT,  /* the target no longer has it */
@@ -105,7 +107,8 @@ struct volume {
 
 	/* The control loop's. */
 	alignas(CACHE_LINE) struct list link;
-	void *user;
+	void *user, *exports[MAX_EXPORTS];
+	unsigned references; /* volume_open's */
 	struct fence_entry *fence_entry;
 	uint64_t private_route; /* if not 0, only the path with this route is known to lead to it */
 	bool write_protected;
@@ -124,6 +127,28 @@ static inline uint64_t volume_size(const struct volume *volume)
 	return volume->blocks << volume->block_shift;
 }
 
+/*
+ * For the control loop. A volume that has been removed is freed once its references are gone and
+ * no thread has I/O on it. Until then, I/O that is submitted to it ends with -ESHUTDOWN.
+ */
+void volume_open(struct volume *volume);
+void volume_close(struct volume *volume);
+/* Whether it should exist as far as the configuration and the target are concerned. */
+bool volume_is_wanted(const struct volume *volume);
+
+/* What an export may promise its clients. */
+struct volume_limits {
+	uint64_t size;
+	uint32_t block_size;
+	uint32_t max_transfer; /* of one read or write */
+	bool read_only;
+	bool can_discard;
+	bool can_deallocate; /* a hole may give space back */
+};
+
+/* From any thread. */
+struct volume_limits volume_get_limits(const struct volume *volume);
+
 struct volume_identity volume_identity(const struct volume *volume);
 /* From any thread. 0 if nothing was ever written. */
 uint64_t volume_last_write(const struct volume *volume);
@@ -133,7 +158,3 @@ struct fence_waits {
 };
 
 struct fence_waits volume_fence_waits(const struct volume *volume);
-/* Whether the namespace offers IO_DISCARD. */
-bool volume_can_discard(const struct volume *volume);
-/* Whether punching a hole may give space back. */
-bool volume_can_deallocate(const struct volume *volume);

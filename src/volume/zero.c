@@ -36,16 +36,6 @@ void zero_set_methods(struct volume *volume, const struct controller_info *contr
 	volume->can_discard = controller->deallocate;
 }
 
-bool volume_can_discard(const struct volume *volume)
-{
-	return volume->can_discard;
-}
-
-bool volume_can_deallocate(const struct volume *volume)
-{
-	return volume->zero_methods & (ZERO_DEALLOCATING | ZERO_BY_DSM);
-}
-
 bool zero_needs_claim(const struct io *io)
 {
 	return io->spare || (io->deallocate && (io->volume->zero_methods & ZERO_DISCARD_VERIFY));

@@ -26,22 +26,16 @@ test_messages_that_must_be_absent_exist() {
 # may include each other, though not in a cycle.
 LAYERS=(
 	"daemon ctl"
-	fuse
+	control
+	export/fuse
+	export
+	state
 	volume
 	nvme
 	transport
 	config
 	wire
 	base
-)
-
-# "FOLDER INCLUDED-FOLDER": what breaks those rules and is let through.
-EXCEPTIONS=(
-	"ctl daemon/control"
-	"ctl daemon/discovery"
-	"daemon/block daemon"
-	"daemon/control daemon"
-	"daemon/discovery daemon"
 )
 
 # family_of FOLDER: itself or its nearest parent among the keys of $depth.
@@ -60,10 +54,10 @@ folder_includes() {
 		sed -E 's|^\./([^:]*)/[^/:]*:[^"]*"([^"]*)/.*|\1 \2|' | awk '$1 != $2' | sort -u
 }
 
-# check_layers DIRECTORY: against $LAYERS and $EXCEPTIONS.
+# check_layers DIRECTORY: against $LAYERS.
 check_layers() {
 	local -A depth=()
-	local index folder pair from to upper lower
+	local index folder from to upper lower
 	for index in "${!LAYERS[@]}"; do
 		for folder in ${LAYERS[index]}; do
 			[[ -d $1/$folder ]] || fail "there is no src/$folder"
@@ -76,10 +70,6 @@ check_layers() {
 	done <folders
 
 	(cd "$1" && folder_includes) >includes
-	for pair in "${EXCEPTIONS[@]}"; do
-		grep -qxF "$pair" includes || fail "the exception '$pair' is no longer needed"
-		sed -i "\\|^$pair\$|d" includes
-	done
 	while read -r from to; do
 		[[ $to != *..* ]] || fail "src/$from includes $to: name headers from src/"
 		upper=$(family_of "$from")
@@ -92,13 +82,15 @@ check_layers() {
 
 test_includes_point_down_the_layers() {
 	check_layers "$TOP/src"
-	assert_prints "$TOP/src/fuse/private.h" grep -rl '<fuse_lowlevel.h>' "$TOP/src"
+	# The control socket reaches an export only through the seam.
+	not grep -r '^#include "export/.*/' "$TOP/src/control"
+	assert_prints "$TOP/src/export/fuse/private.h" grep -rl '<fuse_lowlevel.h>' "$TOP/src"
 }
 
 # layers_with FILE HEADER: checks a small, sound tree to which that include has been added.
 layers_with() (
 	SCRATCH=$(mktemp -d -p "$SCRATCH") && cd "$SCRATCH" || exit
-	LAYERS=("one two" base) EXCEPTIONS=()
+	LAYERS=("one two" base)
 	mkdir -p src/{one/{a,b},two,base} "src/${1%/*}"
 	echo '#include "one/a/a.h"' >src/one/one.c
 	echo '#include "one/b/b.h"' >src/one/a/a.c

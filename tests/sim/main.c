@@ -245,6 +245,7 @@ static void set_up(uint64_t seed)
 
 	sim.impatient = one_in(3);
 	sim.config = (struct target_config){
+		.name = "sim",
 		.nexus.nqn = SUBSYSTEM_NQN,
 		.fence = one_in(8)   ? FENCE_OFF
 			 : one_in(3) ? FENCE_STRICT
@@ -259,7 +260,7 @@ static void set_up(uint64_t seed)
 	sim.fence_fd = memfd_create("fences", 0);
 	require(fence_table_open(&sim.fences, sim.fence_fd) == 0,
 		"cannot make the table of fences");
-	sim.target = target_new(&sim.crew, sim.fences, "sim", &events, NULL);
+	sim.target = target_new(&sim.crew, sim.fences, &sim.config, &events, NULL);
 	require(sim.target, "cannot make a target");
 	configure(~0U);
 }

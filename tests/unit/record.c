@@ -1,6 +1,6 @@
 /*
- * Version 1 of the record, as released daemons leave it for their successors, and what version 2
- * adds. The numbers here are literal on purpose: if one has to change, the format needs a new
+ * Version 1 of the record, as released daemons leave it for their successors, and the sections of
+ * version 2. The numbers here are literal on purpose: if one has to change, the format needs a new
  * version.
  */
 #include <errno.h>
@@ -14,12 +14,12 @@
 
 #include <cmocka.h>
 
-#include "fuse/handle.h"
+#include "export/fuse/handle.h"
+#include "state/targets.h"
 
 #define SIZE 52433408
-#define SIZE_2 320999936
-#define SET_NUMBER(handle) (SIZE + 2 * (handle))
-#define SET(index) (52564480 + 65536 * (index))
+#define DIRECTORY (64 << 20)
+#define FENCE_END UINT64_C(0x7000000400000004)
 #define NODE(index) (4608 + 768 * (index))
 #define HANDLE(index) (50336256 + 32 * (index))
 #define DIRECTORY_INO 0x40004
@@ -67,7 +67,7 @@ static void put_file(int fd, off_t at)
 	put64(fd, at + 200, 0x100000001);
 	put64(fd, at + 208, 0x200000002);
 	put64(fd, at + 216, 0x300000003);
-	put64(fd, at + 224, 0x400000004);
+	put64(fd, at + 224, FENCE_END);
 	put64(fd, at + 232, 15000000000);
 	put32(fd, at + 240, 1001);
 	put32(fd, at + 244, 1002);
@@ -113,87 +113,96 @@ static int version_1(void)
 	return fd;
 }
 
-static int open_version_1(void **state)
-{
-	static struct tree tree;
-	struct record *record;
-	int fd = version_1();
+/* What a daemon holds once it has started. */
+struct daemon {
+	struct state *state;
+	int fence_fd;
+	struct fence_table *fences;
+	struct saved_targets *targets;
+	struct tree tree;
+};
 
-	assert_int_equal(record_open(&record, fd), 0);
-	assert_int_equal(tree_init(&tree, record), 0);
-	close(fd);
-	*state = &tree;
-	return 0;
+static void start(struct daemon *daemon, int fd)
+{
+	daemon->fence_fd = memfd_create("fences", 0);
+	assert_int_equal(fence_table_open(&daemon->fences, daemon->fence_fd), 0);
+	assert_int_equal(state_open_record(&daemon->state, dup(fd)), 0);
+	daemon->targets = saved_targets_open(daemon->state, daemon->fences);
+	assert_non_null(daemon->targets);
+
+	struct record *record = record_open(daemon->state);
+
+	assert_non_null(record);
+	assert_int_equal(tree_init(&daemon->tree, record), 0);
 }
 
-static int close_record(void **state)
+static void end(struct daemon *daemon, bool hand_over)
 {
-	struct tree *tree = *state;
-
-	tree_destroy(tree);
-	record_close(tree->record);
-	return 0;
+	tree_destroy(&daemon->tree);
+	state_close(daemon->state, hand_over);
+	fence_table_close(daemon->fences);
+	close(daemon->fence_fd);
 }
 
-static const struct saved_node *only(const struct tree *tree, enum node_kind kind, uint64_t parent)
+static const struct saved_entry *only(const struct daemon *daemon, enum saved_kind kind,
+				      uint64_t target)
 {
 	unsigned index = 0;
-	const struct saved_node *saved = tree_next_saved(tree, kind, parent, &index);
+	const struct saved_entry *entry = saved_targets_next(daemon->targets, kind, target, &index);
 
-	assert_non_null(saved);
-	assert_null(tree_next_saved(tree, kind, parent, &index));
-	assert_ptr_equal(saved, &tree->record->nodes[INO_INDEX(saved->ino)]);
-	return saved;
+	assert_non_null(entry);
+	assert_null(saved_targets_next(daemon->targets, kind, target, &index));
+	return entry;
 }
 
-static void head_is_read(void **state)
+static void assert_ids(const struct namespace_ids *ids)
 {
-	const struct record *record = ((struct tree *)*state)->record;
-
-	assert_int_equal(record->handed_over, 1);
-	assert_int_equal(record->serial, 3);
-	assert_int_equal(record->node_limit, 4);
-	assert_int_equal(record->handle_limit, 6);
-	assert_int_equal(record->init_size, 104);
-	assert_string_equal(record->init, "the INIT request");
-	assert_string_equal(record->mountpoint, "/run/nvmf");
+	assert_memory_equal(ids->uuid, "uuid-of-16-bytes", 16);
+	assert_memory_equal(ids->nguid, "nguid-of-16-byte", 16);
+	assert_memory_equal(ids->eui64, "eui-of-8", 8);
 }
 
-static void directory_and_route_are_read(void **state)
+static void assert_targets(const struct daemon *daemon)
 {
-	const struct saved_node *saved = only(*state, NODE_DIRECTORY, INO_ROOT);
-	const struct saved_route *route = &only(*state, NODE_ROUTE, DIRECTORY_INO)->route;
+	const struct saved_entry *target = only(daemon, SAVED_TARGET, 0);
+	const struct saved_route *route = &only(daemon, SAVED_ROUTE, target->id)->route;
+	const struct saved_volume *volume = &only(daemon, SAVED_VOLUME, target->id)->volume;
 
-	assert_int_equal(saved->ino, DIRECTORY_INO);
-	assert_string_equal(saved->name, "disk");
-	assert_string_equal(saved->directory.nqn, "nqn.2026-01.com.example:disk");
-	assert_string_equal(saved->directory.hostnqn, "nqn.2026-01.com.example:host");
-	assert_string_equal(saved->directory.origin, "finder");
+	assert_string_equal(target->subsystem.name, "disk");
+	assert_string_equal(target->subsystem.nqn, "nqn.2026-01.com.example:disk");
+	assert_string_equal(target->subsystem.hostnqn, "nqn.2026-01.com.example:host");
+	assert_string_equal(target->subsystem.origin, "finder");
 	assert_int_equal(route->transport, TRANSPORT_TCP);
 	assert_int_equal(route->adrfam, ADRFAM_IPV6);
 	assert_int_equal(route->port_space, PORT_SPACE_TCP);
 	assert_int_equal(route->tls, 1);
 	assert_string_equal(route->trsvcid, "4420");
 	assert_string_equal(route->traddr, "2001:db8::1");
+	assert_ids(&volume->identity.ids);
+	assert_int_equal(volume->identity.block_shift, 12);
+	assert_int_equal(volume->identity.nsid, 7);
+	assert_int_equal(volume->identity.blocks, 0x100000001);
+	assert_int_equal(volume->fence_time, 15 * SEC);
+	assert_true(daemon->targets->last_id >= ROUTE_INO);
 }
 
-static void file_is_read(void **state)
+static void assert_nodes(const struct record *record)
 {
-	const struct saved_node *saved = only(*state, NODE_FILE, DIRECTORY_INO);
-	const struct saved_file *file = &saved->file;
+	const struct saved_node *directory = &record->nodes[1], *node = &record->nodes[2];
+	const struct saved_file *file = &node->file;
 
-	assert_int_equal(saved->ino, FILE_INO);
-	assert_string_equal(saved->name, "ns7");
-	assert_memory_equal(file->identity.ids.uuid, "uuid-of-16-bytes", 16);
-	assert_memory_equal(file->identity.ids.nguid, "nguid-of-16-byte", 16);
-	assert_memory_equal(file->identity.ids.eui64, "eui-of-8", 8);
-	assert_int_equal(file->identity.block_shift, 12);
-	assert_int_equal(file->identity.nsid, 7);
-	assert_int_equal(file->identity.blocks, 0x100000001);
-	assert_int_equal(file->fence.start, 0x200000002);
-	assert_int_equal(file->fence.end, 0x300000003);
-	assert_int_equal(file->fence.until, 0x400000004);
-	assert_int_equal(file->fence_time, 15 * SEC);
+	assert_int_equal(directory->ino, DIRECTORY_INO);
+	assert_int_equal(directory->parent, INO_ROOT);
+	assert_int_equal(directory->kind, NODE_DIRECTORY);
+	assert_string_equal(directory->name, "disk");
+	assert_string_equal(directory->directory.nqn, "nqn.2026-01.com.example:disk");
+	assert_string_equal(directory->directory.hostnqn, "nqn.2026-01.com.example:host");
+	assert_int_equal(node->ino, FILE_INO);
+	assert_int_equal(node->parent, DIRECTORY_INO);
+	assert_int_equal(node->kind, NODE_FILE);
+	assert_string_equal(node->name, "ns7");
+	assert_ids(&file->ids);
+	assert_int_equal(file->block_shift, 12);
 	assert_int_equal(file->now.uid, 1001);
 	assert_int_equal(file->now.gid, 1002);
 	assert_int_equal(file->now.mode, 0640);
@@ -203,66 +212,183 @@ static void file_is_read(void **state)
 	assert_int_equal(file->atime, 0x500000005);
 	assert_int_equal(file->mtime, 0x600000006);
 	assert_int_equal(file->ctime, 0x700000007);
+	assert_int_equal(record->nodes[3].ino, 0);
 }
 
-/* The kernel holds handle numbers, so how they are made up is part of the format. */
-static void handle_is_read(void **state)
+static void assert_whole(struct daemon *daemon)
 {
-	struct tree *tree = *state;
+	const struct record *record = daemon->tree.record;
 
-	assert_int_equal(handle_latest(tree, FILE_INO, 4711), 0x420005);
-	assert_int_equal(tree->record->handles[5].mark, 0x800000008);
-	assert_int_equal(tree->record->handles[5].zeroing, 1);
+	assert_int_equal(record->serial, 3);
+	assert_int_equal(record->node_limit, 4);
+	assert_int_equal(record->handle_limit, 6);
+	assert_int_equal(record->init_size, 104);
+	assert_string_equal(record->init, "the INIT request");
+	assert_string_equal(record->mountpoint, "/run/nvmf");
+	assert_targets(daemon);
+	assert_nodes(record);
+	/* The kernel holds handle numbers, so how they are made up is part of the format. */
+	assert_int_equal(handle_latest(&daemon->tree, FILE_INO, 4711), 0x420005);
+	assert_int_equal(record->handles[5].mark, 0x800000008);
 }
 
-static void new_record_opens(void **state)
+/* Merged over the entries of the disk. */
+static struct fenced_volume fence_of(const struct daemon *daemon)
 {
-	struct record *made, *opened;
-	int fd = record_create(&made);
+	uint64_t subsystem = fence_table_hash("nqn.2026-01.com.example:disk");
+	struct fenced_volume all = {0};
 
-	assert_int_equal(lseek(fd, 0, SEEK_END), SIZE_2);
-	assert_int_equal(record_open(&opened, fd), 0);
-	made->serial = 99;
-	assert_int_equal(opened->serial, 99);
-	record_close(made);
-	record_close(opened);
+	for_each_fence_entry(entry, daemon->fences, FENCE_ENTRY_VOLUME, subsystem) {
+		assert_ids(&entry->volume.identity.ids);
+		if (entry->volume.span.doubt.until)
+			all.span = entry->volume.span;
+		all.crash = doubt_merge(all.crash, entry->volume.crash);
+	}
+	return all;
+}
+
+static void version_1_opens_whole(void **state)
+{
+	struct daemon daemon;
+	int fd = version_1();
+
+	start(&daemon, fd);
+	assert_int_equal(state_predecessor(daemon.state), PREDECESSOR_HANDED_OVER);
+	assert_whole(&daemon);
+
+	struct fenced_volume fence = fence_of(&daemon);
+
+	assert_int_equal(fence.span.start, 0x200000002);
+	assert_int_equal(fence.span.end, 0x300000003);
+	assert_int_equal(fence.span.doubt.until, FENCE_END);
+	assert_int_equal(fence.span.doubt.loss, LOSS_UNKNOWN);
+	assert_int_equal(fence.crash.until, 0);
+	end(&daemon, false);
 	close(fd);
 }
 
-/* Version 1 at this size is what a daemon leaves that dies halfway through the migration. */
-static void sets_are_read(void **state)
+static void writes_of_a_version_1_daemon_that_crashed_are_in_doubt(void **state)
 {
-	for (uint32_t version = 1; version <= 2; version++) {
-		struct record *record;
-		int fd = version_1();
+	struct daemon daemon;
+	uint64_t before = clock_now();
+	int fd = version_1();
 
-		assert_int_equal(ftruncate(fd, SIZE_2), 0);
-		put32(fd, 16, version);
-		put(fd, SET_NUMBER(5), &(uint16_t){3}, 2);
-		put64(fd, SET(2), 11);
-		put64(fd, SET(2) + 8, 12);
-		put64(fd, SET(2) + 16, 2);
-		put64(fd, SET(2) + 48, 13);
-		put64(fd, SET(2) + 56, 14);
-		assert_int_equal(record_open(&record, fd), 0);
-		assert_int_equal(record->version, 2);
-		assert_int_equal(record->set_numbers[5], 3);
-		assert_int_equal(record->sets[2].from, 11);
-		assert_int_equal(record->sets[2].exact_until, 12);
-		assert_int_equal(record->sets[2].count, 2);
-		assert_int_equal(record->sets[2].extents[1].start, 13);
-		assert_int_equal(record->sets[2].extents[1].end, 14);
-		record_close(record);
-		close(fd);
-	}
+	put32(fd, 20, 0);
+	start(&daemon, fd);
+	assert_int_equal(state_predecessor(daemon.state), PREDECESSOR_CRASHED);
+	assert_true(fence_of(&daemon).crash.until >= before + 15 * SEC);
+	assert_int_equal(fence_of(&daemon).crash.loss, LOSS_UNKNOWN);
+	end(&daemon, false);
+	close(fd);
+}
+
+static void a_migration_that_was_cut_short_is_repeated(void **state)
+{
+	struct daemon daemon;
+	int fd = version_1();
+
+	start(&daemon, fd);
+	daemon.tree.record->nodes[3].ino = 99;
+	end(&daemon, false);
+	start(&daemon, fd);
+	assert_whole(&daemon);
+	assert_int_equal(fence_of(&daemon).span.doubt.until, FENCE_END);
+	end(&daemon, false);
+	close(fd);
+}
+
+static int version_2(void)
+{
+	struct daemon daemon;
+	int fd = version_1();
+
+	start(&daemon, fd);
+	state_commit(daemon.state);
+	end(&daemon, true);
+	return fd;
+}
+
+static uint64_t get(int fd, off_t offset, size_t size)
+{
+	uint32_t narrow = 0;
+	uint64_t wide = 0;
+
+	assert_int_equal(pread(fd, size == 4 ? (void *)&narrow : &wide, size, offset), size);
+	return narrow | wide;
+}
+
+/* Returns the section's offset. */
+static off_t assert_section(int fd, unsigned index, const char *name, uint64_t size)
+{
+	off_t at = DIRECTORY + 56 * (off_t)index;
+	char found[32];
+
+	assert_int_equal(get(fd, at, 4), 1);
+	assert_int_equal(get(fd, at + 16, 8), size);
+	assert_int_equal(pread(fd, found, sizeof(found), at + 24), sizeof(found));
+	assert_string_equal(found, name);
+	return (off_t)get(fd, at + 8, 8);
+}
+
+static void version_2_has_this_layout(void **state)
+{
+	struct daemon daemon;
+	int fd = version_2();
+	off_t targets = assert_section(fd, 0, "targets", 50331664);
+	off_t fuse = assert_section(fd, 1, "fuse", 312611304);
+	off_t set = fuse + 44175848 + 65536 * (off_t)2;
+
+	assert_int_equal(get(fd, 16, 4), 2);
+	assert_int_equal(get(fd, 20, 4), 1);
+	assert_int_equal(get(fd, targets + 16 + 2 * 768 + 72, 8), 0x100000001);
+	assert_int_equal(get(fd, fuse + 4584 + 2 * 640 + 208, 4), 0640);
+	assert_int_equal(get(fd, fuse + 41947624 + 5 * 32 + 16, 8), 0x800000008);
+	put(fd, fuse + 44044776 + 2 * 5, &(uint16_t){3}, 2);
+	put64(fd, set, 11);
+	put64(fd, set + 8, 12);
+	put64(fd, set + 16, 2);
+	put64(fd, set + 48, 13);
+	put64(fd, set + 56, 14);
+
+	start(&daemon, fd);
+
+	const struct record *record = daemon.tree.record;
+
+	assert_null(state_record_v1(daemon.state));
+	assert_whole(&daemon);
+	assert_int_equal(record->set_numbers[5], 3);
+	assert_int_equal(record->sets[2].from, 11);
+	assert_int_equal(record->sets[2].exact_until, 12);
+	assert_int_equal(record->sets[2].count, 2);
+	assert_int_equal(record->sets[2].extents[1].start, 13);
+	assert_int_equal(record->sets[2].extents[1].end, 14);
+	end(&daemon, false);
+	close(fd);
+}
+
+static void a_section_of_an_unknown_version_costs_only_itself(void **state)
+{
+	struct daemon daemon;
+	int fd = version_2();
+
+	put32(fd, DIRECTORY + 56, 9);
+	start(&daemon, fd);
+	assert_targets(&daemon);
+	assert_int_equal(daemon.tree.record->init_size, 0);
+	assert_int_equal(daemon.tree.record->node_limit, 1);
+	end(&daemon, false);
+	close(fd);
 }
 
 static void assert_refused(int fd)
 {
-	struct record *record = NULL;
+	struct daemon daemon;
 
-	assert_int_equal(record_open(&record, fd), -EPROTO);
-	assert_null(record);
+	start(&daemon, fd);
+	assert_int_equal(state_predecessor(daemon.state), PREDECESSOR_NONE);
+	assert_int_equal(daemon.targets->limit, 0);
+	assert_int_equal(daemon.tree.record->init_size, 0);
+	end(&daemon, false);
 	close(fd);
 }
 
@@ -274,32 +400,33 @@ static void unsound_records_are_refused(void **state)
 	} changes[] = {{12, 0},     {16, 0},     {16, 2},   {16, 3},           {32, 0},
 		       {32, 65537}, {36, 65537}, {40, 465}, {4604, UINT32_MAX}};
 	static const off_t sizes[] = {0, 19, SIZE - 1, SIZE + 1};
+	int fd;
 
 	for (unsigned i = 0; i < ARRAY_SIZE(changes); i++) {
-		int fd = version_1();
-
+		fd = version_1();
 		put32(fd, changes[i].offset, changes[i].value);
 		assert_refused(fd);
 	}
 	for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++) {
-		int fd = version_1();
-
+		fd = version_1();
 		assert_int_equal(ftruncate(fd, sizes[i]), 0);
 		assert_refused(fd);
 	}
+	fd = version_2();
+	assert_int_equal(ftruncate(fd, lseek(fd, 0, SEEK_END) - 1), 0);
+	assert_refused(fd);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(head_is_read),
-		cmocka_unit_test(directory_and_route_are_read),
-		cmocka_unit_test(file_is_read),
-		cmocka_unit_test(handle_is_read),
-		cmocka_unit_test(sets_are_read),
-		cmocka_unit_test(new_record_opens),
+		cmocka_unit_test(version_1_opens_whole),
+		cmocka_unit_test(writes_of_a_version_1_daemon_that_crashed_are_in_doubt),
+		cmocka_unit_test(a_migration_that_was_cut_short_is_repeated),
+		cmocka_unit_test(version_2_has_this_layout),
+		cmocka_unit_test(a_section_of_an_unknown_version_costs_only_itself),
 		cmocka_unit_test(unsound_records_are_refused),
 	};
 
-	return cmocka_run_group_tests(tests, open_version_1, close_record);
+	return cmocka_run_group_tests(tests, NULL, NULL);
 }

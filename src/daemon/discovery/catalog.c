@@ -4,7 +4,7 @@
  *
  * A Linux target that restarts lists nothing for a moment, so a path that leaves the logs is kept
  * while it is connected. A target that leaves them altogether keeps all its paths while any is
- * connected. After that it is no longer wanted, and served.c keeps it, with those paths, for as
+ * connected. After that it is no longer wanted, and the table keeps it, with those paths, for as
  * long as one of its files is open.
  */
 #include <errno.h>
@@ -12,9 +12,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/discovery/inherit.h"
 #include "daemon/discovery/private.h"
-#include "daemon/served.h"
+#include "export/target_table.h"
+#include "nvme/discovered_path.h"
 
 #define MAX_COMPLAINTS 10
 
@@ -70,14 +70,14 @@ static int compare_sightings(const void *left, const void *right)
 	return 0;
 }
 
-static const struct target *find_target(const struct daemon *daemon, const char *nqn,
+static const struct target *find_target(const struct target_table *table, const char *nqn,
 					const char *hostnqn)
 {
-	list_for_each(struct served, served, &daemon->served, link) {
-		const struct nexus_config *nexus = &served->target->config.nexus;
+	list_for_each(struct target_entry, entry, &table->entries, link) {
+		const struct nexus_config *nexus = &entry->target->config.nexus;
 
 		if (strcmp(nexus->nqn, nqn) == 0 && strcmp(nexus->hostnqn, hostnqn) == 0)
-			return served->target;
+			return entry->target;
 	}
 	return NULL;
 }
@@ -107,7 +107,7 @@ bool catalog_is_stale(const struct discovery *discovery)
 			continue;
 
 		const struct target *target =
-			find_target(discovery->daemon, config->nexus.nqn, config->nexus.hostnqn);
+			find_target(discovery->targets, config->nexus.nqn, config->nexus.hostnqn);
 		bool wholly = found->unlisted & 1; /* unlisted paths come last */
 
 		for (unsigned j = 0; j < config->path_count; j++)
@@ -172,7 +172,7 @@ static void consider(struct builder *builder, const struct sighting *sighting)
 	if (sighting->standing == STANDING_UNLISTED) {
 		bool wholly = !builder->count || builder->chosen[0]->standing == STANDING_UNLISTED;
 
-		if (!is_connected(find_target(builder->discovery->daemon, sighting->entry->nqn,
+		if (!is_connected(find_target(builder->discovery->targets, sighting->entry->nqn,
 					      sighting->root->config->nexus.hostnqn),
 				  wholly ? NULL : path))
 			return;
@@ -223,7 +223,7 @@ static bool choose_name(const struct config *config, struct target_config *targe
 
 static int add_target(struct builder *builder)
 {
-	const struct config *config = &builder->discovery->daemon->config;
+	const struct config *config = builder->discovery->config;
 	const struct sighting *first = builder->chosen[0];
 	const struct target_config *origin = first->root->config;
 	struct catalog *catalog = &builder->catalog;
@@ -277,7 +277,7 @@ static int build(struct builder *builder, const struct sighting *sightings, size
 		return -ENOMEM;
 	for (size_t next = 0; next < count;) {
 		const struct sighting *first = &sightings[next];
-		bool overridden = is_overridden(&builder->discovery->daemon->config, first);
+		bool overridden = is_overridden(builder->discovery->config, first);
 
 		builder->count = 0;
 		for (; next < count && compare_subsystems(first, &sightings[next]) == 0; next++)

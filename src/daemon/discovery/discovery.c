@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "daemon/discovery/inherit.h"
 #include "daemon/discovery/private.h"
-#include "daemon/served.h"
+#include "export/target_table.h"
+#include "nvme/discovered_path.h"
 
 #define MAX_REFERRALS 32 /* of one discovery entry */
 
@@ -22,6 +22,11 @@ struct walk {
 	unsigned referrals;
 };
 
+static void notify(const struct discovery *discovery)
+{
+	discovery->targets->ops->changed(discovery->targets);
+}
+
 static void listed(struct discoverer *discoverer, bool changed)
 {
 	struct session *session = discoverer->owner;
@@ -29,22 +34,13 @@ static void listed(struct discoverer *discoverer, bool changed)
 
 	session->fresh |= changed;
 	if (changed)
-		loop_defer(&discovery->daemon->loop, &discovery->refresh);
-	daemon_review(discovery->daemon);
+		loop_defer(discovery->targets->crew->control, &discovery->refresh);
+	notify(discovery);
 }
 
 static void failed(struct discoverer *discoverer)
 {
-	daemon_review(((struct session *)discoverer->owner)->discovery->daemon);
-}
-
-static void free_if_stopped(struct discovery *discovery)
-{
-	if (!discovery->stopping || discovery->dismissed)
-		return;
-	discovery->daemon->discovery = NULL;
-	daemon_review(discovery->daemon);
-	free(discovery);
+	notify(((struct session *)discoverer->owner)->discovery);
 }
 
 static void freed(struct discoverer *discoverer)
@@ -54,17 +50,17 @@ static void freed(struct discoverer *discoverer)
 
 	free(session);
 	discovery->dismissed--;
-	free_if_stopped(discovery);
+	notify(discovery);
 }
 
-static void dismiss_all(struct discovery *discovery, struct list *sessions)
+static void dismiss_all(struct discovery *discovery, struct list *sessions, bool orderly)
 {
 	while (!list_empty(sessions)) {
 		struct session *session = list_take(sessions, struct session, link);
 
 		session->root = NULL;
 		discovery->dismissed++;
-		discoverer_stop(session->discoverer, !discovery->daemon->handing_over);
+		discoverer_stop(session->discoverer, orderly);
 	}
 }
 
@@ -95,8 +91,8 @@ static struct session *session_new(struct walk *walk, const struct nexus_config 
 
 	if (session)
 		session->discoverer =
-			discoverer_new(&walk->discovery->daemon->workers.crew, walk->config->name,
-				       nexus, path, &events, session);
+			discoverer_new(walk->discovery->targets->crew, walk->config->name, nexus,
+				       path, &events, session);
 	if (!session || !session->discoverer) {
 		log_error("%s: no memory for a discovery session", walk->config->name);
 		free(session);
@@ -178,7 +174,7 @@ static void follow_referrals(struct walk *walk, const struct session *from)
 
 static void update(struct discovery *discovery)
 {
-	const struct config *config = &discovery->daemon->config;
+	const struct config *config = discovery->config;
 	struct list spare;
 
 	task_cancel(&discovery->refresh);
@@ -196,7 +192,7 @@ static void update(struct discovery *discovery)
 			follow_referrals(&walk, container_of(at, struct session, link));
 		list_splice(&discovery->sessions, &walk.reached);
 	}
-	dismiss_all(discovery, &spare);
+	dismiss_all(discovery, &spare, true);
 	catalog_rebuild(discovery);
 }
 
@@ -205,36 +201,32 @@ static void refresh(struct task *task)
 	struct discovery *discovery = container_of(task, struct discovery, refresh);
 
 	update(discovery);
-	served_reconcile(discovery->daemon);
+	target_table_reconcile(discovery->targets);
 }
 
-void discovery_configure(struct daemon *daemon)
+struct discovery *discovery_new(const struct config *config, struct target_table *targets)
 {
-	struct discovery *discovery = daemon->discovery;
+	struct discovery *discovery = calloc(1, sizeof(*discovery));
 
-	if (!discovery && !daemon->config.discovery_count)
-		return;
-	if (!discovery) {
-		discovery = daemon->discovery = calloc(1, sizeof(*discovery));
-		if (!discovery) {
-			log_error("no memory for discovery");
-			return;
-		}
-		discovery->daemon = daemon;
-		list_init(&discovery->sessions);
-		task_init(&discovery->refresh, refresh);
-	}
+	if (!discovery)
+		return NULL;
+	discovery->config = config;
+	discovery->targets = targets;
+	list_init(&discovery->sessions);
+	task_init(&discovery->refresh, refresh);
+	return discovery;
+}
+
+void discovery_configure(struct discovery *discovery)
+{
 	list_for_each(struct session, session, &discovery->sessions, link)
 		session->fresh = true;
 	update(discovery);
 }
 
-void discovery_seed(struct daemon *daemon, const char *origin, const struct discovery_entry *entry)
+static void seed(struct discovery *discovery, const char *origin,
+		 const struct discovery_entry *entry)
 {
-	struct discovery *discovery = daemon->discovery;
-
-	if (!discovery)
-		return;
 	/* Which of the entry's paths had led to it is not on record. */
 	list_for_each(struct session, session, &discovery->sessions, link)
 		if (session->root == session && strcmp(session->config->name, origin) == 0 &&
@@ -243,12 +235,38 @@ void discovery_seed(struct daemon *daemon, const char *origin, const struct disc
 	discovery->seeded = true;
 }
 
-void discovery_for_each(struct daemon *daemon, wanted_target_fn *visit, void *context)
+static void restore_routes(struct discovery *discovery, struct saved_targets *saved,
+			   const struct saved_entry *target)
 {
-	struct discovery *discovery = daemon->discovery;
+	const struct saved_entry *route;
 
-	if (!discovery)
-		return;
+	for (unsigned i = 0; (route = saved_targets_next(saved, SAVED_ROUTE, target->id, &i));) {
+		struct discovery_entry entry = {
+			.kind = DISCOVERY_SUBSYSTEM,
+			.transport = route->route.transport,
+			.adrfam = route->route.adrfam,
+			.port_space = route->route.port_space,
+			.needs_tls = route->route.tls,
+		};
+
+		text_copy(entry.nqn, sizeof(entry.nqn), target->subsystem.nqn);
+		text_copy(entry.traddr, sizeof(entry.traddr), route->route.traddr);
+		text_copy(entry.trsvcid, sizeof(entry.trsvcid), route->route.trsvcid);
+		seed(discovery, target->subsystem.origin, &entry);
+	}
+}
+
+void discovery_restore(struct discovery *discovery, struct saved_targets *saved)
+{
+	const struct saved_entry *target;
+
+	for (unsigned i = 0; (target = saved_targets_next(saved, SAVED_TARGET, 0, &i));)
+		if (target->subsystem.origin[0])
+			restore_routes(discovery, saved, target);
+}
+
+void discovery_for_each(struct discovery *discovery, wanted_target_fn *visit, void *context)
+{
 	if (discovery->seeded)
 		catalog_rebuild(discovery);
 	discovery->seeded = false;
@@ -257,22 +275,16 @@ void discovery_for_each(struct daemon *daemon, wanted_target_fn *visit, void *co
 		      discovery->catalog.targets[i].origin);
 }
 
-void discovery_for_each_session(const struct daemon *daemon, discovery_session_fn *visit,
+void discovery_for_each_session(const struct discovery *discovery, discovery_session_fn *visit,
 				void *context)
 {
-	if (!daemon->discovery)
-		return;
-	list_for_each(struct session, session, &daemon->discovery->sessions, link)
+	list_for_each(struct session, session, &discovery->sessions, link)
 		visit(context, session->config->name, session->root != session,
 		      session->discoverer);
 }
 
-bool discovery_is_settled(const struct daemon *daemon)
+bool discovery_is_settled(const struct discovery *discovery)
 {
-	const struct discovery *discovery = daemon->discovery;
-
-	if (!discovery)
-		return true;
 	list_for_each(struct session, session, &discovery->sessions, link) {
 		const struct discoverer *discoverer = session->discoverer;
 
@@ -283,21 +295,25 @@ bool discovery_is_settled(const struct daemon *daemon)
 	return list_empty(&discovery->refresh.link);
 }
 
-void discovery_review(struct daemon *daemon)
+void discovery_review(struct discovery *discovery)
 {
-	if (daemon->discovery && catalog_is_stale(daemon->discovery))
-		loop_defer(&daemon->loop, &daemon->discovery->refresh);
+	if (catalog_is_stale(discovery))
+		loop_defer(discovery->targets->crew->control, &discovery->refresh);
 }
 
-void discovery_stop(struct daemon *daemon)
+void discovery_stop(struct discovery *discovery, bool orderly)
 {
-	struct discovery *discovery = daemon->discovery;
-
-	if (!discovery)
-		return;
-	discovery->stopping = true;
 	task_cancel(&discovery->refresh);
 	catalog_free(&discovery->catalog);
-	dismiss_all(discovery, &discovery->sessions);
-	free_if_stopped(discovery);
+	dismiss_all(discovery, &discovery->sessions, orderly);
+}
+
+bool discovery_has_stopped(const struct discovery *discovery)
+{
+	return list_empty(&discovery->sessions) && !discovery->dismissed;
+}
+
+void discovery_free(struct discovery *discovery)
+{
+	free(discovery);
 }

@@ -1,29 +1,27 @@
 /* Follows the configuration's discovery entries, and turns what they list into targets. */
 #pragma once
 
-#include "daemon/daemon.h"
-#include "nvme/discoverer.h"
+#include "control/control.h"
 
-/* origin is empty, or the name of the discovery entry that found the target. */
-typedef void wanted_target_fn(void *context, const struct target_config *config,
-			      const char *origin);
+struct discovery;
 
-/* At the start and after each reload. Later changes call served_reconcile, from the loop. */
-void discovery_configure(struct daemon *daemon);
-/* Something that the last daemon had found. It counts until that entry's logs have been read. */
-void discovery_seed(struct daemon *daemon, const char *origin, const struct discovery_entry *entry);
+/* It reconciles the table when its findings change, and raises the table's changed. */
+struct discovery *discovery_new(const struct config *config, struct target_table *targets);
+/* At the start and after each reload. */
+void discovery_configure(struct discovery *discovery);
+/* What the last daemon had found counts until the logs of its discovery entry have been read. */
+void discovery_restore(struct discovery *discovery, struct saved_targets *saved);
 /* Every discovered target that no explicit one overrides, in a fixed order. */
-void discovery_for_each(struct daemon *daemon, wanted_target_fn *visit, void *context);
-/* Whether every entry's logs have been read. Calls daemon_review when that changes. */
-bool discovery_is_settled(const struct daemon *daemon);
-/* A path may have gone down, and with it the reason to keep one that is no longer listed. */
-void discovery_review(struct daemon *daemon);
-/* Ends every session. daemon->discovery becomes NULL when they are gone, with a daemon_review. */
-void discovery_stop(struct daemon *daemon);
-
-/* name is the discovery entry's. referred: a referral led here, not the configuration. */
-typedef void discovery_session_fn(void *context, const char *name, bool referred,
-				  struct discoverer *discoverer);
+void discovery_for_each(struct discovery *discovery, wanted_target_fn *visit, void *context);
 /* Every session, in a fixed order. */
-void discovery_for_each_session(const struct daemon *daemon, discovery_session_fn *visit,
+void discovery_for_each_session(const struct discovery *discovery, discovery_session_fn *visit,
 				void *context);
+/* Whether every entry's logs have been read. */
+bool discovery_is_settled(const struct discovery *discovery);
+/* A path may have gone down, and with it the reason to keep one that is no longer listed. */
+void discovery_review(struct discovery *discovery);
+/* Ends every session; if orderly, with a shutdown of its controller. */
+void discovery_stop(struct discovery *discovery, bool orderly);
+bool discovery_has_stopped(const struct discovery *discovery);
+/* Once it has stopped, or if it was never configured. */
+void discovery_free(struct discovery *discovery);

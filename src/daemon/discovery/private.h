@@ -44,12 +44,13 @@ struct catalog {
 };
 
 struct discovery {
-	struct daemon *daemon;
+	const struct config *config;
+	struct target_table *targets;
 	struct list sessions; /* by discovery entry: its own paths, then referrals, nearest first */
 	unsigned dismissed;   /* sessions that are off that list but not yet freed */
 	struct catalog catalog;
 	struct task refresh;
-	bool seeded, stopping;
+	bool seeded;
 };
 
 /* Makes the targets anew from the sessions' logs and the known paths. */

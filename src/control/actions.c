@@ -1,0 +1,334 @@
+/* Requests that change something, and are answered once it has happened or clearly failed. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "control/client.h"
+
+#define LONGEST_WAIT_MS (UINT64_C(1) << 40)
+
+#define set_obstacle(client, ...) \
+	text_format((client)->obstacle, sizeof((client)->obstacle), __VA_ARGS__)
+
+static void succeed(struct client *client)
+{
+	json_t *answer = json_object_new_object();
+
+	put_flag(answer, "ok", true);
+	client_answer(client, answer);
+}
+
+static void reloaded(struct reload_waiter *waiter, const char *error)
+{
+	struct client *client = container_of(waiter, struct client, reload);
+
+	if (error)
+		client_refuse(client, "reload failed, and nothing has changed: %s", error);
+	else
+		succeed(client);
+}
+
+void handle_reload(struct client *client)
+{
+	set_obstacle(client, "the daemon is still reading its configuration; see its log");
+	client->reload.done = reloaded;
+	client_wait(client, CONTROL_ACTION_LIMIT, NULL);
+	client->env->reload(client->env, &client->reload);
+}
+
+/* Each of these returns what stands in the way of I/O, or NULL. */
+static const char *volume_obstacle(const struct client *client, const struct volume *volume)
+{
+	if (!volume || !volume->user || volume->state == VOLUME_ABSENT)
+		return "the target has no such namespace, or it is left out";
+	if (volume->state == VOLUME_CHANGED)
+		return "it has become another disk, or a smaller one; see `nvmfctl accept`";
+	if (volume->service != SERVICE_UP)
+		return "no path gives access to it";
+	for_each_export(export, client->env->targets->exports) {
+		const char *why = export->ops->obstacle(export, volume);
+
+		if (why)
+			return why;
+	}
+	return NULL;
+}
+
+static const char *target_obstacle(const struct client *client, const struct target_entry *entry)
+{
+	const char *why = "no path is connected";
+
+	if (!entry)
+		return "there is no such target";
+	if (entry->target->leaving)
+		return "it is no longer configured";
+	if (client->env->phase == SERVICE_PHASE_STARTING)
+		return "the daemon is starting";
+	for_each_path(path, entry->target) {
+		if (path->controller->state == CONTROLLER_LIVE)
+			return NULL;
+		if (path->controller->attempts)
+			why = path->controller->last_error;
+	}
+	return why;
+}
+
+static bool is_usable(struct client *client)
+{
+	const struct target_entry *entry = target_table_find(client->env->targets, client->name);
+	const char *why = target_obstacle(client, entry);
+	uint32_t nsid = client->nsid;
+
+	if (why) {
+		set_obstacle(client, "timed out waiting for %s: %s", client->name, why);
+		return false;
+	}
+	if (nsid) {
+		why = volume_obstacle(client, target_find_volume(entry->target, nsid));
+	} else {
+		list_for_each(struct volume, volume, &entry->target->volumes, link) {
+			if (!why && volume->user && volume->state != VOLUME_ABSENT) {
+				why = volume_obstacle(client, volume);
+				nsid = volume->nsid;
+			}
+		}
+	}
+	if (why)
+		set_obstacle(client, "timed out waiting for %s/ns%u: %s", client->name, nsid, why);
+	return !why;
+}
+
+static void check_usable(struct client *client)
+{
+	if (is_usable(client))
+		succeed(client);
+}
+
+void handle_wait(struct client *client)
+{
+	uint64_t limit = get_number(client->request, "timeout_ms");
+
+	client_wait(client, limit > LONGEST_WAIT_MS ? NEVER : limit * MSEC, check_usable);
+}
+
+/* The paths that a request concerns, as they were when it came. */
+struct marks {
+	unsigned count;
+	struct mark {
+		char label[sizeof(((struct controller *)0)->label)];
+		uint64_t connections;
+		unsigned attempts;
+		bool settled;
+	} paths[CONFIG_MAX_PATHS];
+	char failure[1536];
+};
+
+/* Does act to each path of the request. Returns false if it has refused the client. */
+static bool mark_paths(struct client *client, void (*act)(struct client *, struct path *))
+{
+	struct path *paths[CONFIG_MAX_PATHS];
+	const struct target *target = client_target(client);
+	unsigned count = target ? client_paths(client, target, paths) : 0;
+
+	if (!count)
+		return false;
+	if (target->stop.phase != STOP_NONE) {
+		client_refuse(client, "%s is being removed", target->name);
+		return false;
+	}
+
+	struct marks *marks = client->memory = calloc(1, sizeof(*marks));
+
+	if (!marks) {
+		client_answer(client, NULL);
+		return false;
+	}
+	for (unsigned i = 0; i < count; i++) {
+		const struct controller *controller = paths[i]->controller;
+		struct mark *mark = &marks->paths[marks->count++];
+
+		act(client, paths[i]);
+		text_copy(mark->label, sizeof(mark->label), controller->label);
+		mark->connections = controller->connections;
+		mark->attempts = controller->attempts;
+	}
+	return true;
+}
+
+static const struct controller *find_marked(const struct client *client, const struct mark *mark)
+{
+	const struct target_entry *entry = target_table_find(client->env->targets, client->name);
+
+	if (entry)
+		for_each_path(path, entry->target)
+			if (!path->leaving && !strcmp(path->controller->label, mark->label))
+				return path->controller;
+	return NULL;
+}
+
+/* Returns whether the path's outcome is known, and sets *failure if that is bad. */
+typedef bool judge_fn(const struct controller *controller, const struct mark *mark,
+		      const char **failure);
+
+/* Returns whether all went well. Refuses the client once all have settled and some did not. */
+static bool judge_paths(struct client *client, judge_fn *judge)
+{
+	struct marks *marks = client->memory;
+	bool all = true;
+
+	for (struct mark *mark = marks->paths; mark < marks->paths + marks->count; mark++) {
+		const struct controller *controller = find_marked(client, mark);
+		const char *failure = controller ? NULL : "the path has been removed";
+		size_t used = strlen(marks->failure);
+
+		if (mark->settled)
+			continue;
+		mark->settled = !controller || judge(controller, mark, &failure);
+		all &= mark->settled;
+		if (!mark->settled)
+			set_obstacle(client, "%s: timed out; the path is %s", mark->label,
+				     controller_state_name(controller->state));
+		else if (failure)
+			text_format(marks->failure + used, sizeof(marks->failure) - used,
+				    "%s%s: %s", used ? ". " : "", mark->label, failure);
+	}
+	if (all && *marks->failure)
+		client_refuse(client, "%s", marks->failure);
+	return all && !*marks->failure;
+}
+
+static void reconnect(struct client *client, struct path *path)
+{
+	log_info("%s: reconnecting on request", path->controller->label);
+	path_reconnect(path);
+}
+
+static bool judge_reconnect(const struct controller *controller, const struct mark *mark,
+			    const char **failure)
+{
+	if (controller->connections > mark->connections)
+		return true;
+	if (controller->attempts > mark->attempts)
+		*failure = controller->last_error;
+	else if (controller->state == CONTROLLER_OFFLINE)
+		*failure = "someone has disconnected it meanwhile";
+	return *failure;
+}
+
+static void check_reconnect(struct client *client)
+{
+	if (judge_paths(client, judge_reconnect))
+		succeed(client);
+}
+
+void handle_reconnect(struct client *client)
+{
+	if (mark_paths(client, reconnect))
+		client_wait(client, CONTROL_ACTION_LIMIT, check_reconnect);
+}
+
+static void disconnect(struct client *client, struct path *path)
+{
+	if (path->controller->state == CONTROLLER_OFFLINE)
+		return;
+	log_info("%s: disconnecting on request", path->controller->label);
+	path_disconnect(path, get_flag(client->request, "force"));
+}
+
+static bool judge_disconnect(const struct controller *controller, const struct mark *mark,
+			     const char **failure)
+{
+	if (controller->next == NEXT_RECONNECT)
+		*failure = "someone has reconnected it meanwhile";
+	return *failure || controller->state == CONTROLLER_OFFLINE;
+}
+
+static void check_disconnect(struct client *client)
+{
+	if (judge_paths(client, judge_disconnect))
+		succeed(client);
+}
+
+void handle_disconnect(struct client *client)
+{
+	if (mark_paths(client, disconnect))
+		client_wait(client, CONTROL_ACTION_LIMIT, check_disconnect);
+}
+
+/* One path's scan may set off the others', so all must be at rest together. */
+static bool is_scanning(const struct target *target)
+{
+	for_each_path(path, target)
+		if (path->controller->state == CONTROLLER_LIVE &&
+		    (path->controller->scan.running || path->controller->scan.wanted))
+			return true;
+	return false;
+}
+
+/* The target, once its scans have ended on a path that is still there. */
+static struct target *scanned_target(struct client *client)
+{
+	struct target *target = client_target(client);
+
+	if (target && !target_count_paths(target, CONTROLLER_LIVE)) {
+		client_refuse(client, "%s has no live path; it is scanned when one connects",
+			      target->name);
+		return NULL;
+	}
+	set_obstacle(client, "%s: timed out; the scan has not ended", client->name);
+	return target && !is_scanning(target) && !target->awaits_retirement ? target : NULL;
+}
+
+static void check_rescan(struct client *client)
+{
+	if (scanned_target(client))
+		succeed(client);
+}
+
+void handle_rescan(struct client *client)
+{
+	struct target *target = client_target(client);
+
+	if (!target)
+		return;
+	target_rescan(target);
+	client_wait(client, CONTROL_ACTION_LIMIT, check_rescan);
+}
+
+static void check_accept(struct client *client)
+{
+	const struct target *target = scanned_target(client);
+
+	if (!target)
+		return;
+
+	const struct volume *volume = target_find_volume(target, client->nsid);
+
+	if (!volume || volume->state != VOLUME_PRESENT)
+		client_refuse(client, "%s/ns%u is accepted, but cannot be served: %s", client->name,
+			      client->nsid, volume_obstacle(client, volume));
+	else if (exports_are_settled(client->env->targets->exports))
+		succeed(client);
+}
+
+void handle_accept(struct client *client)
+{
+	struct volume *volume = client_volume(client);
+
+	if (!volume)
+		return;
+
+	bool live = target_count_paths(volume->target, CONTROLLER_LIVE);
+	int error =
+		live || volume->state != VOLUME_CHANGED ? target_accept_volume(volume) : -ENOTCONN;
+
+	if (!error)
+		client_wait(client, CONTROL_ACTION_LIMIT, check_accept);
+	else
+		client_refuse(client, "%s/ns%u %s", client->name, client->nsid,
+			      error == -EALREADY ? "has not changed: there is nothing to accept"
+			      : error == -EPERM
+				      ? "is pinned by the uuid key: change that and reload"
+				      : "has no live path, so what is there now is unknown");
+}

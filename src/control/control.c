@@ -1,0 +1,335 @@
+/* The clients' lifetime. Nothing here blocks, and each stage of a client has a deadline. */
+#include "control/control.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "control/client.h"
+#include "control/listener.h"
+
+#define MAX_CLIENTS 256
+#define MAX_WAITING 192 /* so that those who wait cannot shut out a status */
+#define IDLE_LIMIT (10 * SEC)
+#define CHECK_INTERVAL (25 * MSEC) /* the end of a scan, for one, raises no event */
+#define ACCEPT_PAUSE (100 * MSEC)
+
+struct control {
+	struct control_env *env;
+	struct watch listener;
+	struct stat name;
+	struct timer pause;
+	struct list clients;
+	unsigned count, waiting;
+};
+
+static const struct handler {
+	const char *command;
+	void (*handle)(struct client *client);
+	bool waits;
+} handlers[] = {
+	{"status", handle_status, false},      {"list", handle_list, false},
+	{"reload", handle_reload, true},       {"wait", handle_wait, true},
+	{"reconnect", handle_reconnect, true}, {"disconnect", handle_disconnect, true},
+	{"rescan", handle_rescan, true},       {"accept", handle_accept, true},
+	{"id-ctrl", handle_id_ctrl, true},     {"id-ns", handle_id_ns, true},
+	{"smart-log", handle_smart_log, true}, {"reservation", handle_reservation, true},
+};
+
+static void set_timer(struct client *client, uint64_t delay)
+{
+	timer_set(client->env->loop, &client->timer, client->env->loop->now + delay);
+}
+
+static void stop_waiting(struct client *client)
+{
+	client->control->waiting -= client->waiting;
+	client->waiting = false;
+	list_remove(&client->reload.link);
+	if (client->referrer)
+		*client->referrer = NULL;
+	client->referrer = NULL;
+}
+
+static void client_free(struct client *client)
+{
+	stop_waiting(client);
+	client->control->count--;
+	list_remove(&client->link);
+	timer_cancel(&client->timer);
+	loop_unwatch(client->env->loop, &client->watch);
+	close(client->watch.fd);
+	json_object_put(client->request);
+	json_object_put(client->answer);
+	free(client->memory);
+	free(client);
+}
+
+/* Returns whether some is left to send. */
+static bool send_output(struct client *client)
+{
+	while (client->done <= client->length) {
+		bool ending = client->done == client->length;
+		ssize_t sent = send(client->watch.fd, ending ? "\n" : client->output + client->done,
+				    ending ? 1 : client->length - client->done, MSG_NOSIGNAL);
+
+		if (sent < 0)
+			return errno == EAGAIN;
+		client->done += (size_t)sent;
+	}
+	return false;
+}
+
+void client_answer(struct client *client, json_t *answer)
+{
+	static const char no_memory[] = "{\"error\":\"the daemon is out of memory\"}";
+
+	stop_waiting(client);
+	client->answer = answer;
+	if (!put_failed() && answer)
+		client->output = json_object_to_json_string_ext(answer, JSON_C_TO_STRING_PLAIN);
+	if (!client->output)
+		client->output = no_memory;
+	client->done = 0;
+	client->length = strlen(client->output);
+
+	bool more = send_output(client) &&
+		    loop_rewatch(client->env->loop, &client->watch, EPOLLOUT) == 0;
+
+	set_timer(client, more ? IDLE_LIMIT : 0);
+}
+
+void client_refuse(struct client *client, const char *format, ...)
+{
+	json_t *answer = json_object_new_object();
+	char text[2048];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	put_text(answer, "error", text);
+	put_flag(answer, "stopping", client_sees_stop(client));
+	client_answer(client, answer);
+}
+
+static void look_again(struct client *client)
+{
+	uint64_t now = client->env->loop->now;
+
+	if (client->check)
+		client->check(client);
+	if (!client->waiting)
+		return;
+	if (now >= client->deadline)
+		client_refuse(client, "%s", client->obstacle);
+	else
+		set_timer(client, min_u64(client->deadline - now, CHECK_INTERVAL));
+}
+
+void client_wait(struct client *client, uint64_t limit, void (*check)(struct client *))
+{
+	client->control->waiting++;
+	client->waiting = true;
+	client->check = check;
+	client->deadline = limit == NEVER ? NEVER : client->env->loop->now + limit;
+	look_again(client);
+}
+
+static void dispatch(struct client *client)
+{
+	const struct handler *handler = NULL;
+
+	client->request = json_tokener_parse(client->input);
+	client->name = get_text(client->request, "name");
+	client->path = get_text(client->request, "path");
+
+	const char *command = get_text(client->request, "command");
+	uint64_t nsid = get_number(client->request, "nsid");
+
+	client->nsid = (uint32_t)nsid;
+	for (size_t i = 0; i < ARRAY_SIZE(handlers); i++)
+		if (strcmp(handlers[i].command, command) == 0)
+			handler = &handlers[i];
+	if (!*command)
+		client_refuse(client, "the request is not a JSON object with a command");
+	else if (!handler)
+		client_refuse(client, "this daemon (" PACKAGE_VERSION ") has no command \"%s\"",
+			      command);
+	else if (get_member(client->request, "nsid") && (!nsid || nsid >= UINT32_MAX))
+		client_refuse(client, "the NSID is out of range");
+	else if (handler->waits && client_sees_stop(client))
+		client_refuse(client, "the daemon is stopping");
+	else if (handler->waits && client->control->waiting >= MAX_WAITING)
+		client_refuse(client, "%d other requests are waiting already", MAX_WAITING);
+	else
+		handler->handle(client);
+}
+
+static void read_request(struct client *client)
+{
+	ssize_t got = recv(client->watch.fd, client->input + client->done,
+			   CONTROL_REQUEST_MAX - client->done, 0);
+
+	if (got < 0 && errno == EAGAIN)
+		return;
+	if (got <= 0) {
+		client_free(client);
+		return;
+	}
+	client->done += (size_t)got;
+
+	bool whole = memchr(client->input, '\n', client->done);
+
+	if (!whole && client->done < CONTROL_REQUEST_MAX)
+		return;
+	/* From here on only a hang-up is of interest, and that is always reported. */
+	if (loop_rewatch(client->env->loop, &client->watch, 0) < 0)
+		client_free(client);
+	else if (whole)
+		dispatch(client);
+	else
+		client_refuse(client, "the request is longer than %d bytes", CONTROL_REQUEST_MAX);
+}
+
+static void client_ready(struct watch *watch, uint32_t events)
+{
+	struct client *client = container_of(watch, struct client, watch);
+
+	if (!client->output && !client->waiting)
+		read_request(client);
+	else if (client->waiting || !send_output(client))
+		client_free(client);
+}
+
+static void client_expired(struct timer *timer)
+{
+	struct client *client = container_of(timer, struct client, timer);
+
+	if (client->waiting)
+		look_again(client);
+	else
+		client_free(client);
+}
+
+static bool is_trusted(int fd)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+	       (peer.uid == 0 || peer.uid == geteuid());
+}
+
+/* Takes no slot, so that strangers cannot use them up. */
+static void turn_away(int fd, const char *line)
+{
+	send(fd, line, strlen(line), MSG_NOSIGNAL);
+	close(fd);
+}
+
+static void admit(struct control *control, int fd)
+{
+	if (!is_trusted(fd)) {
+		turn_away(fd, "{\"error\":\"only root and the daemon's user may control it\"}\n");
+		return;
+	}
+
+	struct client *client = control->count < MAX_CLIENTS ? calloc(1, sizeof(*client)) : NULL;
+
+	if (!client ||
+	    loop_watch(control->env->loop, &client->watch, fd, EPOLLIN, client_ready) < 0) {
+		turn_away(fd, "{\"error\":\"the daemon has too many clients\"}\n");
+		free(client);
+		return;
+	}
+	client->env = control->env;
+	client->control = control;
+	control->count++;
+	list_append(&control->clients, &client->link);
+	list_init(&client->reload.link);
+	timer_init(&client->timer, client_expired);
+	set_timer(client, IDLE_LIMIT);
+}
+
+static void listener_ready(struct watch *watch, uint32_t events)
+{
+	struct control *control = container_of(watch, struct control, listener);
+	struct loop *loop = control->env->loop;
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd >= 0) {
+		admit(control, fd);
+	} else if (errno != EAGAIN && errno != ECONNABORTED) {
+		/* Out of descriptors or memory: the socket stays readable, and we would spin. */
+		loop_rewatch(loop, watch, 0);
+		timer_set(loop, &control->pause, loop->now + ACCEPT_PAUSE);
+	}
+}
+
+static void pause_ended(struct timer *timer)
+{
+	struct control *control = container_of(timer, struct control, pause);
+
+	loop_rewatch(control->env->loop, &control->listener, EPOLLIN);
+}
+
+int control_start(struct control **started, struct control_env *env)
+{
+	const char *path = env->config->control_socket;
+	struct stat name;
+
+	if (!*path)
+		return 0;
+
+	int fd = listener_open(path, &name);
+
+	if (fd < 0)
+		return fd;
+
+	struct control *control = calloc(1, sizeof(*control));
+	int error = control ? loop_watch(env->loop, &control->listener, fd, EPOLLIN, listener_ready)
+			    : -ENOMEM;
+
+	if (error) {
+		log_error("cannot listen on %s: %s", path, strerror(-error));
+		listener_close(fd, path, &name);
+		free(control);
+		return error;
+	}
+	control->env = env;
+	control->name = name;
+	list_init(&control->clients);
+	timer_init(&control->pause, pause_ended);
+	*started = control;
+	return 0;
+}
+
+void control_review(struct control *control)
+{
+	if (!control)
+		return;
+	list_for_each(struct client, client, &control->clients, link) {
+		if (client->waiting && client->check && client_sees_stop(client))
+			client_refuse(client, "the daemon is stopping");
+		else if (client->waiting)
+			look_again(client);
+	}
+}
+
+void control_stop(struct control *control)
+{
+	if (!control)
+		return;
+	list_for_each(struct client, client, &control->clients, link)
+		client_free(client);
+	timer_cancel(&control->pause);
+	loop_unwatch(control->env->loop, &control->listener);
+	listener_close(control->listener.fd, control->env->config->control_socket, &control->name);
+	free(control);
+}

@@ -1,0 +1,11 @@
+libnvmf_a_SOURCES += \
+	src/control/actions.c \
+	src/control/client.h \
+	src/control/control.c \
+	src/control/control.h \
+	src/control/listener.c \
+	src/control/listener.h \
+	src/control/lookup.c \
+	src/control/protocol.h \
+	src/control/relay.c \
+	src/control/status.c

@@ -1,0 +1,78 @@
+/* From the names in a request to targets, volumes and paths. */
+#include <string.h>
+
+#include "base/text.h"
+#include "control/client.h"
+
+struct target *client_target(struct client *client)
+{
+	const struct target_entry *entry = target_table_find(client->env->targets, client->name);
+
+	if (!entry)
+		client_refuse(client, "there is no target \"%s\"; see `nvmfctl status`",
+			      client->name);
+	return entry ? entry->target : NULL;
+}
+
+struct volume *client_volume(struct client *client)
+{
+	const struct target *target = client_target(client);
+	struct volume *volume = target ? target_find_volume(target, client->nsid) : NULL;
+
+	if (target && !volume)
+		client_refuse(client, "%s has no ns%u; see `nvmfctl list`", client->name,
+			      client->nsid);
+	return volume;
+}
+
+unsigned ordered_paths(const struct target *target, struct path *paths[CONFIG_MAX_PATHS])
+{
+	unsigned count = 0;
+
+	for (unsigned rank = 0; rank < target->config.path_count; rank++)
+		for_each_path(path, target)
+			if (!path->leaving && target->rank[path->slot] == rank)
+				paths[count++] = path;
+	for_each_path(path, target)
+		if (path->leaving)
+			paths[count++] = path;
+	return count;
+}
+
+static bool goes_by(const struct path *path, const char *word)
+{
+	const struct path_config *config = &path->controller->wanted;
+	char label[PATH_LABEL_SIZE], number[16];
+
+	path_config_label(config, label);
+	text_format(number, sizeof(number), "%u", path->target->rank[path->slot] + 1U);
+	if (!strcmp(word, number) || !strcmp(word, label) || !strcmp(word, config->traddr))
+		return true;
+
+	const char *endpoint = strchr(label, ' ') + 1;
+	size_t length = strcspn(endpoint, " ");
+
+	return strlen(word) == length && !strncmp(word, endpoint, length);
+}
+
+unsigned client_paths(struct client *client, const struct target *target,
+		      struct path *paths[CONFIG_MAX_PATHS])
+{
+	unsigned total = ordered_paths(target, paths), count = 0;
+
+	for (unsigned i = 0; i < total; i++)
+		if (!paths[i]->leaving && (!*client->path || goes_by(paths[i], client->path)))
+			paths[count++] = paths[i];
+	if (!*client->path && !count)
+		client_refuse(client, "%s has no path", target->name);
+	else if (!count)
+		client_refuse(client, "%s has no path \"%s\"; see `nvmfctl status`", target->name,
+			      client->path);
+	else if (*client->path && count > 1)
+		client_refuse(client,
+			      "\"%s\" fits %u paths of %s; give the number from `nvmfctl status`",
+			      client->path, count, target->name);
+	else
+		return count;
+	return 0;
+}

@@ -1,0 +1,256 @@
+/* Commands that go to a target for a client. The data returns in hexadecimal: nvmfctl decodes it.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "control/client.h"
+#include "nvme/commands.h"
+#include "nvme/status.h"
+#include "volume/io.h"
+
+#define RELAY_LIMIT (10 * SEC)
+#define RELAY_DATA (16 * KIB) /* a reservation report of 255 hosts */
+/* Keep-alives share the admin queue, and must always find room. */
+#define MAX_ADMIN_LOAD 16
+
+/* Outlives a client that goes away. */
+struct relay {
+	struct client *client;
+	char label[CONFIG_NAME_SIZE + PATH_LABEL_SIZE];
+	struct order order;
+	struct remote_io remote;
+	struct sqe sqe;
+	uint8_t data[RELAY_DATA];
+};
+
+static struct relay *relay_new(struct client *client)
+{
+	struct relay *relay = calloc_lines(1, sizeof(*relay));
+
+	if (!relay)
+		client_answer(client, NULL);
+	return relay;
+}
+
+static void await(struct relay *relay, struct client *client, const char *warning)
+{
+	relay->client = client;
+	client->referrer = &relay->client;
+	text_format(client->obstacle, sizeof(client->obstacle), "%s: no answer from the target%s",
+		    relay->label, warning);
+	client_wait(client, RELAY_LIMIT, NULL);
+}
+
+static void answer_data(struct client *client, const uint8_t *data, size_t length)
+{
+	char *hex = malloc(2 * length + 1);
+	json_t *answer = hex ? json_object_new_object() : NULL;
+
+	put_flag(answer, "ok", true);
+	if (hex && length) {
+		text_hex(hex, data, length);
+		put_text(answer, "data", hex);
+	}
+	free(hex);
+	client_answer(client, answer);
+}
+
+static void admin_done(struct order *order, const struct outcome *outcome)
+{
+	struct relay *relay = container_of(order, struct relay, order);
+	struct client *client = relay->client;
+	char words[STATUS_TEXT_SIZE];
+
+	if (client && outcome->fate != FATE_ANSWERED)
+		client_refuse(client, "%s: %s", relay->label,
+			      outcome->fate == FATE_DAMAGED ? "the data arrived damaged"
+							    : "the connection was lost");
+	else if (client && !status_is_success(outcome->status))
+		client_refuse(client, "%s: %s", relay->label,
+			      status_text(words, outcome->status, false));
+	else if (client)
+		answer_data(client, relay->data, order->command.length);
+	free(relay);
+}
+
+/* The first live path, and of those the first that has the namespace. */
+static struct controller *choose_controller(struct client *client)
+{
+	struct path *paths[CONFIG_MAX_PATHS], *chosen = NULL;
+	const struct target *target = client_target(client);
+	unsigned count = target ? client_paths(client, target, paths) : 0;
+
+	if (!count)
+		return NULL;
+
+	const struct volume *volume = target_find_volume(target, client->nsid);
+
+	for (unsigned i = 0; i < count; i++) {
+		if (paths[i]->controller->state != CONTROLLER_LIVE)
+			continue;
+		if (volume && volume->paths[paths[i]->slot].access != ACCESS_NONE)
+			return paths[i]->controller;
+		if (!chosen)
+			chosen = paths[i];
+	}
+	if (!chosen)
+		client_refuse(client, "%s%s",
+			      *client->path ? paths[0]->controller->label : target->name,
+			      *client->path ? " is not connected" : " has no live path");
+	return chosen ? chosen->controller : NULL;
+}
+
+static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
+{
+	struct controller *controller = choose_controller(client);
+
+	if (!controller)
+		return;
+	if (counter_get(&controller->admin.load) >= MAX_ADMIN_LOAD) {
+		client_refuse(client, "%s: too many commands are unanswered", controller->label);
+		return;
+	}
+
+	struct relay *relay = relay_new(client);
+
+	if (!relay)
+		return;
+	text_copy(relay->label, sizeof(relay->label), controller->label);
+	relay->order.command = (struct command){
+		.sqe = sqe, .direction = DATA_FROM_TARGET, .length = length, .data = relay->data};
+	relay->order.done = admin_done;
+
+	int error = controller_submit_admin(controller, &relay->order);
+
+	if (error) {
+		client_refuse(client, "%s: %s", relay->label, strerror(-error));
+		free(relay);
+	} else {
+		await(relay, client, "");
+	}
+}
+
+void handle_id_ctrl(struct client *client)
+{
+	send_admin(client, sqe_identify(NVME_IDENTIFY_CNS_CTRL, 0), IDENTIFY_SIZE);
+}
+
+void handle_id_ns(struct client *client)
+{
+	send_admin(client, sqe_identify(NVME_IDENTIFY_CNS_NS, client->nsid), IDENTIFY_SIZE);
+}
+
+void handle_smart_log(struct client *client)
+{
+	uint32_t length = sizeof(struct nvme_smart_log);
+
+	send_admin(client,
+		   sqe_get_log(NVME_LOG_LID_SMART, 0, client->nsid ? client->nsid : NVME_NSID_ALL,
+			       0, length),
+		   length);
+}
+
+static void reservation_done(struct remote_io *remote, int error)
+{
+	struct relay *relay = container_of(remote, struct relay, remote);
+	struct client *client = relay->client;
+	char words[STATUS_TEXT_SIZE];
+
+	if (client && !error)
+		answer_data(client, relay->data,
+			    remote->io.direction == DATA_FROM_TARGET ? remote->io.length : 0);
+	else if (client && remote->io.status)
+		client_refuse(client, "%s: %s", relay->label,
+			      status_text(words, remote->io.status, false));
+	else if (client)
+		client_refuse(client,
+			      "%s: the path was lost, and the command may or may not have run; see "
+			      "`nvmfctl reservation report`",
+			      relay->label);
+	free(relay);
+}
+
+/* The most that every live path can carry, or 0 if one of them has no reservations. */
+static uint32_t reservation_room(const struct target *target)
+{
+	uint32_t room = RELAY_DATA;
+
+	for_each_path(path, target) {
+		const struct controller *controller = path->controller;
+
+		if (controller->state == CONTROLLER_LIVE)
+			room = controller->info.reservations
+				       ? min_u64(room, controller->info.max_transfer)
+				       : 0;
+	}
+	return room;
+}
+
+static bool build_reservation(struct relay *relay, const json_t *request, uint32_t room)
+{
+	const char *action = get_text(request, "action");
+	const uint64_t given[] = {htole64(get_number(request, "key")),
+				  htole64(get_number(request, "other_key"))};
+	struct io *io = &relay->remote.io;
+
+	memcpy(relay->data, given, sizeof(given));
+	relay->sqe.cdw10 = htole32((uint32_t)get_number(request, "cdw10"));
+	io->direction = DATA_TO_TARGET;
+	io->length = sizeof(given);
+	if (!strcmp(action, "register")) {
+		relay->sqe.opcode = nvme_cmd_resv_register;
+	} else if (!strcmp(action, "acquire")) {
+		relay->sqe.opcode = nvme_cmd_resv_acquire;
+	} else if (!strcmp(action, "release")) {
+		relay->sqe.opcode = nvme_cmd_resv_release;
+		io->length = sizeof(given[0]);
+	} else {
+		/* Fabrics have 128-bit host identifiers, which only the extended report holds. */
+		relay->sqe = (struct sqe){.opcode = nvme_cmd_resv_report,
+					  .cdw10 = htole32(room / 4 - 1),
+					  .cdw11 = htole32(1)};
+		io->direction = DATA_FROM_TARGET;
+		io->length = room;
+		return !strcmp(action, "report");
+	}
+	return true;
+}
+
+static const char *reservation_obstacle(const struct volume *volume)
+{
+	if (volume->state != VOLUME_PRESENT)
+		return "the disk is gone, or has changed";
+	if (volume->service != SERVICE_UP || volume->target->stop.phase != STOP_NONE)
+		return "no path gives access to it";
+	return reservation_room(volume->target) ? NULL : "the target does not support reservations";
+}
+
+void handle_reservation(struct client *client)
+{
+	struct volume *volume = client_volume(client);
+
+	if (!volume)
+		return;
+
+	const char *why = reservation_obstacle(volume);
+	struct relay *relay = why ? NULL : relay_new(client);
+
+	if (relay && !build_reservation(relay, client->request, reservation_room(volume->target)))
+		why = "reservations have no such action";
+	if (why)
+		client_refuse(client, "%s/ns%u: %s", client->name, client->nsid, why);
+	if (why || !relay) {
+		free(relay);
+		return;
+	}
+	text_format(relay->label, sizeof(relay->label), "%s/ns%u", client->name, client->nsid);
+	relay->remote.io.volume = volume;
+	relay->remote.io.kind = IO_COMMAND;
+	relay->remote.io.sqe = &relay->sqe;
+	relay->remote.io.data = relay->data;
+	relay->remote.done = reservation_done;
+	await(relay, client, "; the command may still take effect");
+	remote_io_submit(&relay->remote);
+}

@@ -1,0 +1,462 @@
+/* What `status` and `list` tell. nvmfctl(8) describes these fields, and scripts rely on them. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "config/keys.h"
+#include "control/client.h"
+#include "nvme/parse/ana.h"
+
+#define MAX_HOLDERS 32
+
+struct survey {
+	const struct control_env *env;
+	json_t *discovery;
+	bool counters, degraded;
+};
+
+static uint64_t seconds_since(const struct control_env *env, uint64_t then)
+{
+	return env->loop->now > then ? (env->loop->now - then) / SEC : 0;
+}
+
+static uint64_t seconds_until(const struct control_env *env, uint64_t then)
+{
+	return then > env->loop->now ? (then - env->loop->now + SEC - 1) / SEC : 0;
+}
+
+static void put_choice(json_t *object, enum key_id key, int value)
+{
+	for (const struct choice *choice = keys[key].choices; choice->word; choice++) {
+		if (choice->value == value) {
+			put_text(object, keys[key].name, choice->word);
+			return;
+		}
+	}
+}
+
+static void put_counters(json_t *parent, const struct io_stats *stats)
+{
+	static const char *const kinds[IO_KINDS] = {"read",    "write", "zero",
+						    "discard", "flush", "other"};
+	json_t *object = put_object(parent, "counters");
+	json_t *operations = put_object(object, "operations"), *bytes = put_object(object, "bytes");
+	json_t *latency = put_array(object, "latency");
+
+	for (unsigned kind = 0; kind < IO_KINDS; kind++)
+		put_number(operations, kinds[kind], counter_get(&stats->operations[kind]));
+	for (unsigned kind = IO_READ; kind <= IO_DISCARD; kind++)
+		put_number(bytes, kinds[kind], counter_get(&stats->bytes[kind]));
+	put_number(object, "errors", counter_get(&stats->errors));
+	put_number(object, "latency_ns", counter_get(&stats->latency_total));
+	for (unsigned i = 0; i < LATENCY_BUCKETS; i++) {
+		if (counter_get(&stats->latency[i])) {
+			json_t *bucket = put_object(latency, NULL);
+
+			put_number(bucket, "below_us", stats_bucket_limit(i));
+			put_number(bucket, "count", counter_get(&stats->latency[i]));
+		}
+	}
+}
+
+static void put_asked(json_t *parent, const struct controller *controller)
+{
+	const struct path_config *wanted = &controller->wanted;
+	json_t *object = put_object(parent, "asked");
+
+	put_number(object, "nr_io_queues",
+		   wanted->nr_io_queues ? (unsigned)wanted->nr_io_queues : controller->crew->count);
+	put_signed(object, "queue_size", wanted->queue_size);
+	put_signed(object, "keep_alive_tmo", wanted->keep_alive_tmo);
+	put_signed(object, "reconnect_delay", wanted->reconnect_delay);
+	put_signed(object, "io_timeout", wanted->io_timeout);
+	put_flag(object, "hdr_digest", wanted->hdr_digest);
+	put_flag(object, "data_digest", wanted->data_digest);
+	put_flag(object, "tls", wanted->tls);
+	put_flag(object, "authentication", *wanted->dhchap_secret);
+}
+
+static void put_in_force(json_t *parent, const struct controller *controller)
+{
+	if (controller->state != CONTROLLER_LIVE) {
+		put_null(parent, "in_force");
+		return;
+	}
+
+	const struct qpair *qpair = &controller->qpairs[0];
+	json_t *object = put_object(parent, "in_force");
+
+	put_number(object, "cntlid", controller->cntlid);
+	put_number(object, "nr_io_queues", controller->queue_count);
+	put_number(object, "queue_size", qpair->depth + 1);
+	put_real(object, "keep_alive_tmo", controller->kato_ms / 1000.0,
+		 controller->kato_ms % 1000 ? 3 : 0);
+	put_signed(object, "io_timeout", controller->path.io_timeout);
+	put_number(object, "max_transfer", qpair->max_transfer);
+	put_flag(object, "hdr_digest", controller->path.hdr_digest);
+	put_flag(object, "data_digest", controller->path.data_digest);
+	put_flag(object, "tls", controller->path.tls);
+	put_flag(object, "authentication", controller->authenticated);
+	put_text(object, "protection", qpair->queue->protection);
+}
+
+static void put_label(json_t *object, const struct controller *controller)
+{
+	char label[PATH_LABEL_SIZE];
+
+	path_config_label(&controller->wanted, label);
+	put_text(object, "path", label);
+}
+
+static void put_controller(json_t *object, const struct control_env *env,
+			   const struct controller *controller)
+{
+	put_label(object, controller);
+	put_choice(object, KEY_TRANSPORT, controller->wanted.transport);
+	put_text(object, "traddr", controller->wanted.traddr);
+	put_text(object, "trsvcid", controller->wanted.trsvcid);
+	put_text(object, "state", controller_state_name(controller->state));
+	put_number(object, "state_seconds", seconds_since(env, controller->state_since));
+	put_number(object, "connections", controller->connections);
+	put_number(object, "failed_attempts", controller->attempts);
+	put_text(object, "last_error", controller->last_error);
+}
+
+static void put_path(json_t *array, const struct survey *survey, const struct path *path)
+{
+	json_t *object = put_object(array, NULL);
+	struct io_stats stats;
+
+	if (path->leaving)
+		put_null(object, "number");
+	else
+		put_number(object, "number", path->target->rank[path->slot] + 1U);
+	put_controller(object, survey->env, path->controller);
+	put_flag(object, "leaving", path->leaving);
+	put_asked(object, path->controller);
+	put_in_force(object, path->controller);
+	if (survey->counters) {
+		path_stats(path, &stats);
+		put_counters(object, &stats);
+	}
+}
+
+/* Unlike cmdline, status takes no lock that a process stuck on our mount could hold. */
+static uint32_t identify_thread(uint32_t thread, char *name, size_t size)
+{
+	char line[128];
+
+	*name = '\0';
+	text_format(line, sizeof(line), "/proc/%u/status", thread);
+
+	FILE *file = fopen(line, "re");
+
+	while (file && fgets(line, sizeof(line), file)) {
+		line[strcspn(line, "\n")] = '\0';
+		if (!strncmp(line, "Name:\t", 6))
+			text_copy(name, size, line + 6);
+		if (!strncmp(line, "Tgid:\t", 6)) {
+			thread = (uint32_t)strtoul(line + 6, NULL, 10);
+			break;
+		}
+	}
+	if (file)
+		fclose(file);
+	return thread;
+}
+
+static void put_holders(json_t *parent, const struct control_env *env, const struct volume *volume)
+{
+	uint32_t openers[MAX_HOLDERS];
+	json_t *array = put_array(parent, "holders");
+	unsigned count = 0;
+
+	for_each_export(export, env->targets->exports)
+		if (export->ops->holders)
+			count += export->ops->holders(export, volume, openers + count,
+						      MAX_HOLDERS - count);
+	for (unsigned i = 0; i < count; i++) {
+		char name[64];
+		unsigned first = 0;
+
+		openers[i] = identify_thread(openers[i], name, sizeof(name));
+		while (openers[first] != openers[i])
+			first++;
+		if (first == i) {
+			json_t *holder = put_object(array, NULL);
+
+			put_number(holder, "pid", openers[i]);
+			put_text(holder, "name", name);
+		}
+	}
+}
+
+static const char *volume_word(const struct volume *volume)
+{
+	if (volume->state != VOLUME_PRESENT)
+		return volume->state == VOLUME_ABSENT ? "absent" : "changed";
+	if (volume->service == SERVICE_UP)
+		return "live";
+	return volume->service == SERVICE_OUTAGE ? "waiting" : "failing";
+}
+
+/* Returns whether some path leads to another disk. */
+static bool put_views(json_t *parent, const struct volume *volume)
+{
+	static const char *const verdicts[] = {
+		[VERDICT_UNKNOWN] = "unknown",     [VERDICT_ABSENT] = "absent",
+		[VERDICT_DIFFERENT] = "different", [VERDICT_SHRUNK] = "smaller",
+		[VERDICT_SAME] = "same",           [VERDICT_UNVERIFIED] = "unverified",
+	};
+	struct path *paths[CONFIG_MAX_PATHS];
+	unsigned count = ordered_paths(volume->target, paths);
+	json_t *array = put_array(parent, "paths");
+	bool astray = false;
+
+	for (unsigned i = 0; i < count; i++) {
+		const struct volume_path *view = &volume->paths[paths[i]->slot];
+		json_t *object = put_object(array, NULL);
+
+		put_label(object, paths[i]->controller);
+		put_text(object, "disk", verdicts[view->verdict]);
+		put_text(object, "ana", view->ana ? ana_state_name(view->ana) : NULL);
+		astray |= view->verdict == VERDICT_DIFFERENT || view->verdict == VERDICT_SHRUNK;
+	}
+	return astray;
+}
+
+/* Returns whether it is degraded. */
+static bool put_volume(json_t *array, const struct survey *survey, struct volume *volume)
+{
+	const struct control_env *env = survey->env;
+	json_t *object = put_object(array, NULL);
+	uint64_t deadline = volume_outage_deadline(volume);
+	struct fence_waits waits = volume_fence_waits(volume);
+	bool up = volume->service == SERVICE_UP;
+	struct io_stats stats;
+
+	put_number(object, "nsid", volume->nsid);
+	put_text(object, "state", volume_word(volume));
+	put_number(object, "size", volume_size(volume));
+	if (up)
+		put_null(object, "outage_seconds");
+	else
+		put_number(object, "outage_seconds", seconds_since(env, volume->outage_since));
+	if (volume->service == SERVICE_FAILING)
+		put_number(object, "outage_seconds_left", 0);
+	else if (deadline == NEVER)
+		put_null(object, "outage_seconds_left");
+	else
+		put_number(object, "outage_seconds_left", seconds_until(env, deadline));
+	put_number(object, "fence_seconds_left",
+		   seconds_until(env, ranges_fenced_until(&volume->ranges)));
+	put_number(object, "fence_waiting_writes", waits.now);
+	put_number(object, "fence_waits", waits.total);
+	if (volume->user && !volume_is_wanted(volume))
+		put_holders(object, env, volume);
+	else
+		put_null(object, "holders");
+	if (survey->counters) {
+		volume_stats(volume, &stats);
+		put_counters(object, &stats);
+	}
+	return put_views(object, volume) || !up || volume->state != VOLUME_PRESENT;
+}
+
+static json_t *put_entry(json_t *array, const struct target_config *config, const char *origin)
+{
+	json_t *object = put_object(array, NULL);
+
+	put_text(object, "name", config->name);
+	put_text(object, "nqn", config->nexus.nqn);
+	put_text(object, "hostnqn", config->nexus.hostnqn);
+	put_text(object, "discovered_by", origin);
+
+	json_t *settings = put_object(object, "settings");
+
+	put_choice(settings, KEY_IOPOLICY, config->iopolicy);
+	put_choice(settings, KEY_FENCE, config->fence);
+	put_choice(settings, KEY_CACHE, config->cache);
+	put_signed(settings, "ctrl_loss_tmo", config->ctrl_loss_tmo);
+	put_signed(settings, "fast_io_fail_tmo", config->fast_io_fail_tmo);
+	return object;
+}
+
+static void put_load(json_t *parent, struct target_load load, const struct control_env *env,
+		     const struct target_config *config)
+{
+	json_t *object = put_object(parent, "load");
+
+	put_number(object, "requests", load.ios);
+	put_number(object, "max_requests", target_table_max_requests(env->targets));
+	put_number(object, "bytes", load.held_bytes);
+	put_number(object, "max_bytes", config->max_waiting);
+}
+
+static void put_target(json_t *array, struct survey *survey, const struct target_entry *entry)
+{
+	const struct target *target = entry->target;
+	struct path *paths[CONFIG_MAX_PATHS];
+	unsigned count = ordered_paths(target, paths), live = 0;
+	json_t *object = put_entry(array, &target->config, entry->origin);
+	json_t *list = put_array(object, "paths");
+
+	for (unsigned i = 0; i < count; i++) {
+		put_path(list, survey, paths[i]);
+		live += !paths[i]->leaving && paths[i]->controller->state == CONTROLLER_LIVE;
+	}
+
+	bool degraded = !live || live < target->config.path_count;
+
+	list = put_array(object, "namespaces");
+	list_for_each(struct volume, volume, &target->volumes, link)
+		degraded |= put_volume(list, survey, volume);
+	put_text(object, "state", !live ? "down" : degraded ? "degraded" : "live");
+	put_flag(object, "leaving", entry->target->leaving);
+	put_load(object, target_load(target), survey->env, &target->config);
+	survey->degraded |= degraded && target->stop.phase == STOP_NONE;
+}
+
+/* Configured, but its subsystem is still served under a name that is leaving. */
+static void put_pending(json_t *array, struct survey *survey, const struct target_config *config)
+{
+	json_t *object = put_entry(array, config, NULL);
+
+	put_array(object, "paths");
+	put_array(object, "namespaces");
+	put_text(object, "state", "pending");
+	put_flag(object, "leaving", false);
+	put_load(object, (struct target_load){0}, survey->env, config);
+	survey->degraded = true;
+}
+
+static void put_session(void *context, const char *name, bool referred,
+			struct discoverer *discoverer)
+{
+	struct survey *survey = context;
+	json_t *object = put_object(survey->discovery, NULL);
+
+	put_text(object, "name", name);
+	put_flag(object, "referred", referred);
+	put_controller(object, survey->env, discoverer->controller);
+	if (*discoverer->error)
+		put_text(object, "last_error", discoverer->error);
+	put_number(object, "entries", discoverer->listing.count);
+	/* A referral may well lead to a network that this host is not on. */
+	survey->degraded |= !referred && (!discoverer->has_listed || *discoverer->error);
+}
+
+static bool is_selected(const struct client *client, const char *name)
+{
+	return !*client->name || !strcmp(client->name, name);
+}
+
+void handle_status(struct client *client)
+{
+	const struct control_env *env = client->env;
+	struct survey survey = {.env = env, .counters = get_flag(client->request, "counters")};
+	json_t *answer = json_object_new_object();
+
+	put_text(answer, "version", PACKAGE_VERSION);
+	put_signed(answer, "pid", getpid());
+	put_text(answer, "state",
+		 client_sees_stop(client)            ? "stopping"
+		 : env->phase == SERVICE_PHASE_READY ? "ready"
+						     : "starting");
+	put_number(answer, "uptime_seconds", seconds_since(env, env->started));
+	put_text(answer, "mountpoint", env->config->mountpoint);
+	put_number(answer, "threads", env->targets->crew->count);
+	if (survey.counters)
+		put_number(answer, "uptime_ns", clock_now() - env->started);
+
+	json_t *targets = put_array(answer, "targets");
+
+	list_for_each(struct target_entry, entry, &env->targets->entries, link)
+		if (is_selected(client, entry->target->name))
+			put_target(targets, &survey, entry);
+	for (unsigned i = 0; i < env->config->target_count && !client_sees_stop(client); i++) {
+		const struct target_config *config = &env->config->targets[i];
+
+		if (is_selected(client, config->name) &&
+		    !target_table_find(env->targets, config->name))
+			put_pending(targets, &survey, config);
+	}
+	if (*client->name && !get_length(targets) && !client_target(client)) {
+		json_object_put(answer);
+		return;
+	}
+	survey.discovery = put_array(answer, "discovery");
+	if (!*client->name)
+		client->env->for_each_session(client->env, put_session, &survey);
+	put_flag(answer, "degraded", survey.degraded || client_sees_stop(client));
+	client_answer(client, answer);
+}
+
+static void put_identifiers(json_t *object, const struct namespace_ids *ids)
+{
+	static const char *const kinds[][2] = {
+		{"uuid", "uuid."}, {"nguid", "nguid."}, {"eui64", "eui."}};
+	char names[3][IDS_TEXT_SIZE];
+	unsigned count = namespace_ids_names(ids, names), next = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		size_t length = strlen(kinds[i][1]);
+		bool given = next < count && !strncmp(names[next], kinds[i][1], length);
+
+		put_text(object, kinds[i][0], given ? names[next++] + length : NULL);
+	}
+}
+
+/* What a live path says, else what some path said last. */
+static const struct controller_info *known_info(const struct target *target)
+{
+	static const struct controller_info none;
+	const struct controller_info *info = &none;
+
+	for_each_path(path, target) {
+		if (path->controller->state == CONTROLLER_LIVE)
+			return &path->controller->info;
+		if (*path->controller->info.model)
+			info = &path->controller->info;
+	}
+	return info;
+}
+
+static void put_file(json_t *array, const struct control_env *env, const struct volume *volume)
+{
+	const struct target *target = volume->target;
+	const struct controller_info *info = known_info(target);
+	json_t *object = put_object(array, NULL);
+
+	put_text(object, "target", target->name);
+	put_number(object, "nsid", volume->nsid);
+	for_each_export(export, env->targets->exports)
+		export->ops->describe(export, volume, object);
+	put_text(object, "state", volume_word(volume));
+	put_number(object, "size", volume_size(volume));
+	put_number(object, "block_size", 1U << volume->block_shift);
+	put_flag(object, "read_only", volume->read_only);
+	put_flag(object, "trim_frees_space", volume_get_limits(volume).can_deallocate);
+	put_identifiers(object, &volume->ids);
+	put_text(object, "nqn", target->config.nexus.nqn);
+	put_text(object, "model", info->model);
+	put_text(object, "serial", info->serial);
+	put_text(object, "firmware", info->firmware);
+}
+
+void handle_list(struct client *client)
+{
+	if (*client->name && !client_target(client))
+		return;
+
+	json_t *answer = json_object_new_object();
+	json_t *array = put_array(answer, "namespaces");
+
+	list_for_each(struct target_entry, entry, &client->env->targets->entries, link)
+		list_for_each(struct volume, volume, &entry->target->volumes, link)
+			if (volume->user && is_selected(client, entry->target->name))
+				put_file(array, client->env, volume);
+	client_answer(client, answer);
+}

@@ -1,0 +1,304 @@
+/* The FUSE session: starting one, continuing the last daemon's, and ending it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "export/fuse/private.h"
+
+#define SETTLE_POLL MSEC
+#define DEVICE_NAME "fuse" /* in the descriptor store; part of the handover format */
+
+static void PRINTF_LIKE(2, 0)
+	library_log(enum fuse_log_level level, const char *format, va_list arguments)
+{
+	char line[512];
+
+	vsnprintf(line, sizeof(line), format, arguments);
+	line[strcspn(line, "\n")] = '\0';
+	log_line((int)level, "%s", line);
+}
+
+/* fusermount3 lets an ordinary user share a mount only if the administrator has allowed that. */
+static bool may_allow_others(void)
+{
+	FILE *file = geteuid() == 0 ? NULL : fopen("/etc/fuse.conf", "re");
+	char line[256], word[32];
+	bool allowed = geteuid() == 0;
+
+	while (file && fgets(line, sizeof(line), file))
+		allowed |= sscanf(line, "%31s", word) == 1 && strcmp(word, "user_allow_other") == 0;
+	if (file)
+		fclose(file);
+	return allowed;
+}
+
+static int start_session(struct fs *fs, const char *mountpoint)
+{
+	char options[128];
+	char *words[] = {"nvmf-fused", "-o", options};
+	struct fuse_args arguments = FUSE_ARGS_INIT(ARRAY_SIZE(words), words);
+
+	text_format(options, sizeof(options),
+		    "fsname=nvmf-fused,subtype=nvmf-fused,default_permissions,noatime%s",
+		    may_allow_others() ? ",allow_other" : "");
+	fs->session = fuse_session_new(&arguments, &name_operations, sizeof(name_operations), fs);
+	fuse_opt_free_args(&arguments);
+	if (!fs->session || fuse_session_mount(fs->session, mountpoint) != 0) {
+		log_error("cannot mount on %s; check that /dev/fuse is there for this user, and "
+			  "fusermount3 "
+			  "unless it is root",
+			  mountpoint);
+		return -EIO;
+	}
+	fs->fd = fuse_session_fd(fs->session);
+	return 0;
+}
+
+static bool kernel_can_resend(const struct record *record)
+{
+	const struct fuse_init_in *init =
+		(const void *)(record->init + sizeof(struct fuse_in_header));
+
+	return (init->flags & FUSE_INIT_EXT) && (init->flags2 & RESEND_FLAG2);
+}
+
+static int mount_afresh(struct fs *fs, const char *mountpoint)
+{
+	struct record *record = fs->tree.record;
+	/* The kernel refuses to read into less. */
+	alignas(struct fuse_in_header) uint8_t message[2 * FUSE_MIN_READ_BUFFER];
+	int error = mount_prepare(fs, mountpoint);
+
+	if (!error)
+		error = start_session(fs, mountpoint);
+	if (error)
+		return error;
+	text_copy(record->mountpoint, sizeof(record->mountpoint), mountpoint);
+
+	ssize_t size = read(fs->fd, message, sizeof(message));
+
+	if (size < (ssize_t)sizeof(struct fuse_in_header) || size > (ssize_t)sizeof(record->init)) {
+		log_error("the kernel did not start the FUSE session as expected");
+		return -EPROTO;
+	}
+	memset(record->init, 0, sizeof(record->init));
+	memcpy(record->init, message, (size_t)size);
+	record->init_size = (uint32_t)size;
+	return 0;
+}
+
+static bool is_alive(int fd)
+{
+	struct pollfd device = {.fd = fd, .events = POLLIN};
+
+	return fd >= 0 && poll(&device, 1, 0) >= 0 && !(device.revents & (POLLERR | POLLNVAL));
+}
+
+static enum inheritance inherit(const struct record *record, enum predecessor predecessor, int fd,
+				const char *mountpoint)
+{
+	bool crashed = predecessor == PREDECESSOR_CRASHED;
+	const char *why = NULL;
+
+	if (predecessor == PREDECESSOR_NONE)
+		return INHERIT_NOTHING;
+	/* After a lazy unmount, open files keep the session alive. */
+	if (!is_alive(fd) || !record->init_size || !mount_exists(record->mountpoint))
+		why = "it has been unmounted";
+	else if (strcmp(record->mountpoint, mountpoint) != 0)
+		why = "mountpoint has changed";
+	else if (crashed && !kernel_can_resend(record))
+		why = "that daemon crashed, and this kernel cannot repeat its requests (Linux 6.9 "
+		      "can)";
+	if (!why)
+		return crashed ? INHERIT_CRASH : INHERIT_ORDERLY;
+	log_warning("the last daemon's mount cannot go on, so files that were open now fail: %s",
+		    why);
+	return INHERIT_NOTHING;
+}
+
+static void changed_arrived(struct mail *mail)
+{
+	struct fs *fs = container_of(mail, struct fs, changed);
+
+	fs->events->files_changed(fs);
+}
+
+static void lost_arrived(struct mail *mail)
+{
+	struct fs *fs = container_of(mail, struct fs, lost);
+
+	fs->events->lost(fs);
+}
+
+static void settle(struct timer *timer);
+
+int fs_open(struct fs *fs, const struct crew *crew, const struct fs_events *events,
+	    const char *mountpoint, struct state *state)
+{
+	char inherited[32];
+
+	*fs = (struct fs){.crew = crew, .events = events, .fd = -1};
+	mail_init(&fs->changed, changed_arrived);
+	mail_init(&fs->lost, lost_arrived);
+	timer_init(&fs->timer, settle);
+	fuse_set_log_func(library_log);
+	fs->readers = calloc_lines(crew->count, sizeof(*fs->readers));
+	if (!fs->readers || round_init(&fs->round, crew) < 0) {
+		log_error("no memory");
+		return -ENOMEM;
+	}
+	for (unsigned i = 0; i < crew->count; i++)
+		reader_init(&fs->readers[i], fs, i);
+
+	struct record *record = record_open(state);
+	int error = record ? tree_init(&fs->tree, record) : -ENOMEM;
+
+	if (error) {
+		log_error("cannot make the table of files: %s", strerror(-error));
+		return error;
+	}
+
+	int fd = state_take_fd(state, DEVICE_NAME);
+
+	fs->inheritance = inherit(record, state_predecessor(state), fd, mountpoint);
+	if (fs_continues(fs)) {
+		text_format(inherited, sizeof(inherited), "/dev/fd/%d", fd);
+		error = start_session(fs, inherited);
+	} else {
+		if (fd >= 0) {
+			/* Another holder of the descriptor would keep the waiters waiting. */
+			if (is_alive(fd))
+				mount_remove(record->mountpoint[0] ? record->mountpoint
+								   : mountpoint);
+			close(fd);
+		}
+		error = mount_afresh(fs, mountpoint);
+		if (!error)
+			error = state_keep_fd(state, DEVICE_NAME, fs->fd);
+	}
+	if (error)
+		return error;
+	/* For an old session the kernel ignores the answer, but libfuse has learnt the terms. */
+	reader_pass_on(fs, (const struct fuse_in_header *)record->init);
+	fs->can_resend = kernel_can_resend(record);
+	return fcntl(fs->fd, F_SETFL, O_NONBLOCK) < 0 ? -errno : 0;
+}
+
+static struct fs *of_round(struct round *round)
+{
+	return container_of(round, struct fs, round);
+}
+
+static void call_then(struct round *round)
+{
+	of_round(round)->then(of_round(round));
+}
+
+static void start_on_thread(struct round *round, unsigned thread)
+{
+	reader_start(&of_round(round)->readers[thread]);
+}
+
+static void resent_taken(struct round *round)
+{
+	round_start(round, start_on_thread, call_then);
+}
+
+static void take_resent_on_thread(struct round *round, unsigned thread)
+{
+	if (thread == 0 && of_round(round)->inheritance == INHERIT_CRASH)
+		reader_take_resent(&of_round(round)->readers[0]);
+}
+
+void fs_serve(struct fs *fs, void (*then)(struct fs *fs))
+{
+	struct fuse_out_header resend = {.len = sizeof(resend), .error = RESEND_NOTIFY};
+
+	tree_drop_unclaimed(&fs->tree);
+	handles_adopt(&fs->tree, fs_continues(fs));
+	if (fs_continues(fs) && fs->can_resend && write(fs->fd, &resend, sizeof(resend)) < 0)
+		log_error("cannot have the kernel repeat the last daemon's requests: %s",
+			  strerror(errno));
+	fs->then = then;
+	round_start(&fs->round, take_resent_on_thread, resent_taken);
+}
+
+static void stop_on_thread(struct round *round, unsigned thread)
+{
+	reader_stop(&of_round(round)->readers[thread]);
+}
+
+void fs_stop_reading(struct fs *fs, bool hand_over, void (*then)(struct fs *fs))
+{
+	fs->handing_over = fs->tree.keeping = hand_over;
+	fs->then = then;
+	round_start(&fs->round, stop_on_thread, call_then);
+}
+
+static void check_on_thread(struct round *round, unsigned thread)
+{
+	if (!list_empty(&of_round(round)->readers[thread].requests))
+		of_round(round)->busy = true;
+}
+
+static void checked(struct round *round)
+{
+	struct fs *fs = of_round(round);
+
+	if (atomic_exchange(&fs->busy, false))
+		timer_set(fs->crew->control, &fs->timer, fs->crew->control->now + SETTLE_POLL);
+	else
+		fs->then(fs);
+}
+
+static void settle(struct timer *timer)
+{
+	round_start(&container_of(timer, struct fs, timer)->round, check_on_thread, checked);
+}
+
+void fs_settle(struct fs *fs, void (*then)(struct fs *fs))
+{
+	fs->then = then;
+	settle(&fs->timer);
+}
+
+/* Only so that a leak checker can reach it. */
+static struct fuse_session *volatile handed_over_session;
+
+void fs_close(struct fs *fs)
+{
+	struct record *record = fs->tree.record;
+
+	if (!fs->handing_over && fs->fd >= 0) {
+		/* If someone unmounted it, what is mounted there now is not ours. */
+		if (is_alive(fs->fd))
+			mount_remove(record->mountpoint);
+		fuse_session_unmount(fs->session);
+		if (fs->made_mountpoint)
+			rmdir(record->mountpoint);
+	}
+	/* libfuse frees its copy of the mount point's name only by unmounting. */
+	if (fs->handing_over)
+		handed_over_session = fs->session;
+	else if (fs->session)
+		fuse_session_destroy(fs->session);
+	for (unsigned i = 0; fs->readers && i < fs->crew->count; i++)
+		if (fs->readers[i].buffer)
+			buffer_put(&fs->readers[i].loop->buffers, fs->readers[i].buffer,
+				   BUFFER_MAX);
+	free(fs->readers);
+	round_destroy(&fs->round);
+	tree_destroy(&fs->tree);
+}
+
+void fs_invalidate(struct fs *fs, const struct node *file)
+{
+	/* Offset -1 spares the pages, whose locks a stuck request may hold. */
+	fuse_lowlevel_notify_inval_inode(fs->session, file->ino, -1, 0);
+}

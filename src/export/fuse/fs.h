@@ -1,0 +1,75 @@
+/* The mount, as the daemon sees it. All of this is for the control loop. */
+#pragma once
+
+#include "export/fuse/handle.h"
+
+/* An open for writing of a guarded file, waiting for fs_answer_open. */
+struct open_question {
+	uint64_t ino;
+	uint32_t opener;  /* a thread ID */
+	struct list link; /* for whoever is to answer */
+	struct mail mail;
+	int answer;
+};
+
+struct fs;
+
+struct fs_events {
+	/* A file has been closed for the last time or has stale pages, or a loop device changed. */
+	void (*files_changed)(struct fs *fs);
+	void (*may_open)(struct fs *fs, struct open_question *question);
+	/* Someone else has unmounted it. */
+	void (*lost)(struct fs *fs);
+};
+
+/* How much of the last daemon's work this one continues. */
+enum inheritance {
+	INHERIT_NOTHING, /* a new mount, though files may keep their owners, modes and times */
+	INHERIT_ORDERLY, /* the mount, with every write in doubt behind a fence */
+	INHERIT_CRASH,   /* the same, but any write that the kernel repeats is in doubt */
+};
+
+struct fs {
+	const struct crew *crew;
+	const struct fs_events *events;
+	struct tree tree;
+	int fd;
+	enum inheritance inheritance;
+	bool can_resend;      /* the kernel can repeat unanswered requests for a successor */
+	unsigned max_waiting; /* requests, for one target */
+
+	struct fuse_session *session;
+	struct reader *readers;
+	bool made_mountpoint;
+	atomic_bool handing_over, busy;
+	struct mail changed, lost;
+	struct round round;
+	struct timer timer;
+	void (*then)(struct fs *fs);
+};
+
+/*
+ * Continues the last daemon's mount if it can, else mounts afresh. Logs its own failure, after
+ * which fs_close is still due.
+ */
+int fs_open(struct fs *fs, const struct crew *crew, const struct fs_events *events,
+	    const char *mountpoint, struct state *state);
+
+static inline bool fs_continues(const struct fs *fs)
+{
+	return fs->inheritance != INHERIT_NOTHING;
+}
+
+/* Starts to read requests, once the tree has all that it is to inherit. */
+void fs_serve(struct fs *fs, void (*then)(struct fs *fs));
+/* Reads no more requests. To hand over is to leave those that do not finish to the successor. */
+void fs_stop_reading(struct fs *fs, bool hand_over, void (*then)(struct fs *fs));
+/* Once the volumes have gone: waits until no thread has a request left. */
+void fs_settle(struct fs *fs, void (*then)(struct fs *fs));
+/* After the I/O threads have ended. Unless handing over, unmounts and frees every waiter. */
+void fs_close(struct fs *fs);
+
+/* Tells the kernel that a file's attributes have changed. */
+void fs_invalidate(struct fs *fs, const struct node *file);
+/* error is 0 or a negative errno. */
+void fs_answer_open(struct open_question *question, int error);

@@ -1,0 +1,266 @@
+/* The export's operations: they join the mount, its tree of names and the loop devices. */
+#include "export/fuse/fuse_export.h"
+
+#include <errno.h>
+
+#include "export/fuse/fs.h"
+#include "export/fuse/loop_devices.h"
+
+/* What a handover leaves undone is repeated for the successor if the kernel can; else it fails. */
+#define HANDOVER_DRAIN (100 * MSEC)
+#define HANDOVER_DRAIN_WITHOUT_RESEND (20 * SEC)
+
+struct fuse_export {
+	struct export export;
+	struct fs fs;
+	struct loop_devices *loop_devices;
+	struct task review;
+	bool handing_over, reading_ended;
+};
+
+static struct fuse_export *of_export(struct export *export)
+{
+	return container_of(export, struct fuse_export, export);
+}
+
+static struct fuse_export *of_fs(struct fs *fs)
+{
+	return container_of(fs, struct fuse_export, fs);
+}
+
+static struct node *file_of(const struct export *export, const struct volume *volume)
+{
+	return volume->exports[export->index];
+}
+
+static void reading_stopped(struct fs *fs)
+{
+	export_enter(&of_fs(fs)->export, EXPORT_STOPPED);
+}
+
+static void review(struct task *task)
+{
+	struct fuse_export *fuse = container_of(task, struct fuse_export, review);
+	struct tree *tree = &fuse->fs.tree;
+
+	for (unsigned i = 1; fuse->export.phase == EXPORT_RESUMED && i < tree->record->node_limit;
+	     i++) {
+		struct node *file = &tree->nodes[i];
+
+		if (!file->volume)
+			continue;
+		loop_devices_update(fuse->loop_devices, file);
+		if (atomic_exchange(&file->stale_pages, false))
+			loop_devices_drop_pages(fuse->loop_devices, file);
+	}
+	/* Loop devices need their files until they are detached. */
+	if (fuse->export.phase == EXPORT_STOPPING && !fuse->reading_ended &&
+	    loop_devices_are_settled(fuse->loop_devices)) {
+		fuse->reading_ended = true;
+		fs_stop_reading(&fuse->fs, fuse->handing_over, reading_stopped);
+	}
+	export_changed(&fuse->export);
+}
+
+static void files_changed(struct fs *fs)
+{
+	loop_defer(fs->crew->control, &of_fs(fs)->review);
+}
+
+static void may_open(struct fs *fs, struct open_question *question)
+{
+	loop_devices_may_open(of_fs(fs)->loop_devices, question);
+}
+
+static void mount_lost(struct fs *fs)
+{
+	struct export *export = &of_fs(fs)->export;
+
+	if (export->phase >= EXPORT_STOPPING)
+		return;
+	log_error("%s was unmounted by someone else", export->env->config->mountpoint);
+	export->env->failed(export->env);
+}
+
+static int start(struct export *export)
+{
+	static const struct fs_events events = {
+		.files_changed = files_changed, .may_open = may_open, .lost = mount_lost};
+	struct fuse_export *fuse = of_export(export);
+	struct fs *fs = &fuse->fs;
+	const struct export_env *env = export->env;
+
+	task_init(&fuse->review, review);
+
+	int error = fs_open(fs, env->crew, &events, env->config->mountpoint, env->state);
+
+	if (!error)
+		error = loop_devices_start(&fuse->loop_devices, fs);
+	if (error)
+		return error;
+	export->max_requests = fs->max_waiting;
+	export->handover_drain = fs->can_resend ? HANDOVER_DRAIN : HANDOVER_DRAIN_WITHOUT_RESEND;
+	export->lost_writes = state_predecessor(env->state) == PREDECESSOR_CRASHED &&
+			      fs->inheritance != INHERIT_CRASH;
+	if (fs->inheritance == INHERIT_ORDERLY)
+		log_info("taking over the open files of the last daemon");
+	else if (fs->inheritance == INHERIT_CRASH)
+		log_warning("taking over the open files of a daemon that crashed; writes that it "
+			    "may have sent wait until they can no longer land");
+	return 0;
+}
+
+static void serving(struct fs *fs)
+{
+	export_enter(&of_fs(fs)->export, EXPORT_RESUMED);
+	files_changed(fs);
+}
+
+static void resume(struct export *export)
+{
+	fs_serve(&of_export(export)->fs, serving);
+}
+
+static int add_target(struct export *export, struct target *target)
+{
+	struct node *directory = tree_add_directory(&of_export(export)->fs.tree, &target->config);
+
+	target->exports[export->index] = directory;
+	return directory ? 0 : -ENOSPC;
+}
+
+static void remove_target(struct export *export, struct target *target)
+{
+	tree_remove(&of_export(export)->fs.tree, target->exports[export->index]);
+}
+
+static int add(struct export *export, struct volume *volume)
+{
+	struct fuse_export *fuse = of_export(export);
+	bool inherited = export->phase == EXPORT_STARTED;
+	struct node *file =
+		tree_add_file(&fuse->fs.tree, volume->target->exports[export->index], volume);
+
+	if (!file)
+		return -ENOSPC;
+	volume_open(volume);
+	volume->exports[export->index] = file;
+	/* The last daemon's final writes had not reached the saved time. */
+	if (inherited && fuse->fs.inheritance != INHERIT_ORDERLY)
+		file->saved->file.mtime = file->saved->file.ctime = tree_now();
+	if (inherited && fs_continues(&fuse->fs))
+		loop_devices_inherit(fuse->loop_devices, file);
+	loop_devices_update(fuse->loop_devices, file);
+	return 0;
+}
+
+static void changed(struct export *export, struct volume *volume)
+{
+	struct fuse_export *fuse = of_export(export);
+	struct node *file = file_of(export, volume);
+
+	tree_update_file(&fuse->fs.tree, file);
+	fs_invalidate(&fuse->fs, file);
+	loop_devices_update(fuse->loop_devices, file);
+}
+
+static void remove_volume(struct export *export, struct volume *volume)
+{
+	struct fuse_export *fuse = of_export(export);
+
+	loop_devices_forget(fuse->loop_devices, file_of(export, volume));
+	tree_remove(&fuse->fs.tree, file_of(export, volume));
+	volume_close(volume);
+	files_changed(&fuse->fs);
+}
+
+static bool in_use(struct export *export, struct volume *volume)
+{
+	return tree_is_open(&of_export(export)->fs.tree, file_of(export, volume));
+}
+
+static bool close_if_unused(struct export *export, struct target *target, struct volume *volume)
+{
+	return tree_close_if_unused(&of_export(export)->fs.tree,
+				    volume ? file_of(export, volume)
+					   : target->exports[export->index]);
+}
+
+static bool is_settled(struct export *export)
+{
+	return loop_devices_are_settled(of_export(export)->loop_devices);
+}
+
+static const char *obstacle(struct export *export, const struct volume *volume)
+{
+	if (volume->target->config.block_device && !loop_devices_name(file_of(export, volume)))
+		return "it has no block device";
+	return NULL;
+}
+
+static void describe(struct export *export, const struct volume *volume, json_t *entry)
+{
+	put_format(entry, "file", "%s/%s/ns%u", export->env->config->mountpoint,
+		   volume->target->name, volume->nsid);
+	put_text(entry, "block_device", loop_devices_name(file_of(export, volume)));
+}
+
+static unsigned holders(struct export *export, const struct volume *volume, uint32_t *threads,
+			unsigned room)
+{
+	return handle_openers(&of_export(export)->fs.tree, file_of(export, volume), threads, room);
+}
+
+static void stop(struct export *export)
+{
+	struct fuse_export *fuse = of_export(export);
+
+	loop_devices_stop(fuse->loop_devices, fuse->handing_over);
+	files_changed(&fuse->fs);
+}
+
+static void quiesce(struct export *export)
+{
+	of_export(export)->handing_over = true;
+	stop(export);
+}
+
+static void drained(struct fs *fs)
+{
+	export_enter(&of_fs(fs)->export, EXPORT_DRAINED);
+}
+
+static void drain(struct export *export)
+{
+	fs_settle(&of_export(export)->fs, drained);
+}
+
+static void destroy(struct export *export)
+{
+	struct fuse_export *fuse = of_export(export);
+
+	task_cancel(&fuse->review);
+	fs_close(&fuse->fs);
+	loop_devices_free(fuse->loop_devices);
+}
+
+const struct export_ops fuse_export_ops = {
+	.size = sizeof(struct fuse_export),
+	.start = start,
+	.resume = resume,
+	.add_target = add_target,
+	.remove_target = remove_target,
+	.add = add,
+	.changed = changed,
+	.remove = remove_volume,
+	.in_use = in_use,
+	.close_if_unused = close_if_unused,
+	.is_settled = is_settled,
+	.obstacle = obstacle,
+	.describe = describe,
+	.holders = holders,
+	.quiesce = quiesce,
+	.stop = stop,
+	.drain = drain,
+	.destroy = destroy,
+};

@@ -1,0 +1,50 @@
+/*
+ * Open files, and their truncation marks.
+ *
+ * A file cannot shrink, but cp and qemu-img truncate it, skip the holes of their source, and
+ * trust those to read as zeros. So truncating sets a mark on that descriptor, which its writes
+ * advance, and whatever goes beyond the mark first zeroes the gap. Meanwhile the descriptor's
+ * other writes wait, or the zeroing could land on them.
+ *
+ * What anyone has written since the truncation is no part of the gap. The volume notes that in a
+ * set of the record (volume/written.h), one for each mark.
+ */
+#pragma once
+
+#include "export/fuse/tree.h"
+
+/* Needs the tree's lock. Returns the handle, or 0 if there is no room. */
+uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uint32_t opener);
+/* Returns whether that was the file's last. */
+bool handle_close(struct tree *tree, uint64_t handle);
+/*
+ * Takes over the last daemon's handles, once its files have been; or forgets them all. No export
+ * may write before this, or the marks would miss those writes.
+ */
+void handles_adopt(struct tree *tree, bool keep);
+/* Stores the threads that opened the file, and returns how many it stored. */
+unsigned handle_openers(struct tree *tree, const struct node *file, uint32_t *openers,
+			unsigned room);
+/* O_TRUNC comes without a handle, and means that thread's latest. 0 if it has none. */
+uint64_t handle_latest(struct tree *tree, uint64_t ino, uint32_t opener);
+
+struct mark_move {
+	uint64_t handle;
+	uint64_t start,
+		end;    /* what lies before start must be zeros or written; end is the new mark */
+	bool truncates; /* so it sets a mark where there is none, and may move one back */
+	const struct written_set *written; /* MARK_GAP: what the zeroing must spare */
+	struct loop *loop;
+	struct mail retry;
+	struct list link;
+};
+
+enum mark_result {
+	MARK_PASSED,
+	MARK_GAP,     /* zero from *gap to start, call handle_gap_done, and try again */
+	MARK_BUSY,    /* retry will be posted */
+	MARK_NO_ROOM, /* RECORD_MARKS descriptors have a mark already */
+};
+
+enum mark_result handle_move_mark(struct tree *tree, struct mark_move *move, uint64_t *gap);
+void handle_gap_done(struct tree *tree, const struct mark_move *move, bool zeroed);

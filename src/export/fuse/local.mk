@@ -1,0 +1,22 @@
+libnvmf_a_SOURCES += \
+	src/export/fuse/duty.c \
+	src/export/fuse/fs.c \
+	src/export/fuse/fs.h \
+	src/export/fuse/fuse_export.c \
+	src/export/fuse/fuse_export.h \
+	src/export/fuse/handle.c \
+	src/export/fuse/handle.h \
+	src/export/fuse/loop_devices.c \
+	src/export/fuse/loop_devices.h \
+	src/export/fuse/loop_helper.c \
+	src/export/fuse/loop_ioctl.c \
+	src/export/fuse/loop_ioctl.h \
+	src/export/fuse/mount.c \
+	src/export/fuse/names.c \
+	src/export/fuse/private.h \
+	src/export/fuse/reader.c \
+	src/export/fuse/record.c \
+	src/export/fuse/record.h \
+	src/export/fuse/request.c \
+	src/export/fuse/tree.c \
+	src/export/fuse/tree.h

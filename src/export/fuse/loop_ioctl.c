@@ -1,0 +1,283 @@
+#include "export/fuse/loop_ioctl.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+/*
+ * Our devices carry this size limit, which no disk reaches, as their mark. It is the only free
+ * field that sysfs shows, and so the only one that udev can match and that outlives the mount.
+ * The udev rule has the same number.
+ */
+#define MARK 9000000000000004420ULL
+#define CONTROL "/dev/loop-control"
+#define LINK_PREFIX "../loop"
+#define PATH_SIZE (LINK_NAME_SIZE + 32)
+#define CREATE_ATTEMPTS 64
+
+static bool read_attribute(unsigned number, const char *name, char *text, size_t size)
+{
+	char path[PATH_SIZE];
+
+	text_format(path, sizeof(path), "/sys/block/loop%u/loop/%s", number, name);
+
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return false;
+
+	ssize_t length = read(fd, text, size - 1);
+
+	close(fd);
+	if (length <= 0)
+		return false;
+	text[length - 1] = '\0';
+	return true;
+}
+
+bool loop_device_identify(struct loop_device *device)
+{
+	char text[PATH_MAX + 1];
+
+	if (!read_attribute(device->number, "sizelimit", text, sizeof(text)) ||
+	    strtoull(text, NULL, 10) != MARK ||
+	    !read_attribute(device->number, "backing_file", text, sizeof(text)))
+		return false;
+
+	char *file = strrchr(text, '/');
+
+	if (!file)
+		return false;
+	*file++ = '\0';
+	/* " (deleted)" follows once the file has been out of sight, even if it has returned. */
+	file[strcspn(file, " ")] = '\0';
+
+	const char *directory = strrchr(text, '/');
+
+	text_format(device->name, sizeof(device->name), "%s-%s", directory ? directory + 1 : text,
+		    file);
+	return true;
+}
+
+static int open_node(unsigned number, int flags)
+{
+	char path[PATH_SIZE];
+
+	text_format(path, sizeof(path), "/dev/loop%u", number);
+
+	int fd = open(path, flags | O_CLOEXEC);
+
+	return fd < 0 ? -errno : fd;
+}
+
+int loop_device_open(struct loop_device *device)
+{
+	struct loop_device now = {.number = device->number};
+
+	device->fd = open_node(device->number, O_RDONLY);
+	if (device->fd < 0)
+		return device->fd;
+
+	/* Only while it is open can nobody else detach it and reuse the number. */
+	int error = loop_device_identify(&now) && strcmp(now.name, device->name) == 0 ? 0 : -ENXIO;
+
+	if (!error && ioctl(device->fd, LOOP_GET_STATUS64, &device->status) < 0)
+		error = -errno;
+	if (error == -ENOTCONN || error == -ECONNABORTED || error == -ENOENT || error == -ESTALE)
+		return -ESTALE;
+	if (error)
+		loop_device_close(device);
+	return error;
+}
+
+void loop_device_close(struct loop_device *device)
+{
+	if (device->fd >= 0)
+		close(device->fd);
+	device->fd = -1;
+}
+
+static int configure_free_device(struct loop_device *device, int control,
+				 const struct loop_config *config)
+{
+	int number = ioctl(control, LOOP_CTL_GET_FREE);
+
+	if (number < 0)
+		return -errno;
+	device->number = (unsigned)number;
+	device->fd = open_node(device->number, O_RDWR);
+	if (device->fd < 0)
+		return device->fd;
+
+	int error = ioctl(device->fd, LOOP_CONFIGURE, config) < 0 ? -errno : 0;
+
+	if (error)
+		loop_device_close(device);
+	return error;
+}
+
+int loop_device_create(struct loop_device *device, int file, unsigned block_size, bool read_only)
+{
+	struct loop_config config = {
+		.fd = (uint32_t)file,
+		.block_size = block_size,
+		.info.lo_sizelimit = MARK,
+		.info.lo_flags = LO_FLAGS_DIRECT_IO | LO_FLAGS_PARTSCAN |
+				 (read_only ? LO_FLAGS_READ_ONLY : 0),
+	};
+	int control = open(CONTROL, O_RDWR | O_CLOEXEC), error = -EBUSY;
+
+	if (control < 0)
+		return errno == ENOENT ? -ENODEV : -errno;
+	text_copy((char *)config.info.lo_file_name, sizeof(config.info.lo_file_name), device->name);
+	/* Someone else may take the same free device first. */
+	for (unsigned i = 0; i < CREATE_ATTEMPTS && (error == -EBUSY || error == -ENXIO); i++) {
+		usleep(i * 1000);
+		error = configure_free_device(device, control, &config);
+	}
+	close(control);
+	device->status = config.info;
+	return error;
+}
+
+int loop_device_check_unclaimed(const struct loop_device *device)
+{
+	int fd = open_node(device->number, O_RDONLY | O_EXCL);
+
+	if (fd < 0)
+		return fd;
+	close(fd);
+	return 0;
+}
+
+/* Has udev look at it, and at its partitions, again. */
+static void announce(unsigned number)
+{
+	char pattern[PATH_SIZE];
+	glob_t found;
+
+	text_format(pattern, sizeof(pattern), "/sys/block/loop%u/{,loop*p*/}uevent", number);
+	if (glob(pattern, GLOB_BRACE, NULL, &found) != 0)
+		return;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		FILE *file = fopen(found.gl_pathv[i], "we");
+
+		if (file) {
+			fputs("change", file);
+			fclose(file);
+		}
+	}
+	globfree(&found);
+}
+
+/* Orders helpers' changes to the names. Nothing that can hang is done under it. */
+static int lock_names(void)
+{
+	int fd = open(CONTROL, O_RDONLY | O_CLOEXEC);
+
+	if (fd >= 0)
+		flock(fd, LOCK_EX);
+	return fd;
+}
+
+static void unlock_names(int lock)
+{
+	if (lock >= 0)
+		close(lock);
+}
+
+/* The number of the device that the name leads to, or -1. */
+static long follow_name(const char *name)
+{
+	char path[PATH_SIZE], target[32] = "";
+
+	text_format(path, sizeof(path), LINK_DIRECTORY "/%s", name);
+	if (readlink(path, target, sizeof(target) - 1) < 0 ||
+	    strncmp(target, LINK_PREFIX, strlen(LINK_PREFIX)) != 0)
+		return -1;
+	return strtol(target + strlen(LINK_PREFIX), NULL, 10);
+}
+
+static void remove_name(const char *name)
+{
+	char path[PATH_SIZE];
+
+	text_format(path, sizeof(path), LINK_DIRECTORY "/%s", name);
+	unlink(path);
+	rmdir(LINK_DIRECTORY);
+}
+
+/* udev makes the same link, but later, and not everywhere. */
+static int set_name(const struct loop_device *device)
+{
+	static const char draft[] = LINK_DIRECTORY "/.new";
+	char path[PATH_SIZE], target[32];
+	int lock = lock_names(), error = 0;
+
+	text_format(path, sizeof(path), LINK_DIRECTORY "/%s", device->name);
+	text_format(target, sizeof(target), LINK_PREFIX "%u", device->number);
+	unlink(draft);
+	if ((mkdir(LINK_DIRECTORY, 0755) < 0 && errno != EEXIST) || symlink(target, draft) < 0 ||
+	    rename(draft, path) < 0)
+		error = -errno;
+	unlock_names(lock);
+	return error;
+}
+
+int loop_device_publish(struct loop_device *device)
+{
+	if (device->status.lo_flags & LO_FLAGS_AUTOCLEAR) {
+		device->status.lo_flags &= ~(uint32_t)LO_FLAGS_AUTOCLEAR;
+		if (ioctl(device->fd, LOOP_SET_STATUS64, &device->status) < 0)
+			return -errno;
+	} else if (follow_name(device->name) == device->number) {
+		return 0;
+	}
+
+	int error = set_name(device);
+
+	announce(device->number);
+	return error;
+}
+
+int loop_device_let_go(struct loop_device *device)
+{
+	struct loop_device after = {.number = device->number};
+	char autoclear[8] = "";
+	int lock = lock_names();
+
+	if (follow_name(device->name) == device->number)
+		remove_name(device->name);
+	unlock_names(lock);
+	read_attribute(device->number, "autoclear", autoclear, sizeof(autoclear));
+
+	int error = ioctl(device->fd, LOOP_CLR_FD) < 0 && errno != ENXIO ? -errno : 0;
+
+	loop_device_close(device);
+	if (error || !loop_device_identify(&after) || strcmp(after.name, device->name) != 0)
+		return error;
+	/* Only once: udev's own look at it would otherwise keep it in use. */
+	if (autoclear[0] != '1')
+		announce(device->number);
+	return -EBUSY;
+}
+
+void loop_device_drop_stray_name(const char *name)
+{
+	int lock = lock_names();
+	long number = follow_name(name);
+	struct loop_device device = {.number = (unsigned)number};
+
+	if (number >= 0 && (!loop_device_identify(&device) || strcmp(device.name, name) != 0))
+		remove_name(name);
+	unlock_names(lock);
+}

@@ -1,0 +1,343 @@
+/* The operations that libfuse decodes for us. None of them waits for a target. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "export/fuse/private.h"
+
+/* Invalidating an entry can wait on a lock that a stuck request holds, so we let them expire. */
+#define CACHE_SECONDS 1.0
+#define MAX_BACKGROUND 65535
+#define DIRECTORY_PAGE 4096
+#define LINK_SIZE (CONFIG_NAME_SIZE + 32)
+
+_Thread_local uint64_t current_unique;
+
+static struct tree *lock_tree(fuse_req_t request)
+{
+	struct tree *tree = &((struct fs *)fuse_req_userdata(request))->tree;
+
+	pthread_mutex_lock(&tree->lock);
+	return tree;
+}
+
+/* What the kernel will grant: without CAP_SYS_ADMIN it silently applies a limit of its own. */
+static unsigned background_limit(void)
+{
+	FILE *file =
+		geteuid() == 0 ? NULL : fopen("/sys/module/fuse/parameters/max_user_bgreq", "re");
+	char text[16];
+	unsigned long limit = 0;
+
+	if (file && fgets(text, sizeof(text), file))
+		limit = strtoul(text, NULL, 10);
+	if (file)
+		fclose(file);
+	return limit ? min_u64(limit, MAX_BACKGROUND) : MAX_BACKGROUND;
+}
+
+static void on_init(void *context, struct fuse_conn_info *connection)
+{
+	struct fs *fs = context;
+
+	/* With ATOMIC_O_TRUNC the kernel would cache size 0, and an append would hit sector 0. */
+	connection->want &=
+		~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
+	connection->want |= connection->capable & FUSE_CAP_EXPLICIT_INVAL_DATA;
+	connection->max_write = TRANSFER_MAX;
+	connection->max_background = background_limit();
+	connection->congestion_threshold = connection->max_background;
+	fs->max_waiting = max_u64(1, connection->max_background / 4);
+}
+
+static struct timespec to_timespec(int64_t time)
+{
+	int64_t rest = (time % (int64_t)SEC + (int64_t)SEC) % (int64_t)SEC;
+
+	return (struct timespec){.tv_sec = time / (int64_t)SEC - (time < 0 && rest),
+				 .tv_nsec = rest};
+}
+
+static int64_t from_timespec(struct timespec time)
+{
+	int64_t limit = INT64_MAX / (int64_t)SEC - 1;
+
+	if (time.tv_sec > limit || time.tv_sec < -limit)
+		time.tv_sec = time.tv_sec < 0 ? -limit : limit;
+	return (int64_t)time.tv_sec * (int64_t)SEC + time.tv_nsec;
+}
+
+static void link_text(const struct tree *tree, const struct node *file, char text[LINK_SIZE])
+{
+	text_format(text, LINK_SIZE, "../%s/%s",
+		    tree->record->nodes[INO_INDEX(file->saved->parent)].name, file->saved->name);
+}
+
+static void describe_file(struct node *file, struct stat *status)
+{
+	const struct saved_file *saved = &file->saved->file;
+	const struct volume *volume = file->volume;
+
+	tree_refresh_times(file);
+	status->st_mode = S_IFREG | (saved->now.mode & (volume->read_only ? 0555 : 0777));
+	status->st_uid = saved->now.uid;
+	status->st_gid = saved->now.gid;
+	status->st_size = (off_t)volume_size(volume);
+	/* All of it, or tar --sparse would save zeros. */
+	status->st_blocks = status->st_size / 512;
+	status->st_blksize = (blksize_t)max_u64(4096, 1U << volume->block_shift);
+	status->st_atim = to_timespec(saved->atime);
+	status->st_mtim = to_timespec(saved->mtime);
+	status->st_ctim = to_timespec(saved->ctime);
+}
+
+/* ESTALE, here and elsewhere, has the kernel look the name up again: it may have a new inode. */
+static int describe(struct tree *tree, uint64_t ino, struct stat *status)
+{
+	struct node *node = tree_node(tree, ino);
+	struct timespec changed = to_timespec(tree->changed);
+	char text[LINK_SIZE];
+
+	*status = (struct stat){
+		.st_ino = ino,
+		.st_mode = S_IFDIR | 0755,
+		.st_nlink = 1,
+		.st_uid = geteuid(),
+		.st_gid = getegid(),
+		.st_atim = changed,
+		.st_mtim = changed,
+		.st_ctim = changed,
+	};
+	if (!node)
+		return ino == INO_ROOT || ino == INO_BY_ID ? 0 : -ESTALE;
+	if (INO_LINK(ino)) {
+		link_text(tree, node, text);
+		status->st_mode = S_IFLNK | 0777;
+		status->st_size = (off_t)strlen(text);
+	} else if (node->volume) {
+		describe_file(node, status);
+	}
+	return 0;
+}
+
+/* The name that ino has in this directory, or NULL. */
+static const char *name_in(const struct tree *tree, uint64_t directory, const struct node *node,
+			   unsigned link)
+{
+	if (!tree_is_listed(node))
+		return NULL;
+	if (directory == INO_BY_ID)
+		return link && link <= node->link_count ? node->links[link - 1] : NULL;
+	return !link && node->saved->parent == directory ? node->saved->name : NULL;
+}
+
+/* Where two files have one identifier, the link stays with the one that came first. 0 if none. */
+static uint64_t find(const struct tree *tree, uint64_t directory, const char *name)
+{
+	uint64_t found = directory == INO_ROOT && strcmp(name, "by-id") == 0 ? INO_BY_ID : 0;
+	unsigned first = directory == INO_BY_ID, last = first ? NODE_LINKS : 0;
+
+	for (unsigned i = 1; i < tree->record->node_limit; i++) {
+		for (unsigned link = first; link <= last; link++) {
+			const struct node *node = &tree->nodes[i];
+			const char *candidate = name_in(tree, directory, node, link);
+
+			if (candidate && strcmp(candidate, name) == 0 &&
+			    (!found || node->ino < found))
+				found = node->ino + link;
+		}
+	}
+	return found;
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+	struct tree *tree = lock_tree(request);
+	struct fuse_entry_param entry = {.ino = find(tree, parent, name),
+					 .attr_timeout = CACHE_SECONDS,
+					 .entry_timeout = CACHE_SECONDS};
+	int error = describe(tree, entry.ino ? entry.ino : parent, &entry.attr);
+
+	pthread_mutex_unlock(&tree->lock);
+	if (error || !entry.ino)
+		fuse_reply_err(request, error ? -error : ENOENT);
+	else
+		fuse_reply_entry(request, &entry);
+}
+
+static void reply_attributes(fuse_req_t request, struct tree *locked, fuse_ino_t ino)
+{
+	struct stat status;
+	int error = describe(locked, ino, &status);
+
+	pthread_mutex_unlock(&locked->lock);
+	if (error)
+		fuse_reply_err(request, -error);
+	else
+		fuse_reply_attr(request, &status, CACHE_SECONDS);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+	reply_attributes(request, lock_tree(request), ino);
+}
+
+/* A new size has been dealt with by now, and the answer holds the real one. */
+static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, int which,
+		       struct fuse_file_info *file)
+{
+	struct tree *tree = lock_tree(request);
+	struct node *node = tree_node(tree, ino);
+
+	if (!node || !node->volume || INO_LINK(ino)) {
+		pthread_mutex_unlock(&tree->lock);
+		fuse_reply_err(request, EPERM);
+		return;
+	}
+
+	struct saved_file *saved = &node->saved->file;
+
+	tree_refresh_times(node);
+	saved->ctime = tree_now();
+	if (which & FUSE_SET_ATTR_MODE)
+		saved->now.mode = wanted->st_mode & 0777;
+	if (which & FUSE_SET_ATTR_UID)
+		saved->now.uid = wanted->st_uid;
+	if (which & FUSE_SET_ATTR_GID)
+		saved->now.gid = wanted->st_gid;
+	if (which & FUSE_SET_ATTR_ATIME)
+		saved->atime = which & FUSE_SET_ATTR_ATIME_NOW ? saved->ctime
+							       : from_timespec(wanted->st_atim);
+	if (which & FUSE_SET_ATTR_MTIME)
+		saved->mtime = which & FUSE_SET_ATTR_MTIME_NOW ? saved->ctime
+							       : from_timespec(wanted->st_mtim);
+	reply_attributes(request, tree, ino);
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t ino)
+{
+	struct tree *tree = lock_tree(request);
+	struct node *node = tree_node(tree, ino);
+	char text[LINK_SIZE];
+
+	if (node)
+		link_text(tree, node, text);
+	pthread_mutex_unlock(&tree->lock);
+	if (node)
+		fuse_reply_readlink(request, text);
+	else
+		fuse_reply_err(request, ESTALE);
+}
+
+/* A position is the low bits of an inode number. Those of node 0 serve for the fixed entries. */
+static const char *entry_at(const struct tree *tree, uint64_t directory, uint64_t position,
+			    struct stat *status)
+{
+	static const char *const fixed[] = {".", "..", "by-id", NULL};
+	const struct node *node = &tree->nodes[INO_INDEX(position)];
+	unsigned link = INO_LINK(position);
+
+	if (position < ARRAY_SIZE(fixed)) {
+		*status = (struct stat){.st_ino = position ? position : directory,
+					.st_mode = S_IFDIR};
+		return position == INO_BY_ID && directory != INO_ROOT ? NULL : fixed[position];
+	}
+
+	const char *name = name_in(tree, directory, node, link);
+
+	if (!name || (link && find(tree, directory, name) != node->ino + link))
+		return NULL;
+	*status = (struct stat){.st_ino = node->ino + link,
+				.st_mode = link           ? S_IFLNK
+					   : node->volume ? S_IFREG
+							  : S_IFDIR};
+	return name;
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
+		       struct fuse_file_info *file)
+{
+	struct tree *tree = lock_tree(request);
+	char page[DIRECTORY_PAGE];
+	size_t used = 0;
+
+	size = min_u64(size, sizeof(page));
+	for (uint64_t position = (uint64_t)offset;
+	     position < (uint64_t)tree->record->node_limit << 2; position++) {
+		struct stat status;
+		const char *name = entry_at(tree, ino, position, &status);
+		size_t length = name ? fuse_add_direntry(request, page + used, size - used, name,
+							 &status, (off_t)position + 1)
+				     : 0;
+
+		if (length > size - used)
+			break;
+		used += length;
+	}
+	pthread_mutex_unlock(&tree->lock);
+	fuse_reply_buf(request, page, used);
+}
+
+static int open_file(struct tree *tree, struct node *node, int flags, uint32_t opener,
+		     struct fuse_open_out *out)
+{
+	if (!node)
+		return -ESTALE;
+	if (!node->volume || !tree_is_listed(node))
+		return -ENOENT;
+
+	const struct volume *volume = node->volume;
+
+	if (volume->state == VOLUME_CHANGED)
+		return -ENXIO;
+	if (volume->read_only && (flags & O_ACCMODE) != O_RDONLY)
+		return -EROFS;
+	out->fh = handle_open(tree, node, current_unique, opener);
+	out->open_flags = FOPEN_NOFLUSH;
+	if (node->cache == CACHE_NONE)
+		out->open_flags |= FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
+	return out->fh ? 0 : -ENFILE;
+}
+
+static void release(struct fs *fs, uint64_t handle)
+{
+	if (handle_close(&fs->tree, handle))
+		loop_post(fs->crew->control, &fs->changed);
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+	struct fs *fs = fuse_req_userdata(request);
+	struct tree *tree = lock_tree(request);
+	struct fuse_open_out out = {0};
+	int error = open_file(tree, tree_node(tree, ino), file->flags,
+			      (uint32_t)fuse_req_ctx(request)->pid, &out);
+
+	pthread_mutex_unlock(&tree->lock);
+	/* By hand, because libfuse 3.14 has no field for parallel writes. */
+	if (error)
+		fuse_reply_err(request, -error);
+	else if (fuse_reply_buf(request, (const char *)&out, sizeof(out)) < 0)
+		release(fs, out.fh);
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
+{
+	release(fuse_req_userdata(request), file->fh);
+	fuse_reply_err(request, 0);
+}
+
+const struct fuse_lowlevel_ops name_operations = {
+	.init = on_init,
+	.lookup = on_lookup,
+	.getattr = on_getattr,
+	.setattr = on_setattr,
+	.readlink = on_readlink,
+	.readdir = on_readdir,
+	.open = on_open,
+	.release = on_release,
+};

@@ -1,0 +1,85 @@
+/* What the files of this folder call in each other. */
+#pragma once
+
+#define FUSE_USE_VERSION 312
+#include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+
+#include "export/fuse/fs.h"
+#include "volume/io.h"
+
+/* Protocol 7.40 (Linux 6.9), newer than the headers that we build with. */
+#define RESEND_FLAG2 (1U << (39 - 32))
+#define RESEND_NOTIFY 7
+#define RESEND_BIT (UINT64_C(1) << 63)
+
+/* Whether requests come faster than one at a time. */
+enum crowd {
+	CROWD_NONE,
+	CROWD_SOME,
+	CROWD_LARGE_WRITES
+};
+
+/* Whether a thread takes part in reading, and what that is judged by. */
+struct duty {
+	uint64_t since, idle_then;    /* the start of the present measurement */
+	enum crowd crowd;             /* the worst since */
+	unsigned samples, busy_total; /* since the last review */
+	struct timer review;
+	struct mail call;
+	alignas(CACHE_LINE) atomic_bool on;
+};
+
+/* One I/O thread's end of /dev/fuse. */
+struct reader {
+	alignas(CACHE_LINE) struct fs *fs;
+	struct loop *loop;
+	unsigned thread;
+	struct watch watch;
+	bool open, paused, watching;
+	struct duty duty;
+	uint8_t *buffer; /* BUFFER_MAX bytes for the next message; a large write takes it along */
+	struct list requests; /* read, and not yet answered */
+	uint64_t pressed_ino; /* while paused: a file of the target that is at its cap */
+	struct timer pause;
+	struct log_limit errors;
+};
+
+/* Where a message goes in a reader's buffer, so that the data of a write starts on a cache line. */
+#define MESSAGE_OFFSET (128 - sizeof(struct fuse_in_header) - sizeof(struct fuse_write_in))
+
+/* reader.c, on the reader's thread. */
+void reader_init(struct reader *reader, struct fs *fs, unsigned thread);
+/* Reads what the kernel repeats for us, so that its fences stand before any new write is seen. */
+void reader_take_resent(struct reader *reader);
+void reader_start(struct reader *reader);
+void reader_stop(struct reader *reader);
+/* Watches the device, or stops to, as the reader's state demands. */
+void reader_update(struct reader *reader);
+/* How near the target of this file is to its caps. */
+enum pressure reader_pressure(struct reader *reader, uint64_t ino);
+void reader_pause(struct reader *reader, uint64_t ino);
+void reader_reply(struct reader *reader, uint64_t unique, int error, const void *data, size_t size);
+/* Has libfuse deal with a message. */
+void reader_pass_on(struct fs *fs, const struct fuse_in_header *message);
+
+/* duty.c, on the reader's thread. */
+void duty_init(struct reader *reader);
+/* It has just read requests. */
+void duty_note(struct reader *reader, enum crowd crowd);
+
+/* request.c. Returns false for a message that is libfuse's business. */
+bool request_take(struct reader *reader, const struct fuse_in_header *message);
+void request_interrupt(struct reader *reader, uint64_t unique);
+
+/* names.c */
+extern const struct fuse_lowlevel_ops name_operations;
+/* The number of the message that libfuse is dealing with on this thread. */
+extern _Thread_local uint64_t current_unique;
+
+/* mount.c */
+/* Whether one of our kind is mounted there. It is not asked anything. */
+bool mount_exists(const char *mountpoint);
+int mount_prepare(struct fs *fs, const char *mountpoint);
+/* Ends every request on it, and unmounts, if the mount there is one of our kind. */
+void mount_remove(const char *mountpoint);

@@ -1,0 +1,227 @@
+/* Reads requests from /dev/fuse without blocking, and writes the replies. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "export/fuse/private.h"
+
+/* After either, the loop gets a turn to send what has been read, and to look for completions. */
+#define READ_BATCH 16
+#define READ_BATCH_DATA (512 * KIB)
+#define PAUSE_POLL MSEC
+
+void reader_reply(struct reader *reader, uint64_t unique, int error, const void *data, size_t size)
+{
+	struct fuse_out_header header = {
+		.len = (uint32_t)(sizeof(header) + size), .error = error, .unique = unique};
+	struct iovec parts[] = {{&header, sizeof(header)}, {(void *)data, size}};
+
+	/* These two mean that the mount has gone, which reading will tell. */
+	if (writev(reader->fs->fd, parts, size ? 2 : 1) < 0 && errno != ENOENT && errno != ENODEV)
+		log_limited(&reader->errors, "cannot answer a request: %s", strerror(errno));
+}
+
+void reader_pass_on(struct fs *fs, const struct fuse_in_header *message)
+{
+	current_unique = message->unique & ~RESEND_BIT;
+	fuse_session_process_buf(fs->session,
+				 &(struct fuse_buf){.mem = (void *)message, .size = message->len});
+}
+
+struct interruption {
+	struct mail mail;
+	struct reader *reader;
+	uint64_t unique;
+};
+
+static void interruption_arrived(struct mail *mail)
+{
+	struct interruption *interruption = container_of(mail, struct interruption, mail);
+
+	request_interrupt(interruption->reader, interruption->unique);
+	free(interruption);
+}
+
+/* Any thread may have the request. It lists what it reads before it next looks at its mail. */
+static void interrupt(struct fs *fs, const struct fuse_interrupt_in *in)
+{
+	for (unsigned i = 0; i < fs->crew->count; i++) {
+		struct interruption *interruption = malloc(sizeof(*interruption));
+
+		if (!interruption)
+			continue;
+		interruption->reader = &fs->readers[i];
+		interruption->unique = in->unique;
+		mail_init(&interruption->mail, interruption_arrived);
+		loop_post(fs->readers[i].loop, &interruption->mail);
+	}
+}
+
+/*
+ * With every page present. If we are killed while the kernel has to fault one in to hand us a
+ * request, it fails that request with EIO instead of keeping it for our successor.
+ */
+static uint8_t *get_buffer(struct reader *reader)
+{
+	uint8_t *buffer = buffer_get(&reader->loop->buffers, BUFFER_MAX);
+
+	if (!buffer)
+		return NULL;
+	for (size_t at = 0; at < BUFFER_MAX; at += SMALLEST_PAGE)
+		buffer[at] = 0;
+	buffer[BUFFER_MAX - 1] = 0;
+	return buffer;
+}
+
+static const struct fuse_in_header *read_message(struct reader *reader)
+{
+	struct fs *fs = reader->fs;
+
+	if (!reader->buffer)
+		reader->buffer = get_buffer(reader);
+	if (!reader->buffer) {
+		reader_pause(reader, 0);
+		return NULL;
+	}
+	if (read(fs->fd, reader->buffer + MESSAGE_OFFSET, BUFFER_MAX - MESSAGE_OFFSET) > 0)
+		return (const struct fuse_in_header *)(reader->buffer + MESSAGE_OFFSET);
+	if (errno != EAGAIN && errno != EINTR && errno != ENOENT) {
+		reader_stop(reader);
+		loop_post(fs->crew->control, &fs->lost);
+	}
+	return NULL;
+}
+
+static bool changes_names(uint32_t opcode)
+{
+	return opcode == FUSE_CREATE || opcode == FUSE_MKNOD || opcode == FUSE_MKDIR ||
+	       opcode == FUSE_SYMLINK || opcode == FUSE_LINK || opcode == FUSE_UNLINK ||
+	       opcode == FUSE_RMDIR || opcode == FUSE_RENAME || opcode == FUSE_RENAME2;
+}
+
+static void handle(struct reader *reader, const struct fuse_in_header *message)
+{
+	if (message->opcode == FUSE_INTERRUPT)
+		interrupt(reader->fs, (const void *)(message + 1));
+	else if (changes_names(message->opcode))
+		reader_reply(reader, message->unique, -EPERM, NULL, 0);
+	else if (!request_take(reader, message))
+		reader_pass_on(reader->fs, message);
+}
+
+static uint32_t data_moved(const struct fuse_in_header *message)
+{
+	const struct fuse_read_in *in = (const void *)(message + 1);
+
+	return message->opcode == FUSE_READ ? in->size : message->len;
+}
+
+static void device_ready(struct watch *watch, uint32_t events)
+{
+	struct reader *reader = container_of(watch, struct reader, watch);
+	/* A request that finds us idle is probably alone: send it without looking for more. */
+	bool idle = list_empty(&reader->requests), full = false;
+	enum crowd crowd = CROWD_NONE;
+	const struct fuse_in_header *message;
+	unsigned count = 0, data = 0;
+
+	while (!full && reader->watching && (message = read_message(reader))) {
+		count++;
+		data += data_moved(message);
+		full = idle || count == READ_BATCH || data >= READ_BATCH_DATA;
+		if (!idle && message->len >= READ_BATCH_DATA)
+			crowd = CROWD_LARGE_WRITES;
+		else if (!idle && (count > 1 || full))
+			crowd = CROWD_SOME;
+		handle(reader, message);
+	}
+	duty_note(reader, crowd);
+}
+
+void reader_take_resent(struct reader *reader)
+{
+	const struct fuse_in_header *message;
+
+	while ((message = read_message(reader))) {
+		bool resent = (message->unique & RESEND_BIT) || message->opcode == FUSE_INTERRUPT ||
+			      message->opcode == FUSE_FORGET ||
+			      message->opcode == FUSE_BATCH_FORGET;
+
+		/* Our own fences reach us by mail, like anyone's. */
+		if (!resent)
+			loop_dispatch(reader->loop);
+		handle(reader, message);
+		if (!resent)
+			return;
+	}
+}
+
+void reader_update(struct reader *reader)
+{
+	bool wanted = reader->open && reader->duty.on && !reader->paused;
+
+	if (wanted == reader->watching)
+		return;
+	reader->watching = wanted;
+	if (!wanted) {
+		loop_unwatch(reader->loop, &reader->watch);
+	} else if (loop_watch(reader->loop, &reader->watch, reader->fs->fd,
+			      EPOLLIN | EPOLLEXCLUSIVE, device_ready) < 0) {
+		reader->watching = false;
+		reader_pause(reader, 0);
+	}
+}
+
+void reader_start(struct reader *reader)
+{
+	reader->open = true;
+	reader_update(reader);
+}
+
+void reader_stop(struct reader *reader)
+{
+	reader->open = false;
+	timer_cancel(&reader->pause);
+	reader_update(reader);
+}
+
+void reader_pause(struct reader *reader, uint64_t ino)
+{
+	if (!reader->open)
+		return;
+	if (reader->watching)
+		loop_unwatch(reader->loop, &reader->watch);
+	reader->watching = false;
+	reader->paused = true;
+	reader->pressed_ino = ino;
+	timer_set(reader->loop, &reader->pause, reader->loop->now + PAUSE_POLL);
+}
+
+enum pressure reader_pressure(struct reader *reader, uint64_t ino)
+{
+	struct volume *volume = tree_volume(&reader->fs->tree, ino);
+
+	return volume ? volume_congested(volume, reader->thread) : PRESSURE_NONE;
+}
+
+static void pause_expired(struct timer *timer)
+{
+	struct reader *reader = container_of(timer, struct reader, pause);
+
+	if (reader_pressure(reader, reader->pressed_ino) == PRESSURE_PAUSE) {
+		timer_set(reader->loop, timer, reader->loop->now + PAUSE_POLL);
+		return;
+	}
+	reader->paused = false;
+	reader_update(reader);
+}
+
+void reader_init(struct reader *reader, struct fs *fs, unsigned thread)
+{
+	*reader = (struct reader){.fs = fs, .loop = fs->crew->loops[thread], .thread = thread};
+	list_init(&reader->requests);
+	timer_init(&reader->pause, pause_expired);
+	duty_init(reader);
+}

@@ -1,0 +1,376 @@
+/*
+ * The requests that may have to wait, turned into I/O on a volume.
+ *
+ * They bypass libfuse, which allocates for every request and lists it under one lock that all
+ * threads would share. A truncation or a guarded open goes on to libfuse once it is through here.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "export/fuse/private.h"
+
+/* Larger writes keep the buffer that they were read into; smaller ones are cheaper to copy. */
+#define COPY_LIMIT (256 * KIB)
+
+struct request {
+	struct list link;
+	struct reader *reader;
+	uint64_t unique, ino;
+	uint32_t opcode, flags;
+	uint64_t offset, length;
+	uint8_t *buffer, *payload; /* the data of a write, or a message to pass on */
+	size_t buffer_size;
+	bool interrupted, in_volume, marks;
+	union {
+		struct mark_move move;
+		struct open_question question;
+	};
+	struct io io;
+};
+
+_Static_assert(sizeof(struct request) <= KIB, "a request fits the smallest buffer");
+
+static void finish(struct request *request, int error, const void *data)
+{
+	struct reader *reader = request->reader;
+	struct fuse_write_out written = {.size = (uint32_t)request->length};
+	bool for_successor =
+		error == -ESHUTDOWN && reader->fs->handing_over && reader->fs->can_resend;
+
+	if (error && !for_successor)
+		reader_reply(reader, request->unique, error == -ESHUTDOWN ? -EIO : error, NULL, 0);
+	else if (!error && request->opcode == FUSE_READ)
+		reader_reply(reader, request->unique, 0, data, request->length);
+	else if (!error && request->opcode == FUSE_WRITE)
+		reader_reply(reader, request->unique, 0, &written, sizeof(written));
+	else if (!error && request->payload)
+		reader_pass_on(reader->fs, (const struct fuse_in_header *)request->payload);
+	else if (!error)
+		reader_reply(reader, request->unique, 0, NULL, 0);
+	list_remove(&request->link);
+	if (request->buffer)
+		buffer_put(&reader->loop->buffers, request->buffer, request->buffer_size);
+	buffer_put(&reader->loop->buffers, request, sizeof(*request));
+}
+
+static void io_done(struct io *io, int error, const void *data)
+{
+	finish(container_of(io, struct request, io), error, data);
+}
+
+static struct io *prepare(struct request *request, struct volume *volume, enum io_kind kind)
+{
+	const struct fs *fs = request->reader->fs;
+	struct io *io = &request->io;
+
+	memset(io, 0, IO_HEAD_SIZE);
+	io->volume = volume;
+	io->kind = kind;
+	io->offset = request->offset;
+	io->length = request->length;
+	io->held = request->buffer_size;
+	io->fua = request->opcode == FUSE_WRITE && (request->flags & O_DSYNC);
+	io->interrupted = request->interrupted;
+	io->done = io_done;
+	io->inherited_doubt = (request->unique & RESEND_BIT) && fs->inheritance == INHERIT_CRASH;
+	request->in_volume = true;
+	return io;
+}
+
+static void start(struct request *request);
+
+static void gap_zeroed(struct io *io, int error, const void *data)
+{
+	struct request *request = container_of(io, struct request, io);
+	struct fs *fs = request->reader->fs;
+	struct node *node = &fs->tree.nodes[INO_INDEX(request->ino)];
+
+	request->in_volume = false;
+	handle_gap_done(&fs->tree, &request->move, !error);
+	/* Dropping pages can wait on a stuck request, so that is left to another process. */
+	if (node->cache == CACHE_PAGE) {
+		node->stale_pages = true;
+		loop_post(fs->crew->control, &fs->changed);
+	}
+	if (error)
+		finish(request, error, NULL);
+	else
+		start(request);
+}
+
+static void mark_retry(struct mail *mail)
+{
+	start(container_of(mail, struct request, move.retry));
+}
+
+/* Returns whether the request may go on now. If not, it has failed or starts again later. */
+static bool pass_mark(struct request *request, struct volume *volume)
+{
+	struct mark_move *move = &request->move;
+	bool resizes =
+		request->opcode == FUSE_SETATTR ||
+		(request->opcode == FUSE_FALLOCATE && !(request->flags & FALLOC_FL_ZERO_RANGE));
+	uint64_t gap;
+
+	move->end = request->offset + request->length;
+	move->start = resizes ? move->end : request->offset;
+	move->truncates = request->opcode == FUSE_SETATTR;
+	move->loop = request->reader->loop;
+	mail_init(&move->retry, mark_retry);
+
+	enum mark_result result = handle_move_mark(&request->reader->fs->tree, move, &gap);
+
+	if (result == MARK_GAP) {
+		struct io *io = prepare(request, volume, IO_ZERO);
+
+		io->offset = gap;
+		io->length = move->start - gap;
+		io->deallocate = true;
+		io->spare = move->written;
+		io->done = gap_zeroed;
+		io_submit(io, request->reader->thread);
+	} else if (result == MARK_NO_ROOM) {
+		log_limited(&request->reader->errors,
+			    "%s/ns%u: a truncation failed: %u open descriptors have been truncated "
+			    "already",
+			    volume->target->name, volume->nsid, RECORD_MARKS);
+		finish(request, -ENFILE, NULL);
+	}
+	return result == MARK_PASSED;
+}
+
+static enum io_kind kind_of(const struct request *request)
+{
+	switch (request->opcode) {
+	case FUSE_READ:
+		return IO_READ;
+	case FUSE_WRITE:
+		return IO_WRITE;
+	case FUSE_FSYNC:
+		return IO_FLUSH;
+	default:
+		return IO_ZERO;
+	}
+}
+
+/* Cuts the request to the volume's size, or says why it cannot be done. */
+static int check(struct request *request, const struct volume *volume)
+{
+	uint64_t asked = request->length;
+	int error = volume_clip(volume, kind_of(request), request->offset, &request->length);
+
+	if (error)
+		return error;
+	if (request->opcode == FUSE_SETATTR && request->offset > volume_size(volume))
+		return -EFBIG;
+	if (request->opcode != FUSE_FALLOCATE)
+		return 0;
+	if (request->flags & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+		return -EOPNOTSUPP;
+	return request->length < asked && !(request->flags & FALLOC_FL_KEEP_SIZE) ? -ENOSPC : 0;
+}
+
+static void start(struct request *request)
+{
+	struct reader *reader = request->reader;
+	struct volume *volume = tree_volume(&reader->fs->tree, request->ino);
+	int error = volume ? check(request, volume) : -ESHUTDOWN;
+	struct io *io = NULL;
+
+	if (error) {
+		if (!volume && !reader->fs->handing_over)
+			log_limited(&reader->errors,
+				    "a request failed: its file is no longer served");
+		finish(request, error, NULL);
+		return;
+	}
+	if (request->marks && !pass_mark(request, volume))
+		return;
+	if (request->opcode == FUSE_FSYNC) {
+		io = prepare(request, volume, IO_FLUSH);
+	} else if (request->length && request->opcode != FUSE_FALLOCATE) {
+		io = prepare(request, volume, kind_of(request));
+		io->data = request->payload;
+	} else if (request->length && (request->flags & ~FALLOC_FL_KEEP_SIZE)) {
+		io = prepare(request, volume, IO_ZERO);
+		/* mke2fs punches the whole disk, and prefers a refusal to hours of writing. */
+		io->deallocate = io->never_write = request->flags & FALLOC_FL_PUNCH_HOLE;
+	}
+	if (io)
+		io_submit(io, reader->thread);
+	else
+		finish(request, 0, NULL);
+}
+
+static bool admit(struct reader *reader, uint64_t ino)
+{
+	if (reader_pressure(reader, ino) != PRESSURE_REFUSE)
+		return true;
+
+	const struct volume *volume = tree_volume(&reader->fs->tree, ino);
+
+	if (volume)
+		log_limited(&reader->errors,
+			    "%s/ns%u: a request failed: too much is waiting for this target (the "
+			    "caps are %u "
+			    "requests and max_waiting, %ju bytes)",
+			    volume->target->name, volume->nsid, volume->target->max_requests,
+			    (uintmax_t)volume->target->max_waiting);
+	return false;
+}
+
+/* Keeps bytes that lie in the reader's buffer. */
+static void keep(struct request *request, const void *bytes, size_t size)
+{
+	struct reader *reader = request->reader;
+
+	if (size <= COPY_LIMIT)
+		request->buffer = buffer_get(&reader->loop->buffers, size);
+	if (request->buffer) {
+		request->buffer_size = size;
+		request->payload = memcpy(request->buffer, bytes, size);
+		return;
+	}
+	request->buffer = reader->buffer;
+	request->buffer_size = BUFFER_MAX;
+	request->payload = (uint8_t *)bytes;
+	reader->buffer = NULL;
+}
+
+static void decode(struct request *request, const struct fuse_in_header *message)
+{
+	const void *body = message + 1;
+
+	if (message->opcode == FUSE_READ) {
+		const struct fuse_read_in *in = body;
+
+		request->offset = in->offset;
+		request->length = min_u64(in->size, TRANSFER_MAX);
+	} else if (message->opcode == FUSE_WRITE) {
+		const struct fuse_write_in *in = body;
+
+		request->offset = in->offset;
+		request->length = in->size;
+		request->flags = in->flags;
+		request->move.handle = in->fh;
+		/* Writeback of a mapping names just any handle. */
+		request->marks = !(in->write_flags & FUSE_WRITE_CACHE);
+		keep(request, in + 1, in->size);
+	} else if (message->opcode == FUSE_FALLOCATE) {
+		const struct fuse_fallocate_in *in = body;
+
+		request->offset = in->offset;
+		request->length = in->length;
+		request->flags = in->mode;
+		request->move.handle = in->fh;
+		request->marks = !(in->mode & FALLOC_FL_KEEP_SIZE);
+	} else if (message->opcode == FUSE_SETATTR) {
+		const struct fuse_setattr_in *in = body;
+
+		request->offset = in->size;
+		if (in->valid & FATTR_FH)
+			request->move.handle = in->fh;
+		else if (!in->size)
+			request->move.handle = handle_latest(&request->reader->fs->tree,
+							     message->nodeid, message->pid);
+		request->marks = true;
+		keep(request, message, message->len);
+	}
+}
+
+static void answer_arrived(struct mail *mail)
+{
+	struct request *request = container_of(mail, struct request, question.mail);
+
+	finish(request, request->question.answer, NULL);
+}
+
+void fs_answer_open(struct open_question *question, int error)
+{
+	question->answer = error;
+	mail_init(&question->mail, answer_arrived);
+	loop_post(container_of(question, struct request, question)->reader->loop, &question->mail);
+}
+
+static void question_arrived(struct mail *mail)
+{
+	struct request *request = container_of(mail, struct request, question.mail);
+	struct fs *fs = request->reader->fs;
+
+	fs->events->may_open(fs, &request->question);
+}
+
+static void ask_consent(struct request *request, const struct fuse_in_header *message)
+{
+	request->question = (struct open_question){.ino = message->nodeid, .opener = message->pid};
+	keep(request, message, message->len);
+	mail_init(&request->question.mail, question_arrived);
+	loop_post(request->reader->fs->crew->control, &request->question.mail);
+}
+
+static bool is_ours(const struct fs *fs, const struct fuse_in_header *message)
+{
+	const void *body = message + 1;
+
+	switch (message->opcode) {
+	case FUSE_READ:
+	case FUSE_WRITE:
+	case FUSE_FSYNC:
+	case FUSE_FALLOCATE:
+		return true;
+	case FUSE_SETATTR:
+		return ((const struct fuse_setattr_in *)body)->valid & FATTR_SIZE;
+	case FUSE_OPEN:
+		return (((const struct fuse_open_in *)body)->flags & O_ACCMODE) != O_RDONLY &&
+		       fs->tree.nodes[INO_INDEX(message->nodeid)].guarded;
+	default:
+		return false;
+	}
+}
+
+bool request_take(struct reader *reader, const struct fuse_in_header *message)
+{
+	uint64_t ino = message->nodeid; /* the message may be gone once the request has started */
+
+	if (!is_ours(reader->fs, message))
+		return false;
+	if (!admit(reader, ino)) {
+		reader_reply(reader, message->unique, -EIO, NULL, 0);
+		return true;
+	}
+
+	struct request *request = buffer_get(&reader->loop->buffers, sizeof(*request));
+
+	if (!request) {
+		reader_reply(reader, message->unique, -ENOMEM, NULL, 0);
+		return true;
+	}
+	memset(request, 0, offsetof(struct request, io));
+	request->reader = reader;
+	request->unique = message->unique;
+	request->ino = message->nodeid;
+	request->opcode = message->opcode;
+	list_append(&reader->requests, &request->link);
+	if (message->opcode == FUSE_OPEN) {
+		ask_consent(request, message);
+	} else {
+		decode(request, message);
+		start(request);
+	}
+	if (reader_pressure(reader, ino) == PRESSURE_PAUSE)
+		reader_pause(reader, ino);
+	return true;
+}
+
+void request_interrupt(struct reader *reader, uint64_t unique)
+{
+	list_for_each(struct request, request, &reader->requests, link) {
+		if (request->unique != unique)
+			continue;
+		request->interrupted = true;
+		if (request->in_volume)
+			io_interrupt(&request->io);
+		return;
+	}
+}

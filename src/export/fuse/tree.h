@@ -1,0 +1,74 @@
+/*
+ * The names in the mount: a directory for each target, a file for each volume, and links by
+ * identity. The control loop changes the tree; I/O threads look things up under its lock, apart
+ * from tree_volume, which takes none.
+ *
+ * An inode number is a serial, the node's index, and two bits that are 0 for the node itself and
+ * otherwise choose one of a file's links.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "export/fuse/record.h"
+
+#define INO_ROOT 1
+#define INO_BY_ID 2
+#define INO_LINK(ino) ((unsigned)((ino)&3))
+#define INO_INDEX(ino) ((unsigned)((ino) >> 2) % RECORD_NODES)
+#define NODE_LINKS 3
+
+struct node {
+	_Atomic uint64_t ino; /* 0 unless this daemon serves it */
+	_Atomic(struct volume *) volume;
+	atomic_bool guarded;     /* opening it for writing needs the daemon's consent */
+	atomic_bool stale_pages; /* it was zeroed behind the back of the kernel's page cache */
+	struct saved_node *saved;
+	_Atomic enum cache_mode cache;
+	unsigned opens;
+	bool closed;         /* about to be removed: it cannot be found or opened */
+	uint64_t seen_write; /* the volume's last write, as of the saved mtime */
+	char links[NODE_LINKS][IDS_TEXT_SIZE];
+	unsigned link_count;
+	struct block_device *block_device; /* for loop_devices.c */
+};
+
+struct tree {
+	pthread_mutex_t lock;
+	struct record *record;
+	struct node *nodes;
+	bool keeping;    /* for a successor: what is removed stays in the record */
+	int64_t changed; /* the time that directories show */
+	struct list mark_waiters;
+	struct write_tracker *trackers; /* one for each of the record's sets; free if it has none */
+};
+
+int tree_init(struct tree *tree, struct record *record);
+void tree_destroy(struct tree *tree);
+
+/* For I/O threads. The volume stays valid for this pass of the loop. NULL if it has gone. */
+struct volume *tree_volume(const struct tree *tree, uint64_t ino);
+
+/*
+ * Each takes over the last daemon's node of that name if there is one, and returns NULL if the
+ * tree is full. A file takes over only a node of its own identity.
+ */
+struct node *tree_add_directory(struct tree *tree, const struct target_config *config);
+struct node *tree_add_file(struct tree *tree, struct node *directory, struct volume *volume);
+/* Catches up with the volume and its target's configuration. */
+void tree_update_file(struct tree *tree, struct node *file);
+/* A directory must have no files left. */
+void tree_remove(struct tree *tree, struct node *node);
+bool tree_is_open(struct tree *tree, const struct node *file);
+/* Unless one of them is open, removes a file, or all files of a directory, from sight. */
+bool tree_close_if_unused(struct tree *tree, struct node *node);
+
+/* Forgets whatever of the last daemon's nobody has taken over. */
+void tree_drop_unclaimed(struct tree *tree);
+
+/* The rest need the lock. */
+struct node *tree_node(const struct tree *tree, uint64_t ino);
+bool tree_is_listed(const struct node *node);
+/* Brings a file's times up to date with its writes. */
+void tree_refresh_times(struct node *file);
+int64_t tree_now(void);

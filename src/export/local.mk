@@ -1,0 +1,5 @@
+libnvmf_a_SOURCES += \
+	src/export/export.c \
+	src/export/export.h \
+	src/export/target_table.c \
+	src/export/target_table.h

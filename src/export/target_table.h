@@ -1,0 +1,58 @@
+/*
+ * The targets that are served. It keeps them in step with what is wanted, offers their volumes to
+ * every export, and lists them in the record. All of this is for the control loop.
+ */
+#pragma once
+
+#include "export/export.h"
+#include "state/targets.h"
+
+/* A target's user. The user of a volume is its saved_entry, or NULL while it is left out. */
+struct target_entry {
+	struct list link;
+	struct target_table *table;
+	struct target *target;
+	struct saved_entry *saved;
+	char origin[CONFIG_NAME_SIZE]; /* the discovery entry that found it, or empty */
+	bool matched;                  /* only during target_table_reconcile */
+};
+
+/* origin is empty, or the name of the discovery entry that found the target. */
+typedef void wanted_target_fn(void *context, const struct target_config *config,
+			      const char *origin);
+
+struct target_table_ops {
+	/* Visits every target that should be served, in a fixed order. */
+	void (*for_each_wanted)(struct target_table *table, wanted_target_fn *visit, void *context);
+	/* How much each of so many targets may pin. */
+	size_t (*pin_share)(unsigned targets);
+	/* A target, a path or a volume has come, gone or changed. */
+	void (*changed)(struct target_table *table);
+};
+
+struct target_table {
+	const struct target_table_ops *ops;
+	const struct crew *crew;
+	struct fence_table *fences;
+	struct saved_targets *saved;
+	const struct exports *exports;
+	struct list entries;
+	bool frozen;       /* the daemon is stopping, so no target is added or changed */
+	bool handing_over; /* what is removed stays in the record */
+};
+
+/*
+ * Makes the targets match those that are wanted. A target waits for its name, or its subsystem,
+ * while one that is leaving still has it.
+ */
+void target_table_reconcile(struct target_table *table);
+/* The first reconciliation, which also brings back the last daemon's volumes. */
+void target_table_restore(struct target_table *table);
+/* Removes what is no longer wanted, once no export has it in use. */
+void target_table_collect(struct target_table *table);
+/* See target_stop. The table ends up empty. */
+void target_table_stop(struct target_table *table, bool hand_over);
+
+struct target_entry *target_table_find(const struct target_table *table, const char *name);
+/* How many requests may wait for one target. */
+unsigned target_table_max_requests(const struct target_table *table);

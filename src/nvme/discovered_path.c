@@ -1,0 +1,66 @@
+#include "nvme/discovered_path.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#include "base/text.h"
+
+/* ADRFAM_ANY for a host name. */
+static enum adrfam family_of(const char *address, enum adrfam stated)
+{
+	struct in_addr four;
+
+	if (stated != ADRFAM_ANY)
+		return stated;
+	if (strchr(address, ':'))
+		return ADRFAM_IPV6;
+	return inet_pton(AF_INET, address, &four) == 1 ? ADRFAM_IPV4 : ADRFAM_ANY;
+}
+
+static bool source_fits(const struct path_config *base, const struct discovery_entry *entry)
+{
+	enum adrfam source = family_of(base->host_traddr, family_of(base->traddr, base->adrfam));
+	enum adrfam destination = family_of(entry->traddr, entry->adrfam);
+
+	if (source == ADRFAM_IB || destination == ADRFAM_IB)
+		return source == destination;
+	return source == destination || source == ADRFAM_ANY || destination == ADRFAM_ANY;
+}
+
+const char *inherit_path(struct path_config *path, const struct path_config *base,
+			 const struct discovery_entry *entry)
+{
+	*path = *base;
+	path->transport = entry->transport;
+	path->adrfam = entry->adrfam;
+	path->port_space = entry->port_space;
+	text_copy(path->traddr, sizeof(path->traddr), entry->traddr);
+	text_copy(path->trsvcid, sizeof(path->trsvcid), entry->trsvcid);
+	if (entry->transport != base->transport) {
+		path->host_traddr[0] = path->host_iface[0] = path->device[0] = '\0';
+		path->hdr_digest = path->data_digest = false;
+	} else if (!source_fits(base, entry)) {
+		path->host_traddr[0] = '\0';
+	}
+	if (base->tls && entry->transport != TRANSPORT_TCP)
+		return "the discovery entry asks for TLS, which rdma cannot give";
+	if (entry->needs_tls && !base->tls)
+		return "it needs TLS; give the discovery entry a tls_key";
+	return NULL;
+}
+
+bool same_destination(const struct path_config *a, const struct path_config *b)
+{
+	struct path_config ends[2] = {0};
+
+	for (unsigned i = 0; i < ARRAY_SIZE(ends); i++) {
+		const struct path_config *path = i ? b : a;
+
+		ends[i].transport = path->transport;
+		ends[i].adrfam = path->adrfam;
+		ends[i].port_space = path->port_space;
+		memcpy(ends[i].traddr, path->traddr, sizeof(path->traddr));
+		memcpy(ends[i].trsvcid, path->trsvcid, sizeof(path->trsvcid));
+	}
+	return path_config_same_route(&ends[0], &ends[1]);
+}

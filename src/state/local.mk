@@ -1,0 +1,8 @@
+libnvmf_a_SOURCES += \
+	src/state/descriptors.c \
+	src/state/private.h \
+	src/state/record.c \
+	src/state/record_v1.h \
+	src/state/state.h \
+	src/state/targets.c \
+	src/state/targets.h

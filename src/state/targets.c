@@ -1,0 +1,203 @@
+#include "state/targets.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "state/record_v1.h"
+
+WIRE_SIZE(struct saved_entry, 768);
+WIRE_OFFSET(struct saved_entry, subsystem.origin, 600);
+WIRE_OFFSET(struct saved_entry, volume.private_route, 88);
+WIRE_OFFSET(struct saved_targets, entries, 16);
+
+struct saved_entry *saved_targets_next(struct saved_targets *saved, enum saved_kind kind,
+				       uint64_t target, unsigned *index)
+{
+	while (*index < saved->limit) {
+		struct saved_entry *entry = &saved->entries[(*index)++];
+
+		if (entry->id && entry->kind == kind && entry->target == target)
+			return entry;
+	}
+	return NULL;
+}
+
+struct saved_entry *saved_targets_add(struct saved_targets *saved,
+				      const struct saved_entry *content)
+{
+	unsigned index = 0;
+
+	while (index < saved->limit && saved->entries[index].id)
+		index++;
+	if (index == SAVED_ENTRIES)
+		return NULL;
+	saved->limit = max_u64(saved->limit, index + 1);
+
+	struct saved_entry *entry = memcpy(&saved->entries[index], content, sizeof(*content));
+
+	entry->claimed = true;
+	entry->id = ++saved->last_id;
+	return entry;
+}
+
+struct saved_entry *saved_targets_claim(struct saved_targets *saved,
+					const struct target_config *config)
+{
+	struct saved_entry content = {.kind = SAVED_TARGET}, *entry;
+	struct saved_target *wanted = &content.subsystem;
+
+	text_copy(wanted->name, sizeof(wanted->name), config->name);
+	text_copy(wanted->nqn, sizeof(wanted->nqn), config->nexus.nqn);
+	text_copy(wanted->hostnqn, sizeof(wanted->hostnqn), config->nexus.hostnqn);
+	for (unsigned i = 0; (entry = saved_targets_next(saved, SAVED_TARGET, 0, &i));) {
+		if (!entry->claimed &&
+		    memcmp(&entry->subsystem, wanted, offsetof(struct saved_target, origin)) == 0) {
+			entry->claimed = true;
+			return entry;
+		}
+	}
+	return saved_targets_add(saved, &content);
+}
+
+static void drop_routes(struct saved_targets *saved, uint64_t target, uint64_t last_id)
+{
+	struct saved_entry *entry;
+
+	for (unsigned i = 0; (entry = saved_targets_next(saved, SAVED_ROUTE, target, &i));)
+		if (entry->id <= last_id)
+			entry->id = 0;
+}
+
+void saved_targets_set_routes(struct saved_targets *saved, struct saved_entry *target,
+			      const char *origin, const struct target_config *config)
+{
+	uint64_t last_old = saved->last_id;
+
+	if (!origin[0] && !target->subsystem.origin[0])
+		return;
+	/* The new routes first, so that a crash in between leaves too many rather than none. */
+	for (unsigned i = 0; origin[0] && i < config->path_count; i++) {
+		const struct path_config *path = &config->paths[i];
+		struct saved_entry content = {
+			.kind = SAVED_ROUTE,
+			.target = target->id,
+			.route = {path->transport, path->adrfam, path->port_space, path->tls, "",
+				  ""},
+		};
+
+		text_copy(content.route.trsvcid, sizeof(content.route.trsvcid), path->trsvcid);
+		text_copy(content.route.traddr, sizeof(content.route.traddr), path->traddr);
+		saved_targets_add(saved, &content);
+	}
+	text_copy(target->subsystem.origin, sizeof(target->subsystem.origin), origin);
+	drop_routes(saved, target->id, last_old);
+}
+
+void saved_targets_remove(struct saved_targets *saved, struct saved_entry *entry)
+{
+	if (entry->kind == SAVED_TARGET)
+		drop_routes(saved, entry->id, UINT64_MAX);
+	entry->id = 0;
+}
+
+void saved_targets_drop_unclaimed(struct saved_targets *saved)
+{
+	for (unsigned i = 0; i < saved->limit; i++)
+		if (!saved->entries[i].claimed)
+			saved->entries[i].id = 0;
+}
+
+/* No table of lost controllers comes with these doubts, so no proof can end them. */
+static void import_fence(struct fence_table *fences, const char *nqn,
+			 const struct fenced_volume *fence)
+{
+	struct fence_entry *entry = fence_table_add(fences, FENCE_ENTRY_VOLUME, nqn);
+
+	if (!entry) {
+		log_error("no room to take over the fence of NSID %u of %s", fence->identity.nsid,
+			  nqn);
+		return;
+	}
+	entry->volume = *fence;
+	fence_table_release(fences, entry);
+}
+
+static void migrate_node(struct saved_entry *entry, const struct node_v1 *node)
+{
+	entry->kind = node->kind == NODE_V1_DIRECTORY ? SAVED_TARGET
+		      : node->kind == NODE_V1_FILE    ? SAVED_VOLUME
+						      : SAVED_ROUTE;
+	entry->target = entry->kind == SAVED_TARGET ? 0 : node->parent;
+	if (entry->kind == SAVED_TARGET) {
+		memcpy(entry->subsystem.name, node->name, sizeof(node->name));
+		memcpy(entry->subsystem.nqn, node->directory.nqn, sizeof(node->directory.nqn));
+		memcpy(entry->subsystem.hostnqn, node->directory.hostnqn,
+		       sizeof(node->directory.hostnqn));
+		memcpy(entry->subsystem.origin, node->directory.origin,
+		       sizeof(node->directory.origin));
+	} else if (entry->kind == SAVED_VOLUME) {
+		entry->volume.identity = node->file.identity;
+		entry->volume.fence_time = node->file.fence_time;
+	} else {
+		memcpy(&entry->route, &node->route, sizeof(entry->route));
+	}
+	entry->id = node->ino;
+}
+
+/* Inode numbers serve as IDs. Above its two lowest bits, such a number has the node's index. */
+static void migrate(struct saved_targets *saved, const struct record_v1 *v1,
+		    struct fence_table *fences)
+{
+	saved->limit = v1->node_limit;
+	for (unsigned i = 0; i < v1->node_limit; i++) {
+		const struct node_v1 *node = &v1->nodes[i];
+		const struct node_v1 *directory = &v1->nodes[(node->parent >> 2) % RECORD_V1_NODES];
+
+		if (!node->ino)
+			continue;
+		migrate_node(&saved->entries[i], node);
+		saved->last_id = max_u64(saved->last_id, node->ino);
+		if (node->kind == NODE_V1_FILE)
+			import_fence(fences, directory->directory.nqn,
+				     &(struct fenced_volume){
+					     .identity = node->file.identity,
+					     .span = {node->file.fence_start,
+						      node->file.fence_end,
+						      {node->file.fence_until, LOSS_UNKNOWN}},
+				     });
+	}
+}
+
+static void import_crash(struct saved_targets *saved, struct fence_table *fences)
+{
+	struct saved_entry *target, *volume;
+
+	for (unsigned i = 0; (target = saved_targets_next(saved, SAVED_TARGET, 0, &i));)
+		for (unsigned j = 0;
+		     (volume = saved_targets_next(saved, SAVED_VOLUME, target->id, &j));)
+			import_fence(fences, target->subsystem.nqn,
+				     &(struct fenced_volume){
+					     .identity = volume->volume.identity,
+					     .crash = {clock_now() + volume->volume.fence_time,
+						       LOSS_UNKNOWN},
+				     });
+}
+
+struct saved_targets *saved_targets_open(struct state *state, struct fence_table *fences)
+{
+	static const struct state_section section = {"targets", 1, sizeof(struct saved_targets)};
+	struct saved_targets *saved = state_map(state, &section);
+
+	if (!saved)
+		return NULL;
+	if (state_record_v1(state))
+		migrate(saved, state_record_v1(state), fences);
+	saved->limit = min_u64(saved->limit, SAVED_ENTRIES);
+	for (unsigned i = 0; i < saved->limit; i++)
+		saved->entries[i].claimed = false;
+	/* The last daemon had no table of fences, or its table was not found. */
+	if (state_predecessor(state) == PREDECESSOR_CRASHED && !fence_table_found_crash(fences))
+		import_crash(saved, fences);
+	return saved;
+}
