@@ -20,7 +20,6 @@ struct claim {
 	struct timer deadline;
 	struct list link; /* on its thread's fences */
 	struct doubt doubt;
-	bool restored;
 	struct claim_part parts[];
 };
 
@@ -138,8 +137,6 @@ static void announce_arrived(struct mail *mail)
 
 	if (ranges_enter(claim->ranges, thread, &part->entry))
 		part_ready(&part->entry.ready);
-	if (claim->restored && thread == claim->thread)
-		ranges_release_after(claim, claim->doubt);
 }
 
 static void withdraw_arrived(struct mail *mail)
@@ -189,7 +186,6 @@ static struct claim *claim_new(struct ranges *ranges, struct loop *loop, struct 
 	return claim;
 }
 
-/* Thread 0 is told last: it may withdraw a restored fence as soon as it hears of it. */
 static void announce(struct ranges *ranges, struct claim *claim)
 {
 	pthread_mutex_lock(&ranges->lock);
@@ -307,20 +303,33 @@ int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span)
 
 	if (!claim)
 		return -ENOMEM;
-	claim->restored = true;
 	claim->doubt = span->doubt;
 	ranges_note_fence(ranges, range, span->doubt);
-	announce(ranges, claim);
+	/* Not by mail: a thread may take its first write to this volume before it reads its mail.
+	 */
+	for (unsigned i = 0; i < ranges->crew->count; i++)
+		ranges_enter(ranges, i, &claim->parts[i].entry);
+	list_append(&ranges->lanes[0].fences, &claim->link);
 	return 0;
+}
+
+void ranges_start_restored_fences(struct ranges *ranges)
+{
+	if (!list_empty(&ranges->lanes[0].fences))
+		loop_post(ranges->crew->loops[0], &ranges->lanes[0].review);
 }
 
 static void review_arrived(struct mail *mail)
 {
 	struct range_lane *lane = container_of(mail, struct range_lane, review);
 
-	list_for_each(struct claim, claim, &lane->fences, link)
+	list_for_each(struct claim, claim, &lane->fences, link) {
 		if (claim->doubt.loss < *lane->ranges->first_loss)
 			withdraw(&claim->deadline);
+		else if (!timer_is_set(&claim->deadline))
+			timer_set(lane->ranges->crew->loops[claim->thread], &claim->deadline,
+				  claim->doubt.until);
+	}
 }
 
 bool ranges_review_fences(struct ranges *ranges)

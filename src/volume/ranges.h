@@ -83,8 +83,10 @@ uint64_t ranges_fenced_until(struct ranges *ranges);
 /* True once for each run of overlapping fences, so that a wait for them is logged once. */
 bool ranges_report_wait(struct ranges *ranges);
 
-/* These two are for the control loop. */
+/* These three are for the control loop. The first two, before any thread knows the volume. */
 int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span);
+/* After the last of them: hands the restored fences to thread 0, which ends them. */
+void ranges_start_restored_fences(struct ranges *ranges);
 /* After first_loss has grown. Returns whether any fence had time left. */
 bool ranges_review_fences(struct ranges *ranges);
 

@@ -106,6 +106,7 @@ static void a_fence_ends_once_its_own_loss_and_all_earlier_ones_are_over(void **
 	struct range_entry inside;
 
 	assert_int_equal(ranges_restore_fence(&ranges, &old), 0);
+	ranges_start_restored_fences(&ranges);
 	settle();
 	assert_false(enter(&inside, 1, (struct range){7, 9, 2}));
 	assert_true(ranges_is_fenced(&ranges, 1, inside.range));
@@ -122,9 +123,30 @@ static void a_fence_ends_once_its_own_loss_and_all_earlier_ones_are_over(void **
 	ranges_leave(&ranges, 1, &inside);
 }
 
+static void a_restored_fence_holds_a_thread_that_has_not_read_its_mail(void **state)
+{
+	struct fence_span old = {4, 8, {clock_now() + 3600 * SEC, 1}};
+	struct range_entry inside[2];
+
+	assert_int_equal(ranges_restore_fence(&ranges, &old), 0);
+	ranges_start_restored_fences(&ranges);
+	for (unsigned i = 0; i < 2; i++)
+		assert_false(enter(&inside[i], i, (struct range){7, 9, 1 + i}));
+	settle();
+	assert_int_equal(wakings, 0);
+	first.now = old.doubt.until;
+	settle();
+	assert_int_equal(wakings, 2);
+	for (unsigned i = 0; i < 2; i++)
+		ranges_leave(&ranges, i, &inside[i]);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(
+			a_restored_fence_holds_a_thread_that_has_not_read_its_mail, set_up,
+			tear_down),
 		cmocka_unit_test_setup_teardown(a_claim_waits_for_earlier_writes_on_any_thread,
 						set_up, tear_down),
 		cmocka_unit_test_setup_teardown(
