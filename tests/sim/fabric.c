@@ -10,6 +10,11 @@ static struct connection *of_queue(struct queue *queue)
 	return container_of(queue, struct connection, queue);
 }
 
+static bool is_probe(const struct connection *connection)
+{
+	return connection->queue.params.qid == PROBE_QID;
+}
+
 static uint64_t latency(void)
 {
 	return random_between(10 * USEC, one_in(60) ? 60 * MSEC : MSEC);
@@ -28,7 +33,7 @@ static void land_late(struct timer *timer)
 {
 	struct exchange *exchange = container_of(timer, struct exchange, timer);
 
-	if (sim.behind_nsid == DISK_OURS) {
+	if (exchange->operation->disk->behind_nsid == DISK_OURS) {
 		trace("a write of operation %u lands late", exchange->operation->number);
 		sim.late_landed = true;
 		tally.late_landings++;
@@ -64,7 +69,9 @@ static void association_expired(struct timer *timer)
 {
 	struct association *association = container_of(timer, struct association, expiry);
 
+	trace("node %td frees controller %u", association->node - sim.nodes, association->cntlid);
 	association->dead = true;
+	association->holds_cntlid = false;
 	list_for_each(struct exchange, exchange, &association->late, link)
 		land_late(&exchange->timer);
 	association_cut(association, 0);
@@ -73,6 +80,8 @@ static void association_expired(struct timer *timer)
 /* Always the last moment that the specification allows. */
 void association_hear(struct association *association)
 {
+	if (association->closing)
+		return;
 	timer_set(&sim.world, &association->expiry,
 		  sim.now + association->kato * (association->traffic_keep_alive ? 2 : 1) +
 			  association->quiesce);
@@ -86,7 +95,8 @@ static bool gets_through(struct exchange *exchange, struct loop *loop)
 	if (silent_until > sim.now)
 		timer_set(loop, &exchange->timer, silent_until + latency());
 	return silent_until <= sim.now &&
-	       (!exchange->connection->cut || exchange->association->dying);
+	       (!exchange->connection->cut ||
+		(exchange->association->dying && !exchange->association->unreachable));
 }
 
 static void answer_arrived(struct timer *timer)
@@ -103,7 +113,7 @@ static void answer_arrived(struct timer *timer)
 			"a buffer changed while the transport had it");
 	else if (command->data)
 		memcpy(command->data, exchange->data, exchange->length);
-	if (exchange->is_notice && sim.behind_nsid == DISK_OTHER)
+	if (exchange->is_notice && subsystem_has_other_disk())
 		exchange->association->knows_of_swap = true;
 	command->cqe = (struct cqe){.result = htole64(exchange->result),
 				    .cid = exchange->sqe.cid,
@@ -126,14 +136,16 @@ static void command_arrived(struct timer *timer)
 {
 	struct exchange *exchange = container_of(timer, struct exchange, timer);
 
-	if (gets_through(exchange, &sim.world) && !exchange->association->dead)
+	if (gets_through(exchange, &sim.world) &&
+	    (!exchange->association->dead || is_probe(exchange->connection)))
 		subsystem_execute(exchange);
 }
 
-static bool host_could_know_of_swap(const struct association *association)
+static bool host_could_know_of_swap(const struct association *association,
+				    const struct volume *volume)
 {
-	for (unsigned i = 0; sim.volume && i < CONFIG_MAX_PATHS; i++)
-		if (sim.target->paths[i] && sim.volume->paths[i].verdict == VERDICT_DIFFERENT)
+	for (unsigned i = 0; i < CONFIG_MAX_PATHS; i++)
+		if (sim.target->paths[i] && volume->paths[i].verdict == VERDICT_DIFFERENT)
 			return true;
 	return association->knows_of_swap;
 }
@@ -141,24 +153,19 @@ static bool host_could_know_of_swap(const struct association *association)
 static void check_io(struct exchange *exchange)
 {
 	const struct piece *piece = container_of(exchange->command, struct piece, order.command);
+	const struct disk *disk = disk_with_nsid(le32toh(exchange->sqe.nsid));
 
-	require(sim.behind_nsid != DISK_OTHER || !host_could_know_of_swap(exchange->association),
+	require(disk->behind_nsid != DISK_OTHER ||
+			!host_could_know_of_swap(exchange->association, piece->io->volume),
 		"a command was sent to a different disk");
 	/* The flush of a stop is none of our operations. */
 	if ((uintptr_t)piece->io - (uintptr_t)operations >= sizeof(operations))
 		return;
 	exchange->operation = container_of(piece->io, struct operation, io);
 	tally.split_commands += piece->io->pieces > 1;
-	if (sim.config.fence != FENCE_STRICT)
-		return;
-	list_for_each(struct association, association, &sim.associations, link)
-		list_for_each(struct exchange, late, &association->late, link)
-			require(late->operation != exchange->operation ||
-					late->sqe.cdw10 != exchange->sqe.cdw10 ||
-					late->sqe.opcode == nvme_cmd_dsm ||
-					exchange->sqe.opcode == nvme_cmd_dsm,
-				"operation %u was sent again within its strict fence",
-				exchange->operation->number);
+	require(disk == exchange->operation->disk, "a command names another namespace");
+	if (exchange_writes(exchange))
+		losses_check_write(exchange);
 }
 
 static int submit(struct queue *queue, struct command *command)
@@ -166,6 +173,8 @@ static int submit(struct queue *queue, struct command *command)
 	struct connection *connection = of_queue(queue);
 
 	require(queue->loop == sim.turning, "a queue was used from another loop, or when stopped");
+	if (sim.crashed)
+		return 0;
 	require(connection->outstanding + 1 < queue->entries, "a queue overflows");
 	require(command->length <= queue->max_transfer, "a command is too long for its queue");
 	require(CID_SLOT(le16toh(command->sqe.cid)) < queue->entries, "a command ID is too high");
@@ -200,7 +209,8 @@ static void abandon(struct exchange *exchange)
 
 	if (exchange->operation)
 		exchange->operation->path_errors++;
-	tally.lost_writes += exchange_writes(exchange);
+	if (exchange_writes(exchange))
+		losses_add(exchange);
 	if (!exchange_writes(exchange) || exchange->answered || association->dead ||
 	    association->dying || one_in(4)) {
 		exchange_free(exchange);
@@ -214,6 +224,31 @@ static void abandon(struct exchange *exchange)
 		  one_in(2) ? NEVER : sim.now + random_below(association->kato));
 }
 
+static void abandon_all(struct connection *connection)
+{
+	struct association *association = connection->association;
+
+	list_for_each(struct exchange, exchange, &connection->exchanges, link)
+		abandon(exchange);
+	connection->outstanding = 0;
+	/* The news of a closed connection does not always reach the target. */
+	if (!connection->queue.params.qid && !association->unreachable &&
+	    association->port->silent_until <= sim.now && !one_in(4))
+		node_notice_disconnect(association);
+}
+
+void fabric_crash(void)
+{
+	list_for_each(struct association, association, &sim.associations, link) {
+		list_for_each(struct connection, connection, &association->queues, link) {
+			abandon_all(connection);
+			connection->cut = true;
+			connection->timer.expired = connection_failed;
+			timer_set(&sim.control, &connection->timer, sim.now);
+		}
+	}
+}
+
 static void stop(struct queue *queue)
 {
 	struct connection *connection = of_queue(queue);
@@ -223,8 +258,7 @@ static void stop(struct queue *queue)
 	connection->stopped = true;
 	if (!connection->cut)
 		timer_cancel(&connection->timer);
-	list_for_each(struct exchange, exchange, &connection->exchanges, link)
-		abandon(exchange);
+	abandon_all(connection);
 }
 
 static void connection_closed(struct timer *timer)
@@ -268,7 +302,7 @@ static void connection_made(struct timer *timer)
 
 	queue->entries = queue->params.entries;
 	queue->max_transfer = queue->params.max_transfer;
-	if (queue->params.qid && one_in(2))
+	if (queue->params.qid && !is_probe(of_queue(queue)) && one_in(2))
 		queue->max_transfer =
 			min_u64(queue->max_transfer, random_between(1, 8) << sim.block_shift);
 	queue->params.events->connected(queue);
@@ -283,40 +317,45 @@ static struct association *association_new(struct port *port)
 	list_init(&association->late);
 	timer_init(&association->expiry, association_expired);
 	association->port = port;
+	association->node = port->node;
 	association->quiesce = one_in(3) ? random_below(1500) * MSEC : 0;
 	association->io_queues = random_between(1, MAX_THREADS);
 	association->mdts = random_below(3);
 	association->entries = random_between(2, 16);
-	association->traffic_keep_alive = one_in(2);
+	association->traffic_keep_alive = nodes_choose_traffic_keep_alive();
 	association->write_zeroes = !one_in(4);
 	association->deallocate = one_in(2);
-	association->knows_of_swap = sim.behind_nsid == DISK_OTHER;
+	association->knows_of_swap = subsystem_has_other_disk();
 	return association;
 }
 
 static int open_queue(const struct queue_params *params, struct queue **queue)
 {
-	static const struct sockaddr_storage nowhere;
 	struct port *port = &sim.ports[params->path->trsvcid[0] - '1'];
 
-	if (!sim.calm && sim.volume && one_in(100))
+	if (sim.crashed || (!sim.calm && one_in(100)))
 		return -ENOMEM;
 
 	struct connection *connection = allocate(sizeof(*connection));
+	struct association *association =
+		params->admin ? of_queue(params->admin)->association : association_new(port);
 
 	sim.connections++;
-	connection->queue = (struct queue){.ops = transport_for(params->path),
-					   .params = *params,
-					   .loop = params->control,
-					   .peer = (const struct sockaddr *)&nowhere};
-	connection->association =
-		params->admin ? of_queue(params->admin)->association : association_new(port);
-	list_append(&connection->association->queues, &connection->link);
+	connection->queue =
+		(struct queue){.ops = transport_for(params->path),
+			       .params = *params,
+			       .loop = params->control,
+			       .peer = (const struct sockaddr *)&association->node->address};
+	connection->association = association;
+	/* Every queue dials the admin queue's address, but that may lead elsewhere by now. */
+	connection->node = association->unreachable ? port->node : association->node;
+	list_append(&association->queues, &connection->link);
 	list_init(&connection->exchanges);
 	timer_init(&connection->timer, connection_made);
 	timer_set(&sim.control, &connection->timer,
 		  max_u64(sim.now, port->silent_until) + latency());
-	if (port->refuses_until > sim.now || connection->association->dead)
+	if (port->refuses_until > sim.now ||
+	    (!is_probe(connection) && (association->dead || association->unreachable)))
 		cut(connection, latency());
 	*queue = &connection->queue;
 	return 0;

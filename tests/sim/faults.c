@@ -5,50 +5,52 @@
 #include "nvme/status.h"
 #include "sim.h"
 
-static struct timer next_fault, disk_returns;
+static struct timer next_fault, disk_returns, namespaces_return;
 static struct mail operator;
-static struct path_config path_template;
 static unsigned command_odds, fault_odds;
-static bool has_swapped;
+static struct disk *missing_disk;
+static bool has_swapped, operator_dismissed;
 
 static uint64_t a_while(void)
 {
 	return random_below(one_in(2) ? 100 * MSEC : 5 * SEC);
 }
 
-void configure(unsigned port_mask)
+static void restore_namespaces(struct timer *timer)
 {
-	struct path_config paths[MAX_PORTS];
-	unsigned first = random_below(sim.port_count);
+	trace("operator: all namespaces are wanted again");
+	daemon_configure_namespaces(ALL);
+}
 
-	if (!sim.volume || one_in(3))
-		path_template = (struct path_config){
-			.transport = TRANSPORT_TCP,
-			.traddr = "192.0.2.1",
-			.queue_size = (int)random_between(4, 16),
-			.nr_io_queues = (int)random_below(3),
-			.keep_alive_tmo = (int)random_between(1, 2),
-			.reconnect_delay = 1,
-			.io_timeout = (int)random_between(2, 4),
-		};
-	sim.config.iopolicy = random_below(3);
-	sim.config.paths = paths;
-	sim.config.path_count = 0;
-	for (unsigned i = 0; i < sim.port_count; i++) {
-		unsigned port = (first + i) % sim.port_count;
+static void drop_namespace(void)
+{
+	unsigned index = random_below(sim.disk_count);
 
-		if (i && !(port_mask >> port & 1))
-			continue;
-		paths[sim.config.path_count] = path_template;
-		paths[sim.config.path_count++].trsvcid[0] = (char)('1' + port);
-	}
-	require(target_configure(sim.target, &sim.config, MIB) == 0, "cannot configure");
-	sim.config.paths = NULL;
+	trace("operator: ns%u is dropped", index + 1);
+	tally.dropped_namespaces++;
+	daemon_configure_namespaces(ALL & ~(1U << index));
+	timer_set(&sim.control, &namespaces_return, sim.now + (one_in(2) ? 0 : a_while()));
+}
+
+static void replace_volumes(void)
+{
+	uint64_t drain = one_in(2) ? 0 : random_below(SEC);
+
+	if (one_in(2))
+		drop_namespace();
+	else
+		daemon_stop(random_between(RESTART_RENAME, RESTART_CRASH_UNKNOWN_WRITES), drain);
 }
 
 static void operate(struct mail *mail)
 {
-	if (sim.stopping || sim.calm)
+	if (operator_dismissed)
+		return;
+	if (sim.replaces_volumes && !one_in(3)) {
+		replace_volumes();
+		return;
+	}
+	if (!daemon_is_running())
 		return;
 
 	struct path *path = target_path_from(sim.target, random_below(MAX_PORTS));
@@ -56,7 +58,7 @@ static void operate(struct mail *mail)
 
 	trace("operator: action %u", choice);
 	if (choice == 0)
-		configure(random_below(1U << MAX_PORTS));
+		daemon_configure_paths(random_below(1U << MAX_PORTS));
 	else if (choice == 1)
 		path_disconnect(path, one_in(2));
 	else if (choice == 2)
@@ -113,35 +115,39 @@ static void start_dying(struct port *port)
 
 static void grow(struct port *port)
 {
-	sim.blocks = min_u64(MAX_BLOCKS, sim.blocks + random_between(1, 12));
+	struct disk *disk = &sim.disks[random_below(sim.disk_count)];
+
+	disk->blocks = min_u64(MAX_BLOCKS, disk->blocks + random_between(1, 12));
 	if (one_in(2))
 		subsystem_announce(NULL, NVME_AER_NOTICE_NS_CHANGED);
 }
 
 static void bring_disk_back(struct timer *timer)
 {
-	if (sim.behind_nsid == DISK_OURS)
+	if (!missing_disk)
 		return;
 	trace("the disk is back");
-	sim.behind_nsid = DISK_OURS;
+	missing_disk->behind_nsid = DISK_OURS;
+	missing_disk = NULL;
 	subsystem_announce(NULL, NVME_AER_NOTICE_NS_CHANGED);
 }
 
 /* Another disk comes only once, so that what the host knows of it is never out of date. */
 static void take_disk_away(struct port *port)
 {
-	if (sim.behind_nsid != DISK_OURS)
+	if (missing_disk)
 		return;
-	sim.behind_nsid = has_swapped || one_in(4) ? DISK_NONE : DISK_OTHER;
-	has_swapped |= sim.behind_nsid == DISK_OTHER;
-	tally.swaps += sim.behind_nsid == DISK_OTHER;
+	missing_disk = &sim.disks[random_below(sim.disk_count)];
+	missing_disk->behind_nsid = has_swapped || one_in(4) ? DISK_NONE : DISK_OTHER;
+	has_swapped |= missing_disk->behind_nsid == DISK_OTHER;
+	tally.swaps += missing_disk->behind_nsid == DISK_OTHER;
 	subsystem_announce(NULL, NVME_AER_NOTICE_NS_CHANGED);
 	timer_set(&sim.world, &disk_returns, sim.now + a_while());
 }
 
 static void call_operator(struct port *port)
 {
-	if (!sim.stopping)
+	if (!operator_dismissed)
 		loop_post(&sim.control, &operator);
 }
 
@@ -160,7 +166,7 @@ static void strike(struct port *port)
 		{"silence", fall_silent},    {"dying queues", start_dying},
 		{"ANA change", swap_ana},    {"growth", grow},
 		{"no disk", take_disk_away}, {"operator", call_operator},
-		{"interrupt", interrupt},
+		{"interrupt", interrupt},    {"failover", nodes_fail_over},
 	};
 	unsigned choice = random_below(ARRAY_SIZE(faults));
 
@@ -209,12 +215,13 @@ bool faults_meet(struct exchange *exchange)
 {
 	bool admin = !exchange->connection->queue.params.qid;
 
-	if (sim.calm || !sim.volume)
+	if (sim.calm)
 		return false;
 	if (one_in(fault_odds * (admin ? 2 : 1)))
 		strike(exchange->association->port);
 	/* The host would rather hear nothing here: an error would warn it off the other disk. */
-	if (!admin && sim.behind_nsid == DISK_OTHER && exchange->operation && sim.seed % 2) {
+	if (exchange->operation && exchange->operation->disk->behind_nsid == DISK_OTHER &&
+	    sim.seed % 2) {
 		timer_set(&sim.world, &exchange->timer, disk_returns.when + 1);
 		return true;
 	}
@@ -231,13 +238,20 @@ bool faults_meet(struct exchange *exchange)
 
 void faults_start(void)
 {
-	has_swapped = false;
+	sim.calm = has_swapped = operator_dismissed = false;
+	timer_init(&namespaces_return, restore_namespaces);
 	command_odds = one_in(8) ? 4 : 60;
 	fault_odds = random_between(15, 100);
 	mail_init(&operator, operate);
 	timer_init(&disk_returns, bring_disk_back);
 	timer_init(&next_fault, fault_due);
 	timer_set(&sim.world, &next_fault, sim.now + a_while());
+}
+
+void faults_dismiss_operator(void)
+{
+	operator_dismissed = true;
+	timer_cancel(&namespaces_return);
 }
 
 void faults_end(void)
@@ -249,9 +263,10 @@ void faults_end(void)
 	bring_disk_back(NULL);
 	for (unsigned i = 0; i < sim.port_count; i++)
 		set_ana(&sim.ports[i], NVME_ANA_STATE_OPTIMIZED);
-	if (sim.stopping)
+	if (!daemon_is_running())
 		return;
-	configure(~0U);
+	daemon_configure_namespaces(ALL);
+	daemon_configure_paths(ALL);
 	for_each_path(path, sim.target)
 		if (path->controller->next == NEXT_OFFLINE)
 			path_reconnect(path);

@@ -2,10 +2,13 @@
 check_PROGRAMS += tests/sim/simulation
 TESTS += tests/sim/simulation
 tests_sim_simulation_SOURCES = \
+	tests/sim/daemon.c \
 	tests/sim/fabric.c \
 	tests/sim/faults.c \
+	tests/sim/losses.c \
 	tests/sim/main.c \
 	tests/sim/model.c \
+	tests/sim/nodes.c \
 	tests/sim/sim.h \
 	tests/sim/subsystem.c \
 	tests/sim/work.c

@@ -129,6 +129,8 @@ static void step(uint64_t limit)
 	}
 	sim.turning->now = sim.now;
 	sim.now += random_below(MAX_CREEP);
+	if (chosen < sim.crew.count)
+		work_take_requests(chosen);
 	loop_dispatch(sim.turning);
 	sim.now++;
 }
@@ -144,40 +146,10 @@ static bool run_until(bool (*reached)(void), uint64_t duration)
 	return reached();
 }
 
-static void volume_changed(struct volume *volume)
+static bool has_volumes(void)
 {
-	require(!sim.volume || sim.volume == volume, "a second volume has appeared");
-	sim.volume = volume;
-	if (volume->service == SERVICE_FAILING) {
-		require(sim.impatient, "I/O fails, though it was to wait for ever");
-		sim.failing_until = NEVER;
-	} else if (sim.failing_until == NEVER) {
-		sim.failing_until = model_tick();
-	}
-}
-
-static void volume_removed(struct volume *volume)
-{
-	require(sim.stopping, "the volume was removed");
-	sim.volume = NULL;
-	work_stop();
-}
-
-static void paths_changed(struct target *target)
-{
-	for_each_path(path, target)
-		tally.relays += path->controller->state == CONTROLLER_LIVE &&
-				path->controller->queue_count < sim.crew.count;
-}
-
-static void stopped(struct target *target)
-{
-	sim.target = NULL;
-}
-
-static bool has_volume(void)
-{
-	return sim.volume;
+	for_each_disk(disk) if (!disk->volume) return false;
+	return true;
 }
 
 static unsigned stop_after;
@@ -187,19 +159,24 @@ static bool has_worked(void)
 	return work_submitted() >= stop_after;
 }
 
-/* Every path is in use again, whatever it has been through. */
-static bool has_recovered(void)
+static bool uses_every_path(const struct volume *volume)
 {
-	if (work_pending() || !has_worked() ||
-	    target_count_paths(sim.target, CONTROLLER_LIVE) != sim.port_count)
-		return false;
 	for_each_path(path, sim.target) {
-		const struct volume_path *view = &sim.volume->paths[path->slot];
+		const struct volume_path *view = &volume->paths[path->slot];
 
 		if (view->access == ACCESS_NONE || view->doubts != view->settled)
 			return false;
 	}
-	return sim.volume->service == SERVICE_UP && sim.volume->state == VOLUME_PRESENT;
+	return volume->service == SERVICE_UP && volume->state == VOLUME_PRESENT;
+}
+
+static bool has_recovered(void)
+{
+	if (work_pending() || !has_worked() || !has_volumes() ||
+	    target_count_paths(sim.target, CONTROLLER_LIVE) != sim.port_count)
+		return false;
+	for_each_disk(disk) if (!uses_every_path(disk->volume)) return false;
+	return true;
 }
 
 static bool has_stopped(void)
@@ -214,10 +191,7 @@ static bool world_is_still(void)
 
 static void set_up(uint64_t seed)
 {
-	static const struct target_events events = {volume_changed, volume_removed, paths_changed,
-						    stopped};
-
-	memset(&sim, 0, offsetof(struct sim, disk));
+	sim = (struct sim){.calm = true};
 	sim.seed = sim.random = seed;
 	for (unsigned i = 0; i < 3; i++)
 		sim.random ^= random_half();
@@ -238,31 +212,36 @@ static void set_up(uint64_t seed)
 		sim.ports[i].ana = NVME_ANA_STATE_OPTIMIZED;
 	sim.has_ana = !one_in(4);
 	sim.block_shift = one_in(10) ? 12 : 9;
-	sim.blocks = FIRST_BLOCKS;
 	sim.boundary = one_in(4) ? 8 : 0;
-	memset(sim.disk, 0, (size_t)MAX_BLOCKS << sim.block_shift);
+	sim.disk_count = one_in(2) ? 1 : random_between(2, MAX_DISKS);
+	for_each_disk(disk)
+	{
+		disk->blocks = FIRST_BLOCKS;
+		disk->bytes = allocate((size_t)MAX_BLOCKS << sim.block_shift);
+	}
+	nodes_init();
 	model_reset();
 
 	sim.impatient = one_in(3);
+	sim.replaces_volumes = !one_in(3);
 	sim.config = (struct target_config){
 		.name = "sim",
 		.nexus.nqn = SUBSYSTEM_NQN,
 		.fence = one_in(8)   ? FENCE_OFF
-			 : one_in(3) ? FENCE_STRICT
+			 : one_in(4) ? FENCE_STRICT
 				     : FENCE_RANGE,
 		.ctrl_loss_tmo = -1,
 		.fast_io_fail_tmo = sim.impatient ? (int)random_below(3) : -1,
 		.max_waiting = MIB,
+		.hole_punch = one_in(6) ? HOLE_PUNCH_WRITE_ZEROES : HOLE_PUNCH_AUTO,
+		.deallocate_zeroes = one_in(6),
 	};
-	trace("%u threads, %u ports, blocks of %u, fence mode %d, fast_io_fail_tmo %d",
-	      sim.crew.count, sim.port_count, 1U << sim.block_shift, sim.config.fence,
-	      sim.config.fast_io_fail_tmo);
-	sim.fence_fd = memfd_create("fences", 0);
-	require(fence_table_open(&sim.fences, sim.fence_fd) == 0,
-		"cannot make the table of fences");
-	sim.target = target_new(&sim.crew, sim.fences, &sim.config, &events, NULL);
-	require(sim.target, "cannot make a target");
-	configure(~0U);
+	trace("%u threads, %u ports, %u namespaces, topology %d, blocks of %u, fence mode %d, "
+	      "fast_io_fail_tmo %d",
+	      sim.crew.count, sim.port_count, sim.disk_count, sim.topology, 1U << sim.block_shift,
+	      sim.config.fence, sim.config.fast_io_fail_tmo);
+	work_init();
+	daemon_init();
 }
 
 static void tear_down(void)
@@ -273,10 +252,11 @@ static void tear_down(void)
 		require(loops[i] == &sim.world || next_work(loops[i]) == NEVER,
 			"loop %u has work left after the stop", i);
 	require(run_until(world_is_still, RECOVERY_LIMIT), "the subsystem does not come to rest");
-	model_check_disk();
+	model_check_disks();
+	losses_clear();
 	fabric_clear();
-	fence_table_close(sim.fences);
-	close(sim.fence_fd);
+	daemon_destroy();
+	for_each_disk(disk) free(disk->bytes);
 	for (unsigned i = 0; i < loop_count; i++)
 		loop_destroy(loops[i]);
 }
@@ -284,15 +264,16 @@ static void tear_down(void)
 static void run_seed(uint64_t seed)
 {
 	set_up(seed);
-	require(run_until(has_volume, RECOVERY_LIMIT), "no volume appears");
+	require(run_until(has_volumes, RECOVERY_LIMIT), "a volume does not appear");
 
 	bool abrupt = one_in(3);
 	uint64_t drain = one_in(2) ? 0 : random_below(2 * SEC);
 
 	stop_after = abrupt ? random_between(1, MAX_OPERATIONS) : MAX_OPERATIONS;
-	work_start();
 	faults_start();
 	run_until(has_worked, FAULTY_TIME);
+	faults_dismiss_operator();
+	require(run_until(daemon_is_running, RECOVERY_LIMIT), "a restart does not finish");
 	if (!abrupt) {
 		faults_end();
 		require(run_until(has_recovered, RECOVERY_LIMIT),
@@ -300,11 +281,10 @@ static void run_seed(uint64_t seed)
 			work_pending(), target_count_paths(sim.target, CONTROLLER_LIVE),
 			sim.port_count);
 	}
-	trace("stop");
-	sim.stopping = true;
-	target_stop(sim.target, drain, one_in(2));
+	daemon_stop(RESTART_NONE, drain);
 	require(run_until(has_stopped, drain + STOP_LIMIT), "the target does not stop");
 	faults_end();
+	work_stop();
 	tear_down();
 	tally.stale_writes += sim.stale;
 }

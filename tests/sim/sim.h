@@ -4,33 +4,81 @@
  */
 #pragma once
 
+#include <netinet/in.h>
+
 #include "volume/io.h"
 
 #define MAX_THREADS 3
 #define MAX_PORTS 3
+#define MAX_NODES 2
+#define MAX_DISKS 3
 #define FIRST_BLOCKS 64
 #define MAX_BLOCKS 96
 #define MAX_BLOCK_SIZE 4096
-#define NSID 1
+#define PROBE_QID 0xffff
+#define ALL (~0U) /* as a mask of ports or disks */
 #define SUBSYSTEM_NQN "nqn.2026-01.test.nvmf-fused:simulation"
 
 /* The model's unit. Each word of a cell names the cell and the write that filled it, or is 0. */
 #define CELLS_PER_BLOCK 8
 #define MAX_CELLS (MAX_BLOCKS * CELLS_PER_BLOCK)
 
+/* A namespace. Its NSID is its index plus one. */
+struct disk {
+	unsigned blocks;
+	enum {
+		DISK_OURS,
+		DISK_OTHER,
+		DISK_NONE
+	} behind_nsid;
+	uint8_t *bytes;
+
+	struct volume *volume;
+	struct volume_identity saved; /* for the next daemon; zeroed if it had no volume */
+	/* In the model's ticks: when its volume last stopped failing (or NEVER), and was removed.
+	 */
+	uint64_t failing_until, removed_at;
+};
+
 struct operation {
 	struct io io;
+	struct disk *disk;
 	uint64_t began, ended; /* in the model's ticks; ended is NEVER until then */
 	uint64_t *floors;      /* of a read: the model's when it began */
 	struct worker *worker;
-	unsigned number, first, cells;
+	unsigned number, thread, first, cells;
 	bool may_land; /* a write that is under way or has failed */
 	/* What the subsystem did to it, and so whether it has an excuse to fail. */
 	unsigned errors, path_errors;
 	bool doomed;
 };
 
+enum topology {
+	TOPOLOGY_NOT_LINUX,        /* frees a controller's ID before its writes have landed */
+	TOPOLOGY_ONE_KERNEL,       /* Linux, like the rest */
+	TOPOLOGY_FIXED_NODES,      /* one serial number, and a range of IDs for each node */
+	TOPOLOGY_HOST_NAME,        /* the same, but a name may come to mean another node */
+	TOPOLOGY_FLOATING_ADDRESS, /* different serial numbers, the same IDs; addresses move */
+	TOPOLOGIES
+};
+
+/* What is certain to tell TOPOLOGY_NOT_LINUX from Linux. */
+enum difference {
+	DIFFERENCE_MODEL,
+	DIFFERENCE_VENDOR,
+	DIFFERENCE_KEEP_ALIVE,
+	DIFFERENCES
+};
+
+/* One kernel. It shares the disks with the others, but knows only its own controllers. */
+struct node {
+	unsigned serial;
+	uint16_t first_cntlid;
+	struct sockaddr_in6 address;
+};
+
 struct port {
+	struct node *node;
 	uint64_t refuses_until, rejects_until, silent_until;
 	enum nvme_ana_state ana;
 };
@@ -39,11 +87,16 @@ struct port {
 struct association {
 	struct list link, queues, late;
 	struct port *port;
+	struct node *node;
+	uint16_t cntlid;
+	bool holds_cntlid;
 	struct timer expiry;
 	uint64_t kato, quiesce;
 	unsigned io_queues, mdts, entries;
 	bool traffic_keep_alive, write_zeroes, deallocate;
 	bool dying, dead;
+	bool closing;     /* the node knows that the host has gone */
+	bool unreachable; /* its address has moved to another node */
 	bool knows_of_swap;
 	struct exchange *event_request;
 	unsigned events_pending, events_muted; /* a bit for each kind of notice */
@@ -53,9 +106,10 @@ struct connection {
 	struct queue queue;
 	struct list link, exchanges;
 	struct association *association;
+	struct node *node;  /* where it arrived */
 	struct timer timer; /* connected, failed or closed, on the control loop */
 	unsigned outstanding;
-	bool cut, stopped;
+	bool cut, stopped, probed;
 };
 
 /* A command on its way there or back. */
@@ -75,12 +129,42 @@ struct exchange {
 	alignas(uint64_t) uint8_t data[];
 };
 
-/* What a run has met, so that a simulation which has lost its teeth fails. */
-#define TALLIES(X)    \
+/* In bytes. */
+struct extent {
+	size_t offset, length;
+};
+
+/* What follows a stop. From RESTART_HANDOVER on, the next daemon restores the volumes. */
+enum restart {
+	RESTART_NONE,
+	RESTART_RENAME, /* a new target in the same daemon */
+	RESTART_STOP_AND_START,
+	RESTART_HANDOVER,
+	RESTART_CRASH_KNOWN_WRITES, /* the kernel repeats the requests that were unanswered */
+	RESTART_CRASH_UNKNOWN_WRITES,
+};
+
+/* What a run has met. One that never meets one of these fails, since it no longer tests it. */
+// clang-format off
+#define TALLIES(X) \
 	X(operations) \
-	X(failures)   \
+	X(failures) \
 	X(interrupts) \
-	X(lost_writes) X(late_landings) X(relays) X(split_commands) X(swaps) X(stale_writes)
+	X(lost_writes) \
+	X(late_landings) \
+	X(relays) \
+	X(split_commands) \
+	X(swaps) \
+	X(stale_writes) \
+	X(probes) \
+	X(early_ends) \
+	X(moves) \
+	X(dropped_namespaces) \
+	X(restarts) \
+	X(crashes) \
+	X(resent_writes) \
+	X(unheeded_deallocates)
+// clang-format on
 
 struct tally {
 #define MEMBER(name) uint64_t name;
@@ -95,27 +179,32 @@ struct sim {
 	struct crew crew;
 
 	struct target_config config;
-	struct fence_table *fences;
-	int fence_fd;
 	struct target *target;
-	struct volume *volume;
-	bool calm, stopping, impatient;
-	uint64_t failing_until; /* the tick at which the volume last stopped failing, or NEVER */
+	bool calm, impatient, crashed;
+	bool replaces_volumes; /* whether the operator also drops namespaces and restarts */
 
+	enum topology topology;
+	enum difference difference;
+	struct node nodes[MAX_NODES];
 	struct port ports[MAX_PORTS];
-	unsigned port_count, block_shift, blocks, boundary, connections;
+	struct disk disks[MAX_DISKS];
+	unsigned port_count, disk_count, block_shift, boundary, connections;
 	bool has_ana, late_landed, stale;
-	enum {
-		DISK_OURS,
-		DISK_OTHER,
-		DISK_NONE
-	} behind_nsid;
 	struct list associations;
-	alignas(uint64_t) uint8_t disk[MAX_BLOCKS * MAX_BLOCK_SIZE];
 };
 
 extern struct sim sim;
 extern struct tally tally;
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define for_each_disk(item) \
+	for (struct disk *item = sim.disks; item < sim.disks + sim.disk_count; item++)
+// NOLINTEND(bugprone-macro-parentheses)
+
+static inline uint32_t disk_nsid(const struct disk *disk)
+{
+	return (uint32_t)(disk - sim.disks) + 1;
+}
 
 /* main.c */
 uint64_t random_below(uint64_t limit);
@@ -127,14 +216,45 @@ void *allocate(size_t size);
 
 #define require(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
 
+/* daemon.c */
+void daemon_init(void);
+void daemon_destroy(void);
+/* Whether it has a target that is neither starting nor stopping. */
+bool daemon_is_running(void);
+void daemon_configure_paths(unsigned port_mask);
+void daemon_configure_namespaces(unsigned disk_mask);
+/* Does nothing while an earlier stop or start is in the way. */
+void daemon_stop(enum restart then, uint64_t drain);
+
 /* fabric.c */
 void exchange_answer(struct exchange *exchange, uint16_t status);
 void association_hear(struct association *association);
 /* The host sees its connections fail after delay. */
 void association_cut(struct association *association, uint64_t delay);
+/* The host's process has died, with whatever it had sent still on its way. */
+void fabric_crash(void);
 void fabric_clear(void);
 
+/* nodes.c */
+void nodes_init(void);
+bool nodes_are_linux(void);
+bool nodes_choose_traffic_keep_alive(void);
+void node_identify(const struct node *node, struct nvme_id_ctrl *id);
+void node_assign_cntlid(struct association *association);
+uint16_t node_answer_probe(struct exchange *exchange);
+void node_notice_disconnect(struct association *association);
+/* Where the topology allows it, the port and perhaps its neighbours move to another node. */
+void nodes_fail_over(struct port *port);
+
+/* losses.c */
+void losses_add(const struct exchange *exchange);
+void losses_check_write(const struct exchange *exchange);
+void losses_clear(void);
+
 /* subsystem.c */
+struct disk *disk_with_nsid(uint32_t nsid);
+bool subsystem_has_other_disk(void);
+struct extent exchange_extent(const struct exchange *exchange);
 bool exchange_writes(const struct exchange *exchange);
 void subsystem_execute(struct exchange *exchange);
 void subsystem_store(const struct exchange *exchange);
@@ -145,9 +265,10 @@ void subsystem_announce(const struct port *port, unsigned notice);
 void faults_start(void);
 /* May also start a fault that lasts. Returns whether it has dealt with the command. */
 bool faults_meet(struct exchange *exchange);
+/* The operator does nothing more. */
+void faults_dismiss_operator(void);
 /* Mends everything, and starts no more. */
 void faults_end(void);
-void configure(unsigned port_mask);
 
 /* model.c */
 size_t cell_size(void);
@@ -155,14 +276,22 @@ uint64_t model_tick(void);
 void model_reset(void);
 void model_begin(struct operation *operation);
 void model_end(struct operation *operation, int error, const void *data);
+/* Fills a cell with what this Deallocate uncovers, as a snapshot's data would be. */
+void model_fill_uncovered(const struct operation *operation, unsigned cell, uint64_t *data);
 /* The subsystem is about to change a cell to this. */
-void model_check_landing(unsigned cell, const void *data);
-void model_check_disk(void);
+void model_check_landing(const struct disk *disk, unsigned cell, const void *data);
+void model_check_disks(void);
 
 /* work.c */
 #define MAX_OPERATIONS 160
 extern struct operation operations[MAX_OPERATIONS];
-void work_start(void);
+void work_init(void);
+/* For a new target: what the last one left unanswered is sent again or fails, and work goes on. */
+void work_resume(bool resend, void (*then)(void));
+/* A volume has appeared. */
+void work_wake(void);
+/* A real thread reads requests before its mail, so some that are due are submitted here. */
+void work_take_requests(unsigned thread);
 void work_interrupt_one(void);
 void work_stop(void);
 unsigned work_submitted(void);

@@ -6,6 +6,23 @@
 
 #define ANA_GROUP 1
 
+struct disk *disk_with_nsid(uint32_t nsid)
+{
+	require(nsid - 1 < sim.disk_count, "NSID %u was never offered", nsid);
+	return &sim.disks[nsid - 1];
+}
+
+static struct disk *disk_of(const struct exchange *exchange)
+{
+	return disk_with_nsid(le32toh(exchange->sqe.nsid));
+}
+
+bool subsystem_has_other_disk(void)
+{
+	for_each_disk(disk) if (disk->behind_nsid == DISK_OTHER) return true;
+	return false;
+}
+
 static void send_event(struct association *association)
 {
 	struct exchange *request = association->event_request;
@@ -55,7 +72,17 @@ static uint16_t fabrics(struct exchange *exchange)
 		/* A target may round the time up, and the fence must then follow it. */
 		association->kato = le32toh(sqe->cdw12) * MSEC * (one_in(6) ? 3 : 1);
 		association_hear(association);
+		node_assign_cntlid(association);
+		exchange->result = association->cntlid;
+		trace("node %td makes controller %u", association->node - sim.nodes,
+		      association->cntlid);
+		return 0;
 	}
+
+	const struct nvmf_connect_data *data = (const void *)exchange->data;
+
+	require(le16toh(data->cntlid) == association->cntlid,
+		"a queue would join another controller");
 	return 0;
 }
 
@@ -63,6 +90,7 @@ static void identify_subsystem(const struct association *association, struct nvm
 {
 	__le16 quiesce = htole16((uint16_t)(association->quiesce / MSEC));
 
+	node_identify(association->node, id);
 	strcpy(id->subnqn, SUBSYSTEM_NQN);
 	id->mdts = (uint8_t)association->mdts;
 	id->ioccsz = htole32(4);
@@ -78,9 +106,9 @@ static void identify_subsystem(const struct association *association, struct nvm
 	memcpy((uint8_t *)id + ID_CTRL_CQT_OFFSET, &quiesce, sizeof(quiesce));
 }
 
-static void identify_disk(struct nvme_id_ns *id)
+static void identify_disk(const struct disk *disk, struct nvme_id_ns *id)
 {
-	id->nsze = id->ncap = htole64(sim.blocks);
+	id->nsze = id->ncap = htole64(disk->blocks);
 	id->lbaf[0].ds = (uint8_t)sim.block_shift;
 	id->noiob = htole16((uint16_t)sim.boundary);
 	id->anagrpid = htole32(ANA_GROUP);
@@ -91,24 +119,28 @@ static uint16_t identify(struct exchange *exchange)
 {
 	void *data = exchange->data;
 	struct nvme_ns_id_desc *descriptor = data;
-	bool present = sim.behind_nsid != DISK_NONE;
+	__le32 *list = data;
 
 	switch (le32toh(exchange->sqe.cdw10)) {
 	case NVME_IDENTIFY_CNS_CTRL:
 		identify_subsystem(exchange->association, data);
 		return 0;
 	case NVME_IDENTIFY_CNS_NS_ACTIVE_LIST:
-		*(__le32 *)data = htole32(present ? NSID : 0);
+		for_each_disk(disk) if (disk->behind_nsid != DISK_NONE) *list++ =
+			htole32(disk_nsid(disk));
 		return 0;
 	case NVME_IDENTIFY_CNS_NS:
-		if (present)
-			identify_disk(data);
+		if (disk_of(exchange)->behind_nsid != DISK_NONE)
+			identify_disk(disk_of(exchange), data);
 		return 0;
 	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
 		descriptor->nidt = NVME_NIDT_UUID;
 		descriptor->nidl = NVME_NIDT_UUID_LEN;
-		descriptor->nid[0] = (uint8_t)(1 + sim.behind_nsid);
-		return present ? 0 : NVME_SC_INVALID_NS | STATUS_DNR;
+		descriptor->nid[0] = (uint8_t)disk_nsid(disk_of(exchange));
+		descriptor->nid[1] = (uint8_t)disk_of(exchange)->behind_nsid;
+		return disk_of(exchange)->behind_nsid != DISK_NONE
+			       ? 0
+			       : NVME_SC_INVALID_NS | STATUS_DNR;
 	default:
 		return NVME_SC_INVALID_FIELD | STATUS_DNR;
 	}
@@ -161,11 +193,7 @@ bool exchange_writes(const struct exchange *exchange)
 	       exchange->sqe.opcode != nvme_cmd_flush;
 }
 
-struct extent {
-	size_t offset, length;
-};
-
-static struct extent extent_of(const struct exchange *exchange)
+struct extent exchange_extent(const struct exchange *exchange)
 {
 	const struct association *association = exchange->association;
 	const struct sqe *sqe = &exchange->sqe;
@@ -174,7 +202,8 @@ static struct extent extent_of(const struct exchange *exchange)
 	uint64_t block = discard ? le64toh(range->slba) : le32toh(sqe->cdw10);
 	uint64_t count = discard ? le32toh(range->nlb) : (le32toh(sqe->cdw12) & 0xffff) + 1;
 
-	require(count && block + count <= sim.blocks, "a command reaches beyond the disk");
+	require(count && block + count <= disk_of(exchange)->blocks,
+		"a command reaches beyond the disk");
 	if (discard)
 		require(association->deallocate, "Deallocate was not offered");
 	else if (sqe->opcode == nvme_cmd_write_zeroes)
@@ -187,31 +216,51 @@ static struct extent extent_of(const struct exchange *exchange)
 	return (struct extent){block << sim.block_shift, count << sim.block_shift};
 }
 
-void subsystem_store(const struct exchange *exchange)
+static void store_cell(struct disk *disk, unsigned cell, const void *data)
 {
-	static const uint64_t zeros[MAX_BLOCK_SIZE / sizeof(uint64_t)];
-	struct extent extent = extent_of(exchange);
-	size_t size = cell_size();
+	uint8_t *place = disk->bytes + cell * cell_size();
 
-	/* Deallocate is advice. A discard's is always taken, so that the model knows the result. */
-	if (exchange->sqe.opcode == nvme_cmd_dsm && exchange->operation->io.kind == IO_ZERO &&
-	    one_in(2))
-		return;
-	for (size_t done = 0; done < extent.length; done += size) {
-		const void *from = exchange->sqe.opcode == nvme_cmd_write ? exchange->data + done
-									  : (const void *)zeros;
-		uint8_t *to = sim.disk + extent.offset + done;
-
-		if (memcmp(to, from, size) != 0) {
-			model_check_landing((extent.offset + done) / size, from);
-			memcpy(to, from, size);
-		}
+	if (memcmp(place, data, cell_size()) != 0) {
+		model_check_landing(disk, cell, data);
+		memcpy(place, data, cell_size());
 	}
 }
 
-static uint16_t path_status(const struct port *port)
+/* Deallocate is advice: it may be ignored, taken for whole clusters only, or uncover old data. */
+static void deallocate_loosely(const struct exchange *exchange, unsigned first, unsigned end)
 {
-	if (sim.behind_nsid != DISK_OURS)
+	unsigned cluster = CELLS_PER_BLOCK << random_below(4);
+	bool ignores = one_in(3), uncovers = one_in(2);
+	uint64_t data[MAX_BLOCK_SIZE / CELLS_PER_BLOCK / sizeof(uint64_t)] = {0};
+
+	tally.unheeded_deallocates++;
+	for (unsigned cell = round_up(first, cluster); !ignores && cell < end - end % cluster;
+	     cell++) {
+		if (uncovers)
+			model_fill_uncovered(exchange->operation, cell, data);
+		store_cell(disk_of(exchange), cell, data);
+	}
+}
+
+void subsystem_store(const struct exchange *exchange)
+{
+	static const uint8_t zeros[MAX_BLOCK_SIZE / CELLS_PER_BLOCK];
+	struct extent extent = exchange_extent(exchange);
+	unsigned first = extent.offset / cell_size(), cells = extent.length / cell_size();
+	uint8_t opcode = exchange->sqe.opcode;
+
+	if (opcode == nvme_cmd_dsm && !sim.config.deallocate_zeroes && !one_in(4)) {
+		deallocate_loosely(exchange, first, first + cells);
+		return;
+	}
+	for (unsigned i = 0; i < cells; i++)
+		store_cell(disk_of(exchange), first + i,
+			   opcode == nvme_cmd_write ? exchange->data + i * cell_size() : zeros);
+}
+
+static uint16_t path_status(const struct port *port, const struct disk *disk)
+{
+	if (disk->behind_nsid != DISK_OURS)
 		return NVME_SC_INVALID_NS | STATUS_DNR;
 	switch (port->ana) {
 	case NVME_ANA_STATE_INACCESSIBLE:
@@ -227,9 +276,9 @@ static uint16_t path_status(const struct port *port)
 
 static uint16_t transfer(struct exchange *exchange)
 {
-	uint16_t status = path_status(exchange->association->port);
+	const struct disk *disk = disk_of(exchange);
+	uint16_t status = path_status(exchange->association->port, disk);
 
-	require(le32toh(exchange->sqe.nsid) == NSID, "a command names another namespace");
 	if (status && exchange->operation)
 		exchange->operation->path_errors++;
 	if (status || exchange->sqe.opcode == nvme_cmd_flush)
@@ -237,7 +286,8 @@ static uint16_t transfer(struct exchange *exchange)
 	if (exchange_writes(exchange))
 		subsystem_store(exchange);
 	else
-		memcpy(exchange->data, sim.disk + extent_of(exchange).offset, exchange->length);
+		memcpy(exchange->data, disk->bytes + exchange_extent(exchange).offset,
+		       exchange->length);
 	return 0;
 }
 
@@ -245,6 +295,11 @@ void subsystem_execute(struct exchange *exchange)
 {
 	struct association *association = exchange->association;
 
+	if (exchange->connection->queue.params.qid == PROBE_QID) {
+		if (!faults_meet(exchange))
+			exchange_answer(exchange, node_answer_probe(exchange));
+		return;
+	}
 	if (association->traffic_keep_alive && association->kato)
 		association_hear(association);
 	if (association->dying) {

@@ -19,6 +19,11 @@ struct operation operations[MAX_OPERATIONS];
 static struct worker workers[MAX_WORKERS];
 static unsigned worker_count, submitted, pending, unaligned_odds, longest;
 
+/* After a restart, no new request is taken until the unanswered ones have been. */
+static bool serving, resending;
+static struct round resumption;
+static void (*after_resumption)(void);
+
 unsigned work_submitted(void)
 {
 	return submitted;
@@ -35,12 +40,12 @@ static bool has_excuse(const struct operation *operation, int error)
 	case -EINTR:
 		return operation->io.interrupted;
 	case -ESHUTDOWN:
-		return sim.stopping;
+		return operation->disk->removed_at > operation->began;
 	case -EOPNOTSUPP:
 		return operation->io.never_write || operation->io.kind == IO_DISCARD;
 	case -EIO:
 		return operation->doomed || operation->errors > RETRIES ||
-		       sim.failing_until > operation->began ||
+		       operation->disk->failing_until > operation->began ||
 		       (sim.impatient && operation->path_errors > RETRIES);
 	default:
 		return false;
@@ -53,31 +58,36 @@ static void rest(struct worker *worker)
 		  sim.now + (one_in(4) ? random_below(300 * MSEC) : 0));
 }
 
+static void end(struct operation *operation, int error, const void *data)
+{
+	trace("operation %u ends with %d", operation->number, error);
+	model_end(operation, error, data);
+	pending--;
+	operation->worker->operation = NULL;
+}
+
 static void done(struct io *io, int error, const void *data)
 {
 	struct operation *operation = container_of(io, struct operation, io);
-	struct worker *worker = operation->worker;
 
-	trace("operation %u ends with %d", operation->number, error);
+	if (sim.crashed)
+		return;
 	require(operation->ended == NEVER, "operation %u ended twice", operation->number);
-	require(sim.turning == &sim.threads[worker->thread], "operation %u ended on another thread",
-		operation->number);
+	require(sim.turning == &sim.threads[operation->thread],
+		"operation %u ended on another thread", operation->number);
 	require(!error || has_excuse(operation, error), "operation %u failed without cause: %s",
 		operation->number, strerror(-error));
 	tally.failures += error == -EIO;
 	tally.interrupts += error == -EINTR;
-	model_end(operation, error, data);
-	pending--;
-	worker->operation = NULL;
-	if (sim.volume)
-		rest(worker);
+	end(operation, error, data);
+	rest(operation->worker);
 }
 
 static void choose_range(struct operation *operation)
 {
 	bool unaligned = operation->io.kind != IO_DISCARD && one_in(unaligned_odds);
 	unsigned unit = unaligned ? 1 : CELLS_PER_BLOCK;
-	unsigned units = sim.volume->blocks * CELLS_PER_BLOCK / unit;
+	unsigned units = operation->disk->volume->blocks * CELLS_PER_BLOCK / unit;
 	unsigned count = random_between(1, (one_in(4) ? longest : 2) * CELLS_PER_BLOCK / unit);
 
 	operation->first = random_below(units - count + 1) * unit;
@@ -86,21 +96,37 @@ static void choose_range(struct operation *operation)
 	operation->io.length = operation->cells * cell_size();
 }
 
+/* NULL if none has a volume. */
+static struct disk *choose_disk(void)
+{
+	unsigned first = random_below(sim.disk_count);
+
+	for (unsigned i = 0; i < sim.disk_count; i++) {
+		struct disk *disk = &sim.disks[(first + i) % sim.disk_count];
+
+		if (disk->volume)
+			return disk;
+	}
+	return NULL;
+}
+
 static void submit_next(struct timer *timer)
 {
 	static const enum io_kind kinds[] = {IO_READ,  IO_READ,  IO_READ,   IO_READ, IO_WRITE,
 					     IO_WRITE, IO_WRITE, IO_WRITE,  IO_ZERO, IO_WRITE,
 					     IO_ZERO,  IO_FLUSH, IO_DISCARD};
 	struct worker *worker = container_of(timer, struct worker, timer);
+	struct disk *disk = choose_disk();
 
-	if (submitted == MAX_OPERATIONS)
+	if (submitted == MAX_OPERATIONS || !disk || !serving || sim.crashed)
 		return;
 
 	struct operation *operation = &operations[submitted++];
 	struct io *io = &operation->io;
 
-	*operation = (struct operation){.number = submitted, .worker = worker};
-	io->volume = sim.volume;
+	*operation = (struct operation){
+		.disk = disk, .number = submitted, .worker = worker, .thread = worker->thread};
+	io->volume = disk->volume;
 	io->kind = kinds[random_below(ARRAY_SIZE(kinds))];
 	io->done = done;
 	io->deallocate = io->kind == IO_ZERO && one_in(2);
@@ -108,8 +134,9 @@ static void submit_next(struct timer *timer)
 	io->fua = (io->kind == IO_ZERO || io->kind == IO_DISCARD) && one_in(4);
 	if (io->kind != IO_FLUSH)
 		choose_range(operation);
-	trace("operation %u: kind %d, cells %u to %u, on thread %u", operation->number, io->kind,
-	      operation->first, operation->first + operation->cells, worker->thread);
+	trace("operation %u: kind %d, ns%u, cells %u to %u, on thread %u", operation->number,
+	      io->kind, disk_nsid(disk), operation->first, operation->first + operation->cells,
+	      worker->thread);
 	model_begin(operation);
 	worker->operation = operation;
 	pending++;
@@ -121,7 +148,8 @@ static void interruption_arrived(struct mail *mail)
 {
 	struct worker *worker = container_of(mail, struct worker, interruption);
 
-	if (worker->operation)
+	if (worker->operation && worker->operation->thread == worker->thread && serving &&
+	    !sim.crashed)
 		io_interrupt(&worker->operation->io);
 }
 
@@ -129,12 +157,83 @@ void work_interrupt_one(void)
 {
 	struct worker *worker = &workers[random_below(worker_count)];
 
-	if (sim.volume)
+	if (choose_disk())
 		loop_post(&sim.threads[worker->thread], &worker->interruption);
 }
 
-void work_start(void)
+void work_take_requests(unsigned thread)
 {
+	for (struct worker *worker = workers; worker < workers + worker_count; worker++) {
+		if (worker->thread == thread && timer_is_set(&worker->timer) &&
+		    worker->timer.when <= sim.now && one_in(2)) {
+			timer_cancel(&worker->timer);
+			submit_next(&worker->timer);
+		}
+	}
+}
+
+void work_wake(void)
+{
+	for (struct worker *worker = workers; worker < workers + worker_count; worker++)
+		if (!worker->operation && !timer_is_set(&worker->timer))
+			rest(worker);
+}
+
+static void resend_operation(struct operation *operation)
+{
+	struct io old = operation->io;
+
+	trace("operation %u comes again", operation->number);
+	operation->io = (struct io){.volume = operation->disk->volume,
+				    .kind = old.kind,
+				    .offset = old.offset,
+				    .length = old.length,
+				    .data = old.data,
+				    .fua = old.fua,
+				    .deallocate = old.deallocate,
+				    .never_write = old.never_write,
+				    .inherited_doubt = true,
+				    .done = done};
+	operation->thread = 0;
+	tally.resent_writes += old.kind == IO_WRITE;
+	io_submit(&operation->io, 0);
+}
+
+static void take_unanswered(struct round *round, unsigned thread)
+{
+	for (struct worker *worker = workers; !thread && worker < workers + worker_count;
+	     worker++) {
+		if (worker->operation && resending && worker->operation->disk->volume)
+			resend_operation(worker->operation);
+		else if (worker->operation)
+			end(worker->operation, -ECONNABORTED, NULL);
+	}
+}
+
+static void serve(struct round *round)
+{
+	serving = true;
+	work_wake();
+	after_resumption();
+}
+
+/* A second round, as in the daemon, so that every thread has heard of the fences of the first. */
+static void unanswered_taken(struct round *round)
+{
+	round_start(round, NULL, serve);
+}
+
+void work_resume(bool resend, void (*then)(void))
+{
+	serving = false;
+	resending = resend;
+	after_resumption = then;
+	round_start(&resumption, take_unanswered, unanswered_taken);
+}
+
+void work_init(void)
+{
+	require(round_init(&resumption, &sim.crew) == 0, "out of memory");
 	submitted = pending = 0;
 	worker_count = random_between(1, MAX_WORKERS);
 	unaligned_odds = random_between(1, 8);
@@ -143,7 +242,6 @@ void work_start(void)
 		workers[i] = (struct worker){.thread = random_below(sim.crew.count)};
 		timer_init(&workers[i].timer, submit_next);
 		mail_init(&workers[i].interruption, interruption_arrived);
-		rest(&workers[i]);
 	}
 }
 
@@ -151,4 +249,5 @@ void work_stop(void)
 {
 	for (unsigned i = 0; i < worker_count; i++)
 		timer_cancel(&workers[i].timer);
+	round_destroy(&resumption);
 }

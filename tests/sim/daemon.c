@@ -1,0 +1,242 @@
+/* What the daemon does with a target: configures it, replaces it, and restarts. */
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "sim.h"
+
+static struct fence_table *fences;
+static int fence_fd;
+static struct path_config path_template;
+static unsigned wanted_disks; /* a bit for each */
+static struct timer next_start;
+static enum restart restart;
+static bool stopping, starting;
+
+/* The file of fences as it was at the moment of a crash. */
+static void *crash_image;
+static size_t crash_image_size;
+
+bool daemon_is_running(void)
+{
+	return sim.target && !stopping && !starting;
+}
+
+static bool is_wanted(const struct disk *disk)
+{
+	return wanted_disks >> (disk - sim.disks) & 1;
+}
+
+static void volume_changed(struct volume *volume)
+{
+	struct disk *disk = disk_with_nsid(volume->nsid);
+
+	require(!disk->volume || disk->volume == volume, "a second volume has appeared");
+	if (!disk->volume)
+		work_wake();
+	disk->volume = volume;
+	if (volume->service == SERVICE_FAILING) {
+		require(sim.impatient, "I/O fails, though it was to wait for ever");
+		disk->failing_until = NEVER;
+	} else if (disk->failing_until == NEVER) {
+		disk->failing_until = model_tick();
+	}
+}
+
+static void volume_removed(struct volume *volume)
+{
+	struct disk *disk = disk_with_nsid(volume->nsid);
+
+	require(stopping || !is_wanted(disk), "a volume was removed");
+	disk->volume = NULL;
+	disk->removed_at = model_tick();
+}
+
+static void paths_changed(struct target *target)
+{
+	for_each_path(path, target)
+		tally.relays += path->controller->state == CONTROLLER_LIVE &&
+				path->controller->queue_count < sim.crew.count;
+}
+
+static void stopped(struct target *target)
+{
+	sim.target = NULL;
+	if (restart != RESTART_NONE)
+		timer_set(&sim.control, &next_start,
+			  sim.now + (one_in(4) ? random_below(3 * SEC) : 0));
+}
+
+static void choose_path_settings(void)
+{
+	path_template = (struct path_config){
+		.transport = TRANSPORT_TCP,
+		.traddr = "target.test",
+		.queue_size = (int)random_between(4, 16),
+		.nr_io_queues = (int)random_below(3),
+		.keep_alive_tmo = (int)random_between(1, 2),
+		.reconnect_delay = 1,
+		.io_timeout = (int)random_between(2, 4),
+	};
+}
+
+static void apply_configuration(void)
+{
+	/* An empty list would mean all namespaces, so it always has one that does not exist. */
+	uint32_t namespaces[MAX_DISKS + 1] = {MAX_DISKS + 1};
+	struct namespace_config pins[MAX_DISKS];
+	struct target_config config = sim.config;
+
+	config.namespaces = namespaces;
+	config.namespace_count = wanted_disks != ALL;
+	config.pins = pins;
+	for_each_disk(disk)
+	{
+		if (config.namespace_count && is_wanted(disk))
+			namespaces[config.namespace_count++] = disk_nsid(disk);
+		/* Without a pin, a new volume would rightly serve the disk that was swapped in. */
+		if (sim.replaces_volumes)
+			pins[config.pin_count++] = (struct namespace_config){
+				disk_nsid(disk), {(uint8_t)disk_nsid(disk)}};
+	}
+	require(target_configure(sim.target, &config, MIB) == 0, "cannot configure");
+}
+
+void daemon_configure_paths(unsigned port_mask)
+{
+	static struct path_config paths[MAX_PORTS];
+	unsigned first = random_below(sim.port_count);
+
+	if (one_in(3))
+		choose_path_settings();
+	sim.config.iopolicy = random_below(3);
+	sim.config.paths = paths;
+	sim.config.path_count = 0;
+	for (unsigned i = 0; i < sim.port_count; i++) {
+		unsigned port = (first + i) % sim.port_count;
+
+		if (i && !(port_mask >> port & 1))
+			continue;
+		paths[sim.config.path_count] = path_template;
+		paths[sim.config.path_count++].trsvcid[0] = (char)('1' + port);
+	}
+	apply_configuration();
+}
+
+void daemon_configure_namespaces(unsigned disk_mask)
+{
+	wanted_disks = disk_mask;
+	if (sim.target && !stopping)
+		apply_configuration();
+}
+
+static void open_fences(void)
+{
+	require(fence_table_open(&fences, fence_fd) == 0, "cannot open the table of fences");
+}
+
+static void reopen_fences(void)
+{
+	bool needed = fence_table_close(fences);
+
+	if (crash_image)
+		require(pwrite(fence_fd, crash_image, crash_image_size, 0) ==
+				(ssize_t)crash_image_size,
+			"cannot restore the file of fences");
+	else if (!needed)
+		require(ftruncate(fence_fd, 0) == 0, "cannot empty the file of fences");
+	free(crash_image);
+	crash_image = NULL;
+	open_fences();
+}
+
+static void restore_volumes(void)
+{
+	for_each_disk(disk)
+	{
+		struct volume *volume = NULL;
+
+		if (disk->saved.nsid)
+			volume = target_restore_volume(sim.target, &disk->saved, 0,
+						       restart != RESTART_CRASH_UNKNOWN_WRITES);
+		if (volume)
+			volume_changed(volume);
+	}
+}
+
+static void started(void)
+{
+	starting = false;
+}
+
+static void start(struct timer *timer)
+{
+	static const struct target_events events = {volume_changed, volume_removed, paths_changed,
+						    stopped};
+
+	trace("start");
+	if (restart > RESTART_RENAME)
+		reopen_fences();
+	sim.target = target_new(&sim.crew, fences, &sim.config, &events, NULL);
+	require(sim.target, "cannot make a target");
+	sim.crashed = stopping = false;
+	starting = true;
+	daemon_configure_paths(ALL);
+	if (restart >= RESTART_HANDOVER)
+		restore_volumes();
+	work_resume(restart == RESTART_CRASH_KNOWN_WRITES, started);
+}
+
+/*
+ * To free its memory, the dead daemon is stopped in the usual way. But from this moment it reaches
+ * neither the subsystem nor its callers, and what it writes to the file of fences is undone.
+ */
+static void crash(void)
+{
+	struct stat status;
+
+	require(fstat(fence_fd, &status) == 0, "cannot measure the file of fences");
+	crash_image_size = (size_t)status.st_size;
+	crash_image = allocate(crash_image_size);
+	require(pread(fence_fd, crash_image, crash_image_size, 0) == status.st_size,
+		"cannot read the file of fences");
+	sim.crashed = true;
+	fabric_crash();
+	tally.crashes++;
+}
+
+void daemon_stop(enum restart then, uint64_t drain)
+{
+	bool crashes = then >= RESTART_CRASH_KNOWN_WRITES;
+
+	/* Only a crash can overtake a stop. */
+	if (!sim.target || starting || sim.crashed || (stopping && !crashes))
+		return;
+	trace("stop, with restart %d", then);
+	restart = then;
+	stopping = true;
+	tally.restarts += then != RESTART_NONE;
+	for_each_disk(disk) disk->saved =
+		disk->volume ? volume_identity(disk->volume) : (struct volume_identity){0};
+	if (crashes)
+		crash();
+	target_stop(sim.target, crashes ? 0 : drain, !crashes && one_in(2));
+}
+
+void daemon_init(void)
+{
+	fence_fd = memfd_create("fences", 0);
+	open_fences();
+	wanted_disks = ALL;
+	restart = RESTART_NONE;
+	choose_path_settings();
+	timer_init(&next_start, start);
+	start(&next_start);
+}
+
+void daemon_destroy(void)
+{
+	fence_table_close(fences);
+	close(fence_fd);
+}
