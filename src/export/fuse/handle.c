@@ -40,10 +40,10 @@ static void track(struct tree *tree, const struct saved_handle *saved, struct vo
 static bool track_afresh(struct tree *tree, const struct saved_handle *saved, struct volume *volume,
 			 uint64_t mark)
 {
-	struct write_tracker *tracker = tracker_of(tree, saved);
+	unsigned number = *set_number(tree, saved);
 
-	if (tracker) {
-		written_reset(&volume->trackers, tracker->set, mark);
+	if (number) {
+		written_reset(&volume->trackers, &tree->record->sets[number - 1], mark);
 		return true;
 	}
 	for (unsigned i = 0; i < RECORD_MARKS; i++) {
