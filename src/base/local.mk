@@ -6,8 +6,6 @@ libnvmf_a_SOURCES += \
 	src/base/clock.c \
 	src/base/clock.h \
 	src/base/counter.h \
-	src/base/crew.c \
-	src/base/crew.h \
 	src/base/json.c \
 	src/base/json.h \
 	src/base/list.h \
@@ -23,6 +21,8 @@ libnvmf_a_SOURCES += \
 	src/base/spin.h \
 	src/base/text.c \
 	src/base/text.h \
+	src/base/thread_pool.c \
+	src/base/thread_pool.h \
 	src/base/util.h
 
 check_PROGRAMS += tests/unit/base

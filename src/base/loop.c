@@ -27,7 +27,7 @@ int loop_init(struct loop *loop)
 		return -errno;
 	list_init(&loop->timers);
 	list_init(&loop->tasks);
-	list_init(&loop->lull);
+	list_init(&loop->idle_tasks);
 	list_init(&loop->pollers);
 	timer_init(&loop->trim, trim_expired);
 
@@ -203,8 +203,8 @@ static bool run_pollers(struct loop *loop, bool arm)
 /* Prepares to sleep and returns the timeout for epoll: 0 if there turns out to be work. */
 static int sleep_time(struct loop *loop)
 {
-	if (!list_empty(&loop->lull) || run_pollers(loop, true) || !list_empty(&loop->pollers) ||
-	    !list_empty(&loop->tasks))
+	if (!list_empty(&loop->idle_tasks) || run_pollers(loop, true) ||
+	    !list_empty(&loop->pollers) || !list_empty(&loop->tasks))
 		return 0;
 	atomic_store(&loop->asleep, true);
 
@@ -217,7 +217,7 @@ static int sleep_time(struct loop *loop)
 
 static bool is_quiet(const struct loop *loop)
 {
-	return loop->spin.waiting && loop->now - loop->spin.wait_began >= LULL_QUIET;
+	return loop->spin.waiting && loop->now - loop->spin.wait_began >= IDLE_THRESHOLD;
 }
 
 void loop_turn(struct loop *loop, bool may_sleep)
@@ -252,8 +252,8 @@ void loop_turn(struct loop *loop, bool may_sleep)
 
 	bool worked = run_pollers(loop, false) || count > 0;
 
-	if ((!worked && (may_sleep || is_quiet(loop))) || loop->now >= loop->lull_deadline)
-		list_splice(&loop->tasks, &loop->lull);
+	if ((!worked && (may_sleep || is_quiet(loop))) || loop->now >= loop->idle_deadline)
+		list_splice(&loop->tasks, &loop->idle_tasks);
 	worked |= loop_dispatch(loop);
 	spin_note_pass(&loop->spin, loop->now, worked);
 }

@@ -48,8 +48,8 @@ struct poller {
 };
 
 #define LOOP_EVENTS 64
-#define LULL_QUIET (10 * USEC) /* longer than a program takes from one request to the next */
-#define LULL_PATIENCE (100 * USEC)
+#define IDLE_THRESHOLD (10 * USEC) /* longer than a program takes from one request to the next */
+#define IDLE_MAX_DELAY (100 * USEC)
 
 struct loop {
 	uint64_t now;  /* as of the start of this pass */
@@ -60,8 +60,8 @@ struct loop {
 	int epoll;
 	bool stopping;
 	struct list timers, tasks, pollers;
-	struct list lull; /* tasks that wait for one */
-	uint64_t lull_deadline;
+	struct list idle_tasks; /* tasks that wait for one */
+	uint64_t idle_deadline;
 	struct epoll_event events[LOOP_EVENTS];
 	int event_count;
 	struct watch wakeup;
@@ -116,15 +116,15 @@ static inline void loop_defer(struct loop *loop, struct task *task)
 
 /*
  * Likewise, but so that a batch can grow while work keeps coming: the task waits until there has
- * been none for LULL_QUIET or the loop would sleep, and at most for LULL_PATIENCE.
+ * been none for IDLE_THRESHOLD or the loop would sleep, and at most for IDLE_MAX_DELAY.
  */
-static inline void loop_defer_to_lull(struct loop *loop, struct task *task)
+static inline void loop_defer_to_idle(struct loop *loop, struct task *task)
 {
 	if (!list_empty(&task->link))
 		return;
-	if (list_empty(&loop->lull))
-		loop->lull_deadline = loop->now + LULL_PATIENCE;
-	list_append(&loop->lull, &task->link);
+	if (list_empty(&loop->idle_tasks))
+		loop->idle_deadline = loop->now + IDLE_MAX_DELAY;
+	list_append(&loop->idle_tasks, &task->link);
 }
 
 static inline void task_cancel(struct task *task)

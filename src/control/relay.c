@@ -19,7 +19,7 @@
 struct relay {
 	struct client *client;
 	char label[CONFIG_NAME_SIZE + PATH_LABEL_SIZE];
-	struct order order;
+	struct nvme_request req;
 	struct remote_io remote;
 	struct sqe sqe;
 	uint8_t data[RELAY_DATA];
@@ -57,21 +57,22 @@ static void answer_data(struct client *client, const uint8_t *data, size_t lengt
 	client_answer(client, answer);
 }
 
-static void admin_done(struct order *order, const struct outcome *outcome)
+static void admin_done(struct nvme_request *req, const struct completion *cpl)
 {
-	struct relay *relay = container_of(order, struct relay, order);
+	struct relay *relay = container_of(req, struct relay, req);
 	struct client *client = relay->client;
 	char words[STATUS_TEXT_SIZE];
 
-	if (client && outcome->fate != FATE_ANSWERED)
+	if (client && cpl->disposition != DISPOSITION_COMPLETED)
 		client_refuse(client, "%s: %s", relay->label,
-			      outcome->fate == FATE_DAMAGED ? "the data arrived damaged"
-							    : "the connection was lost");
-	else if (client && !status_is_success(outcome->status))
+			      cpl->disposition == DISPOSITION_DATA_ERROR
+				      ? "the data arrived damaged"
+				      : "the connection was lost");
+	else if (client && !status_is_success(cpl->status))
 		client_refuse(client, "%s: %s", relay->label,
-			      status_text(words, outcome->status, false));
+			      status_text(words, cpl->status, false));
 	else if (client)
-		answer_data(client, relay->data, order->command.length);
+		answer_data(client, relay->data, req->command.length);
 	free(relay);
 }
 
@@ -118,11 +119,11 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 	if (!relay)
 		return;
 	text_copy(relay->label, sizeof(relay->label), controller->label);
-	relay->order.command = (struct command){
+	relay->req.command = (struct command){
 		.sqe = sqe, .direction = DATA_FROM_TARGET, .length = length, .data = relay->data};
-	relay->order.done = admin_done;
+	relay->req.done = admin_done;
 
-	int error = controller_submit_admin(controller, &relay->order);
+	int error = controller_submit_admin(controller, &relay->req);
 
 	if (error) {
 		client_refuse(client, "%s: %s", relay->label, strerror(-error));

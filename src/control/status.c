@@ -67,7 +67,7 @@ static void put_asked(json_t *parent, const struct controller *controller)
 	json_t *object = put_object(parent, "asked");
 
 	put_number(object, "nr_io_queues",
-		   wanted->nr_io_queues ? (unsigned)wanted->nr_io_queues : controller->crew->count);
+		   wanted->nr_io_queues ? (unsigned)wanted->nr_io_queues : controller->pool->count);
 	put_signed(object, "queue_size", wanted->queue_size);
 	put_signed(object, "keep_alive_tmo", wanted->keep_alive_tmo);
 	put_signed(object, "reconnect_delay", wanted->reconnect_delay);
@@ -205,10 +205,10 @@ static const char *volume_word(const struct volume *volume)
 /* Returns whether some path leads to another disk. */
 static bool put_views(json_t *parent, const struct volume *volume)
 {
-	static const char *const verdicts[] = {
-		[VERDICT_UNKNOWN] = "unknown",     [VERDICT_ABSENT] = "absent",
-		[VERDICT_DIFFERENT] = "different", [VERDICT_SHRUNK] = "smaller",
-		[VERDICT_SAME] = "same",           [VERDICT_UNVERIFIED] = "unverified",
+	static const char *const matches[] = {
+		[NS_MATCH_UNKNOWN] = "unknown",     [NS_MATCH_ABSENT] = "absent",
+		[NS_MATCH_DIFFERENT] = "different", [NS_MATCH_SHRUNK] = "smaller",
+		[NS_MATCH_SAME] = "same",           [NS_MATCH_UNVERIFIED] = "unverified",
 	};
 	struct path *paths[CONFIG_MAX_PATHS];
 	unsigned count = ordered_paths(volume->target, paths);
@@ -220,9 +220,9 @@ static bool put_views(json_t *parent, const struct volume *volume)
 		json_t *object = put_object(array, NULL);
 
 		put_label(object, paths[i]->controller);
-		put_text(object, "disk", verdicts[view->verdict]);
+		put_text(object, "disk", matches[view->match]);
 		put_text(object, "ana", view->ana ? ana_state_name(view->ana) : NULL);
-		astray |= view->verdict == VERDICT_DIFFERENT || view->verdict == VERDICT_SHRUNK;
+		astray |= view->match == NS_MATCH_DIFFERENT || view->match == NS_MATCH_SHRUNK;
 	}
 	return astray;
 }
@@ -367,7 +367,7 @@ void handle_status(struct client *client)
 						     : "starting");
 	put_number(answer, "uptime_seconds", seconds_since(env, env->started));
 	put_text(answer, "mountpoint", env->config->mountpoint);
-	put_number(answer, "threads", env->targets->crew->count);
+	put_number(answer, "threads", env->targets->pool->count);
 	if (survey.counters)
 		put_number(answer, "uptime_ns", clock_now() - env->started);
 

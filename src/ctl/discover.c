@@ -96,7 +96,7 @@ struct discover_context {
 	const struct command_line *cmdline;
 	struct target_config service;
 	struct loop loop;
-	struct crew crew;
+	struct thread_pool pool;
 	json_t *result;
 };
 
@@ -181,7 +181,7 @@ static void on_freed(struct discoverer *discoverer)
 int run_discover(const struct command_line *cmdline)
 {
 	static const struct discoverer_events events = {on_listed, on_failed, on_freed};
-	struct discover_context context = {.cmdline = cmdline, .crew.control = &context.loop};
+	struct discover_context context = {.cmdline = cmdline, .pool.control = &context.loop};
 	struct config_error error;
 
 	if (!cmdline->path.values[KEY_TRANSPORT] || !cmdline->path.values[KEY_TRADDR])
@@ -198,7 +198,7 @@ int run_discover(const struct command_line *cmdline)
 	signal(SIGPIPE, SIG_IGN);
 	/* Silence the log: the controller code would report the failure that on_failed prints. */
 	log_set_level(LOG_CRIT);
-	if (discoverer_new(&context.crew, "discovery", &context.service.nexus,
+	if (discoverer_new(&context.pool, "discovery", &context.service.nexus,
 			   context.service.paths, &events, &context))
 		loop_run(&context.loop);
 	else

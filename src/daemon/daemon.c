@@ -257,12 +257,12 @@ static void init(struct daemon *daemon, const struct arguments *arguments, struc
 
 	*daemon = (struct daemon){
 		.config = *config,
-		.export_env = {.crew = &daemon->workers.crew,
+		.export_env = {.pool = &daemon->workers.pool,
 			       .config = &daemon->config,
 			       .changed = export_has_changed,
 			       .failed = export_has_failed},
 		.targets = {.ops = &table_ops,
-			    .crew = &daemon->workers.crew,
+			    .pool = &daemon->workers.pool,
 			    .exports = &daemon->exports},
 		.reloader = {.loop = &daemon->loop,
 			     .arguments = arguments,
@@ -314,7 +314,7 @@ static int start(struct daemon *daemon)
 	if (!error)
 		error = control_start(&daemon->control, &daemon->service);
 	if (!error)
-		error = systemd_start_watchdog(&daemon->notifier, &daemon->workers.crew);
+		error = systemd_start_watchdog(&daemon->notifier, &daemon->workers.pool);
 	if (!error)
 		error = take_over(daemon);
 	if (error)
@@ -382,7 +382,7 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	if (!idle)
 		_exit(daemon->exit_status);
 	discovery_free(daemon->discovery);
-	round_destroy(&daemon->notifier.heartbeat);
+	thread_iter_destroy(&daemon->notifier.heartbeat);
 	workers_free(&daemon->workers);
 	loop_destroy(&daemon->loop);
 	config_free(&daemon->config);

@@ -20,16 +20,16 @@ void systemd_status(struct notifier *notifier, const char *status)
 	sd_notifyf(false, "STATUS=%s", safe);
 }
 
-static void all_loops_turned(struct round *round)
+static void all_loops_turned(struct thread_iter *iter)
 {
-	struct notifier *notifier = container_of(round, struct notifier, heartbeat);
+	struct notifier *notifier = container_of(iter, struct notifier, heartbeat);
 	uint64_t interval;
 
 	if (sd_watchdog_enabled(false, &interval) <= 0)
 		return;
 	sd_notify(false, "WATCHDOG=1");
-	timer_set(round->crew->control, &notifier->watchdog,
-		  round->crew->control->now + interval * USEC / 4);
+	timer_set(iter->pool->control, &notifier->watchdog,
+		  iter->pool->control->now + interval * USEC / 4);
 }
 
 static void watchdog_expired(struct timer *timer)
@@ -37,12 +37,12 @@ static void watchdog_expired(struct timer *timer)
 	struct notifier *notifier = container_of(timer, struct notifier, watchdog);
 
 	if (!notifier->stopped)
-		round_start(&notifier->heartbeat, NULL, all_loops_turned);
+		for_each_thread(&notifier->heartbeat, NULL, all_loops_turned);
 }
 
-int systemd_start_watchdog(struct notifier *notifier, const struct crew *crew)
+int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *pool)
 {
-	int error = round_init(&notifier->heartbeat, crew);
+	int error = thread_iter_init(&notifier->heartbeat, pool);
 
 	timer_init(&notifier->watchdog, watchdog_expired);
 	if (!error)

@@ -1,7 +1,7 @@
 /* The service manager's status line and watchdog. All harmless without a manager. */
 #pragma once
 
-#include "base/crew.h"
+#include "base/thread_pool.h"
 #include "config/config.h"
 
 #define SYSTEMD_STATUS_SIZE 256
@@ -9,7 +9,7 @@
 /* Starts zeroed. */
 struct notifier {
 	struct timer watchdog;
-	struct round heartbeat;
+	struct thread_iter heartbeat;
 	bool stopped; /* the watchdog is fed no more */
 	char status[SYSTEMD_STATUS_SIZE];
 };
@@ -23,4 +23,4 @@ void systemd_leave_links(const struct config *config);
 /* Sends STATUS= if it has changed. */
 void systemd_status(struct notifier *notifier, const char *status);
 /* Feeds the watchdog for as long as every thread's loop turns. */
-int systemd_start_watchdog(struct notifier *notifier, const struct crew *crew);
+int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *pool);

@@ -67,7 +67,7 @@ static int start_one(struct workers *workers, const struct config *config)
 
 	if (error)
 		return error;
-	workers->crew.loops[workers->crew.count++] = &worker->loop;
+	workers->pool.loops[workers->pool.count++] = &worker->loop;
 	worker->loop.spin.length = (uint64_t)config->poll_us * USEC;
 	mail_init(&worker->stop, stop_arrived);
 	error = buffer_cache_reserve(&worker->loop.buffers);
@@ -85,13 +85,13 @@ int workers_start(struct workers *workers, struct loop *control, const struct co
 	unsigned count = (unsigned)config->threads;
 
 	*workers = (struct workers){
-		.crew = {.control = control,
+		.pool = {.control = control,
 			 .spares = config->spare_thread,
 			 .loops = calloc(count, sizeof(struct loop *))},
 		.threads = calloc_lines(count, sizeof(struct worker)),
 	};
 
-	int error = workers->crew.loops && workers->threads ? 0 : -ENOMEM;
+	int error = workers->pool.loops && workers->threads ? 0 : -ENOMEM;
 
 	for (unsigned i = 0; i < count && !error; i++)
 		error = start_one(workers, config);
@@ -112,8 +112,8 @@ void workers_stop(struct workers *workers)
 
 void workers_free(struct workers *workers)
 {
-	for (unsigned i = 0; i < workers->crew.count; i++)
-		loop_destroy(workers->crew.loops[i]);
-	free(workers->crew.loops);
+	for (unsigned i = 0; i < workers->pool.count; i++)
+		loop_destroy(workers->pool.loops[i]);
+	free(workers->pool.loops);
 	free(workers->threads);
 }

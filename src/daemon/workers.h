@@ -1,11 +1,11 @@
 /* The I/O threads. */
 #pragma once
 
-#include "base/crew.h"
+#include "base/thread_pool.h"
 #include "config/config.h"
 
 struct workers {
-	struct crew crew;
+	struct thread_pool pool;
 	struct worker *threads;
 	unsigned running;
 };

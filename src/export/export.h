@@ -16,7 +16,7 @@ struct export;
 
 /* What the daemon gives its exports. */
 struct export_env {
-	const struct crew *crew;
+	const struct thread_pool *pool;
 	const struct config *config; /* replaced in place at a reload */
 	struct state *state;
 	bool has_successor; /* from resume on: a service manager keeps the state */

@@ -137,7 +137,7 @@ static struct target_entry *entry_new(struct target_table *table,
 	list_append(&table->entries, &entry->link);
 	entry->saved = saved_targets_claim(table->saved, config);
 	if (entry->saved)
-		entry->target = target_new(table->crew, table->fences, config, &events, entry);
+		entry->target = target_new(table->pool, table->fences, config, &events, entry);
 
 	struct target *target = entry->target;
 

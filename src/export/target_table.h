@@ -32,7 +32,7 @@ struct target_table_ops {
 
 struct target_table {
 	const struct target_table_ops *ops;
-	const struct crew *crew;
+	const struct thread_pool *pool;
 	struct fence_table *fences;
 	struct saved_targets *saved;
 	const struct exports *exports;

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "nvme/commands.h"
-#include "nvme/steps.h"
+#include "nvme/private.h"
 
 #define ADMIN_MEMORY (256 * KIB)
 #define READY_POLL (20 * MSEC)
@@ -10,21 +10,21 @@
 #define KATO_GRANT_LIMIT_MS 600000U
 #define HOST_BEHAVIOR_SIZE 512
 
-static void ask(struct controller *controller, const struct errand_plan *plan)
+static void ask(struct controller *controller, const struct ctrl_cmd_spec *plan)
 {
-	errand_send(controller, &controller->setup, plan);
+	ctrl_cmd_send(controller, &controller->setup, plan);
 }
 
 static void open_queue(struct controller *controller, struct qpair *qpair,
-		       struct queue_params *params, controller_step *joined)
+		       struct queue_params *params, controller_step *queue_ready)
 {
 	params->path = &controller->path;
 	params->nexus = &controller->nexus;
 	params->attempt = controller->attempts;
-	controller->joined = joined;
+	controller->queue_ready = queue_ready;
 	controller_expect(controller, "the connection request");
 
-	int error = qpair_open(qpair, &controller->hub, params);
+	int error = qpair_open(qpair, &controller->shared, params);
 
 	if (error)
 		controller_fail(controller, "cannot open a queue: %s", strerror(-error));
@@ -63,10 +63,10 @@ void bringup_open_queues(struct controller *controller)
 	controller_later(controller, 0, open_next_queue);
 }
 
-static void events_enabled(struct controller *controller, const struct errand *errand)
+static void events_enabled(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	/* Events are on before the first scan, so that no change falls between the two. */
-	if (errand && !errand->status)
+	if (cmd && !cmd->status)
 		watch_events(controller);
 	if (controller->discovery)
 		bringup_open_queues(controller);
@@ -85,7 +85,7 @@ static void enable_events(struct controller *controller)
 		return;
 	}
 	ask(controller,
-	    &(struct errand_plan){
+	    &(struct ctrl_cmd_spec){
 		    .what = "Set Features (events)",
 		    .sqe = sqe_feature(nvme_admin_set_features, NVME_FEAT_FID_ASYNC_EVENT, events),
 		    .may_fail = controller->discovery,
@@ -95,26 +95,26 @@ static void enable_events(struct controller *controller)
 
 static unsigned queues_wanted(const struct controller *controller)
 {
-	unsigned threads = controller->crew->count;
+	unsigned threads = controller->pool->count;
 
 	return controller->path.nr_io_queues ? min_u64(controller->path.nr_io_queues, threads)
 					     : threads;
 }
 
-static void queues_granted(struct controller *controller, const struct errand *errand)
+static void queues_granted(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	uint32_t result = (uint32_t)errand_result(errand);
+	uint32_t result = (uint32_t)ctrl_cmd_result(cmd);
 
 	controller->queue_count =
 		min_u64(queues_wanted(controller), min_u64(result & 0xffff, result >> 16) + 1);
 	enable_events(controller);
 }
 
-static void ask_for_queues(struct controller *controller, const struct errand *errand)
+static void ask_for_queues(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	uint32_t last = queues_wanted(controller) - 1;
 
-	ask(controller, &(struct errand_plan){
+	ask(controller, &(struct ctrl_cmd_spec){
 				.what = "Set Features (number of queues)",
 				.sqe = sqe_feature(nvme_admin_set_features,
 						   NVME_FEAT_FID_NUM_QUEUES, last << 16 | last),
@@ -122,12 +122,12 @@ static void ask_for_queues(struct controller *controller, const struct errand *e
 			});
 }
 
-static void got_io_limits(struct controller *controller, const struct errand *errand)
+static void got_io_limits(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	const struct nvme_id_ctrl_nvm *limits = errand_data(errand);
+	const struct nvme_id_ctrl_nvm *limits = ctrl_cmd_data(cmd);
 	const struct controller_info *info = &controller->info;
 
-	if (!errand->status) {
+	if (!cmd->status) {
 		uint64_t total = le64toh(limits->dmsl), range = le32toh(limits->dmrsl);
 
 		if (limits->wzsl && limits->wzsl < 24)
@@ -146,7 +146,7 @@ static void got_io_limits(struct controller *controller, const struct errand *er
 		return;
 	}
 	ask(controller,
-	    &(struct errand_plan){
+	    &(struct ctrl_cmd_spec){
 		    .what = "Set Features (host behaviour)",
 		    .sqe = sqe_feature(nvme_admin_set_features, NVME_FEAT_FID_HOST_BEHAVIOR, 0),
 		    .length = sizeof(behavior),
@@ -156,12 +156,12 @@ static void got_io_limits(struct controller *controller, const struct errand *er
 	    });
 }
 
-static void got_kato(struct controller *controller, const struct errand *errand)
+static void got_kato(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	/* One that will not tell has rounded up to its granularity. */
-	uint32_t granted = errand->status ? round_up(controller->kato_ms,
-						     max_u64(1, controller->info.kato_step_ms))
-					  : (uint32_t)errand_result(errand);
+	uint32_t granted = cmd->status ? round_up(controller->kato_ms,
+						  max_u64(1, controller->info.kato_step_ms))
+				       : (uint32_t)ctrl_cmd_result(cmd);
 
 	if (granted && controller->kato_ms)
 		controller->kato_ms =
@@ -172,7 +172,7 @@ static void got_kato(struct controller *controller, const struct errand *errand)
 		 controller->info.quiesce_ms) *
 		MSEC;
 	watch_keep_alive(controller);
-	ask(controller, &(struct errand_plan){
+	ask(controller, &(struct ctrl_cmd_spec){
 				.what = "Identify (I/O limits)",
 				.sqe = sqe_identify(NVME_IDENTIFY_CNS_CSI_CTRL, 0),
 				.length = IDENTIFY_SIZE,
@@ -181,13 +181,13 @@ static void got_kato(struct controller *controller, const struct errand *errand)
 			});
 }
 
-static void identified(struct controller *controller, const struct errand *errand)
+static void identified(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	struct controller_info *info = &controller->info;
 	uint32_t sgls = controller->admin.queue->ops->required_sgls;
 	const char *why;
 
-	if (identify_controller(info, errand_data(errand), 12 + NVME_CAP_MPSMIN(controller->cap),
+	if (identify_controller(info, ctrl_cmd_data(cmd), 12 + NVME_CAP_MPSMIN(controller->cap),
 				controller->discovery, &why) < 0) {
 		controller_fail(controller, "Identify Controller is unusable: %s", why);
 	} else if (controller->discovery) {
@@ -203,7 +203,7 @@ static void identified(struct controller *controller, const struct errand *erran
 			"the controller lacks the data descriptors that this transport needs");
 	} else {
 		ask(controller,
-		    &(struct errand_plan){
+		    &(struct ctrl_cmd_spec){
 			    .what = "Get Features (keep-alive)",
 			    .sqe = sqe_feature(nvme_admin_get_features, NVME_FEAT_FID_KATO, 0),
 			    .may_fail = true,
@@ -214,20 +214,20 @@ static void identified(struct controller *controller, const struct errand *erran
 
 static void poll_ready(struct controller *controller);
 
-static void got_status(struct controller *controller, const struct errand *errand)
+static void got_status(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	uint32_t status = (uint32_t)errand_result(errand);
+	uint32_t status = (uint32_t)ctrl_cmd_result(cmd);
 
 	if (NVME_CSTS_CFS(status))
 		controller_fail(controller, "the controller reports a fatal status when enabled");
 	else if (NVME_CSTS_RDY(status))
-		ask(controller, &(struct errand_plan){
+		ask(controller, &(struct ctrl_cmd_spec){
 					.what = "Identify Controller",
 					.sqe = sqe_identify(NVME_IDENTIFY_CNS_CTRL, 0),
 					.length = IDENTIFY_SIZE,
 					.then = identified,
 				});
-	else if (controller->crew->control->now > controller->deadline)
+	else if (controller->pool->control->now > controller->deadline)
 		controller_fail(controller,
 				"the controller did not become ready in the time it stated");
 	else
@@ -237,28 +237,28 @@ static void got_status(struct controller *controller, const struct errand *erran
 static void poll_ready(struct controller *controller)
 {
 	ask(controller,
-	    &(struct errand_plan){
+	    &(struct ctrl_cmd_spec){
 		    .what = "Property Get (CSTS)",
 		    .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CSTS, false, 0),
 		    .then = got_status,
 	    });
 }
 
-static void enabled(struct controller *controller, const struct errand *errand)
+static void enabled(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	controller->deadline =
-		controller->crew->control->now + (NVME_CAP_TO(controller->cap) + 1) * 500 * MSEC;
+		controller->pool->control->now + (NVME_CAP_TO(controller->cap) + 1) * 500 * MSEC;
 	poll_ready(controller);
 }
 
-static void got_capabilities(struct controller *controller, const struct errand *errand)
+static void got_capabilities(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	controller->cap = errand_result(errand);
+	controller->cap = ctrl_cmd_result(cmd);
 	if (!NVME_CAP_MQES(controller->cap)) {
 		controller_fail(controller, "the controller's queues hold no command (MQES is 0)");
 		return;
 	}
-	ask(controller, &(struct errand_plan){
+	ask(controller, &(struct ctrl_cmd_spec){
 				.what = "Property Set (CC)",
 				.sqe = sqe_property(nvme_fabrics_type_property_set, NVME_REG_CC,
 						    false, bringup_cc(controller)),
@@ -274,10 +274,10 @@ uint32_t bringup_cc(const struct controller *controller)
 	       6U << NVME_CC_IOSQES_SHIFT | 4U << NVME_CC_IOCQES_SHIFT;
 }
 
-static void admin_joined(struct controller *controller)
+static void admin_queue_ready(struct controller *controller)
 {
 	ask(controller,
-	    &(struct errand_plan){
+	    &(struct ctrl_cmd_spec){
 		    .what = "Property Get (CAP)",
 		    .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CAP, true, 0),
 		    .then = got_capabilities,
@@ -299,5 +299,5 @@ void bringup_start(struct controller *controller)
 	controller->max_zeroes = 0;
 	controller->max_deallocate = 0;
 	controller->authenticated = false;
-	open_queue(controller, &controller->admin, &params, admin_joined);
+	open_queue(controller, &controller->admin, &params, admin_queue_ready);
 }

@@ -18,7 +18,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "nvme/steps.h"
+#include "nvme/private.h"
 
 #define STEP_LIMIT (10 * SEC)
 #define FIRST_DELAY (50 * MSEC)
@@ -48,12 +48,12 @@ const char *controller_state_name(enum controller_state state)
 
 static uint64_t now(const struct controller *controller)
 {
-	return controller->crew->control->now;
+	return controller->pool->control->now;
 }
 
-static struct controller *of_round(struct round *round)
+static struct controller *of_iter(struct thread_iter *iter)
 {
-	return container_of(round, struct controller, round);
+	return container_of(iter, struct controller, iter);
 }
 
 static void enter(struct controller *controller, enum controller_state state)
@@ -86,7 +86,7 @@ void controller_fail(struct controller *controller, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(controller->failure, sizeof(controller->failure), format, arguments);
 	va_end(arguments);
-	loop_defer(controller->crew->control, &controller->proceed);
+	loop_defer(controller->pool->control, &controller->proceed);
 }
 
 static uint64_t step_limit(const struct controller *controller)
@@ -99,14 +99,14 @@ void controller_expect(struct controller *controller, const char *step)
 	if (controller->state != CONTROLLER_CONNECTING)
 		return;
 	controller->step = step;
-	timer_set(controller->crew->control, &controller->timer,
+	timer_set(controller->pool->control, &controller->timer,
 		  now(controller) + step_limit(controller));
 }
 
 void controller_later(struct controller *controller, uint64_t delay, controller_step *step)
 {
 	controller->pending_step = step;
-	timer_set(controller->crew->control, &controller->timer, now(controller) + delay);
+	timer_set(controller->pool->control, &controller->timer, now(controller) + delay);
 }
 
 static void timer_expired(struct timer *timer)
@@ -129,7 +129,7 @@ static void destroy(struct controller *controller)
 {
 	task_cancel(&controller->proceed);
 	controller->events->freed(controller);
-	round_destroy(&controller->round);
+	thread_iter_destroy(&controller->iter);
 	free(controller->qpairs);
 	explicit_bzero(controller, sizeof(*controller));
 	free(controller);
@@ -157,14 +157,14 @@ static void reset_finished(struct mail *mail)
 	enter(controller,
 	      controller->next == NEXT_OFFLINE ? CONTROLLER_OFFLINE : CONTROLLER_WAITING);
 	if (controller->state == CONTROLLER_WAITING)
-		timer_set(controller->crew->control, &controller->timer, back_off(controller));
+		timer_set(controller->pool->control, &controller->timer, back_off(controller));
 	controller->events->state_changed(controller);
 }
 
 static void close_admin(struct controller *controller)
 {
 	if (!qpair_close(&controller->admin))
-		loop_post(controller->crew->control, &controller->last_mail);
+		loop_post(controller->pool->control, &controller->last_mail);
 }
 
 void controller_queue_closed(struct controller *controller)
@@ -175,7 +175,7 @@ void controller_queue_closed(struct controller *controller)
 
 static void qpair_closed(struct qpair *qpair)
 {
-	struct controller *controller = container_of(qpair->hub, struct controller, hub);
+	struct controller *controller = container_of(qpair->shared, struct controller, shared);
 
 	if (qpair == &controller->admin)
 		close_admin(controller);
@@ -183,9 +183,9 @@ static void qpair_closed(struct qpair *qpair)
 		controller_queue_closed(controller);
 }
 
-static void close_queues(struct round *round)
+static void close_queues(struct thread_iter *iter)
 {
-	struct controller *controller = of_round(round);
+	struct controller *controller = of_iter(iter);
 
 	for (unsigned i = 0; i < controller->opened; i++)
 		controller->closing += qpair_close(&controller->qpairs[i]);
@@ -197,31 +197,31 @@ static void close_queues(struct round *round)
 		close_admin(controller);
 }
 
-static void released(struct round *round)
+static void released(struct thread_iter *iter)
 {
-	round_start(round, NULL, close_queues);
+	for_each_thread(iter, NULL, close_queues);
 }
 
-static void release_on_thread(struct round *round, unsigned thread)
+static void release_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	qpair_release(&of_round(round)->qpairs[thread]);
+	qpair_release(&of_iter(iter)->qpairs[thread]);
 }
 
-static void stopped(struct round *round)
+static void stopped(struct thread_iter *iter)
 {
-	of_round(round)->events->lost(of_round(round), clock_now() + of_round(round)->fence_time);
-	round_start(round, release_on_thread, released);
+	of_iter(iter)->events->lost(of_iter(iter), clock_now() + of_iter(iter)->fence_time);
+	for_each_thread(iter, release_on_thread, released);
 }
 
-static void withdraw_on_thread(struct round *round, unsigned thread)
+static void withdraw_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	of_round(round)->events->qpair_changed(of_round(round), thread, NULL);
+	of_iter(iter)->events->qpair_changed(of_iter(iter), thread, NULL);
 }
 
-static void stop_on_thread(struct round *round, unsigned thread)
+static void stop_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	withdraw_on_thread(round, thread);
-	qpair_stop(&of_round(round)->qpairs[thread]);
+	withdraw_on_thread(iter, thread);
+	qpair_stop(&of_iter(iter)->qpairs[thread]);
 }
 
 static void stop_here(struct qpair *qpair)
@@ -255,35 +255,36 @@ static void reset(struct controller *controller)
 	scan_disable(controller);
 	probe_abort(controller);
 	if (controller->handed_over) {
-		round_start(&controller->round, stop_on_thread, stopped);
+		for_each_thread(&controller->iter, stop_on_thread, stopped);
 	} else {
 		for (unsigned i = 0; i < controller->opened; i++)
 			stop_here(&controller->qpairs[i]);
-		close_queues(&controller->round);
+		close_queues(&controller->iter);
 	}
-	join_abandon(controller);
+	auth_abandon(controller);
 	controller->events->state_changed(controller);
 }
 
 static void poll_shutdown(struct controller *controller);
 
-static void got_shutdown_status(struct controller *controller, const struct errand *errand)
+static void got_shutdown_status(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	if (errand->status || NVME_CSTS_SHST(errand_result(errand)) == NVME_CSTS_SHST_CMPLT ||
+	if (cmd->status || NVME_CSTS_SHST(ctrl_cmd_result(cmd)) == NVME_CSTS_SHST_CMPLT ||
 	    now(controller) >= controller->deadline)
 		controller_later(controller, 0, reset);
 	else
 		controller_later(controller, SHUTDOWN_POLL, poll_shutdown);
 }
 
-static void send_shutdown_step(struct controller *controller, struct sqe sqe, errand_then *then)
+static void send_shutdown_step(struct controller *controller, struct sqe sqe,
+			       ctrl_cmd_done_fn *then)
 {
 	controller->step = "the shutdown";
-	timer_set(controller->crew->control, &controller->timer,
+	timer_set(controller->pool->control, &controller->timer,
 		  controller->deadline + SHUTDOWN_POLL);
-	errand_send(controller, &controller->setup,
-		    &(struct errand_plan){
-			    .what = "shutdown", .sqe = sqe, .may_fail = true, .then = then});
+	ctrl_cmd_send(controller, &controller->setup,
+		      &(struct ctrl_cmd_spec){
+			      .what = "shutdown", .sqe = sqe, .may_fail = true, .then = then});
 }
 
 static void poll_shutdown(struct controller *controller)
@@ -293,7 +294,7 @@ static void poll_shutdown(struct controller *controller)
 			   got_shutdown_status);
 }
 
-static void shutdown_requested(struct controller *controller, const struct errand *errand)
+static void shutdown_requested(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	poll_shutdown(controller);
 }
@@ -302,7 +303,7 @@ static void poll_drain(struct controller *controller)
 {
 	uint64_t load = 0;
 
-	for (unsigned i = 0; controller->handed_over && i < controller->crew->count; i++)
+	for (unsigned i = 0; controller->handed_over && i < controller->pool->count; i++)
 		load += counter_get(&controller->qpairs[i].load);
 	if (load && now(controller) < controller->deadline) {
 		controller_later(controller, DRAIN_POLL, poll_drain);
@@ -322,10 +323,10 @@ static void poll_drain(struct controller *controller)
 	}
 }
 
-static void withdrawn(struct round *round)
+static void withdrawn(struct thread_iter *iter)
 {
-	loop_defer(round->crew->control, &of_round(round)->proceed);
-	controller_later(of_round(round), 0, poll_drain);
+	loop_defer(iter->pool->control, &of_iter(iter)->proceed);
+	controller_later(of_iter(iter), 0, poll_drain);
 }
 
 /* Acts on a failure or a wish to disconnect, outside any event and between rounds. */
@@ -336,7 +337,7 @@ static void proceed(struct task *task)
 		!controller->failure[0] && controller->drain &&
 		(controller->state == CONTROLLER_LIVE || controller->state == CONTROLLER_DRAINING);
 
-	if (controller->round.running || controller->state == CONTROLLER_RESETTING ||
+	if (controller->iter.running || controller->state == CONTROLLER_RESETTING ||
 	    (!controller->failure[0] && !controller->disconnecting))
 		return;
 	if (!orderly) {
@@ -344,21 +345,21 @@ static void proceed(struct task *task)
 	} else if (controller->state == CONTROLLER_LIVE) {
 		enter(controller, CONTROLLER_DRAINING);
 		controller->deadline = now(controller) + controller->drain;
-		round_start(&controller->round, controller->handed_over ? withdraw_on_thread : NULL,
-			    withdrawn);
+		for_each_thread(&controller->iter,
+				controller->handed_over ? withdraw_on_thread : NULL, withdrawn);
 		controller->events->state_changed(controller);
 	}
 }
 
 static void take_reason(struct controller *controller, struct qpair *qpair)
 {
-	if (atomic_load(&qpair->has_reason) && !join_takes_loss(controller, qpair->reason))
+	if (atomic_load(&qpair->has_reason) && !auth_handles_loss(controller, qpair->reason))
 		controller_fail(controller, "%s", qpair->reason);
 }
 
 static void trouble_arrived(struct mail *mail)
 {
-	struct controller *controller = container_of(mail, struct controller, hub.trouble);
+	struct controller *controller = container_of(mail, struct controller, shared.trouble);
 
 	/* A target may hang up as soon as it has shut down. */
 	if (controller->shutting_down && controller_is_sound(controller)) {
@@ -370,11 +371,11 @@ static void trouble_arrived(struct mail *mail)
 		take_reason(controller, &controller->qpairs[i]);
 }
 
-static void go_live(struct round *round)
+static void go_live(struct thread_iter *iter)
 {
-	struct controller *controller = of_round(round);
+	struct controller *controller = of_iter(iter);
 
-	loop_defer(controller->crew->control, &controller->proceed);
+	loop_defer(controller->pool->control, &controller->proceed);
 	if (!controller_is_sound(controller))
 		return;
 	enter(controller, CONTROLLER_LIVE);
@@ -392,27 +393,26 @@ static void go_live(struct round *round)
 	controller->events->state_changed(controller);
 }
 
-static void offer_on_thread(struct round *round, unsigned thread)
+static void offer_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	of_round(round)->events->qpair_changed(of_round(round), thread,
-					       &of_round(round)->qpairs[thread]);
+	of_iter(iter)->events->qpair_changed(of_iter(iter), thread, &of_iter(iter)->qpairs[thread]);
 }
 
 /* A round of its own, so that no relay is used before its owner has its queue. */
-static void attached(struct round *round)
+static void attached(struct thread_iter *iter)
 {
-	round_start(round, offer_on_thread, go_live);
+	for_each_thread(iter, offer_on_thread, go_live);
 }
 
-static void attach_on_thread(struct round *round, unsigned thread)
+static void attach_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	qpair_attach(&of_round(round)->qpairs[thread], round->crew->loops[thread]);
+	qpair_attach(&of_iter(iter)->qpairs[thread], iter->pool->loops[thread]);
 }
 
 void controller_hand_over(struct controller *controller)
 {
 	if (controller->discovery) {
-		go_live(&controller->round);
+		go_live(&controller->iter);
 		return;
 	}
 	assert(controller->queue_count);
@@ -424,7 +424,7 @@ void controller_hand_over(struct controller *controller)
 				strerror(-error));
 		return;
 	}
-	for (unsigned i = 0; i < controller->crew->count; i++) {
+	for (unsigned i = 0; i < controller->pool->count; i++) {
 		if (i < controller->queue_count)
 			qpair_detach(&controller->qpairs[i]);
 		else
@@ -432,7 +432,7 @@ void controller_hand_over(struct controller *controller)
 					 &controller->qpairs[i % controller->queue_count]);
 	}
 	controller->handed_over = true;
-	round_start(&controller->round, attach_on_thread, attached);
+	for_each_thread(&controller->iter, attach_on_thread, attached);
 }
 
 void controller_connect(struct controller *controller)
@@ -461,16 +461,16 @@ void controller_disconnect(struct controller *controller, uint64_t drain, enum c
 		timer_cancel(&controller->timer);
 	controller->live_at = 0;
 	controller->attempts = 0;
-	loop_defer(controller->crew->control, &controller->proceed);
+	loop_defer(controller->pool->control, &controller->proceed);
 }
 
-int controller_submit_admin(struct controller *controller, struct order *order)
+int controller_submit_admin(struct controller *controller, struct nvme_request *req)
 {
 	if (controller->state != CONTROLLER_LIVE)
 		return -ENOTCONN;
-	if (order->command.length > controller->admin.max_transfer)
+	if (req->command.length > controller->admin.max_transfer)
 		return -EINVAL;
-	qpair_submit(&controller->admin, order);
+	qpair_submit(&controller->admin, req);
 	return 0;
 }
 
@@ -487,7 +487,7 @@ void controller_address(const struct controller *controller, char *text, size_t 
 	text_format(text, size, "%s (%s)", label, host);
 }
 
-struct controller *controller_new(const struct crew *crew, const char *name,
+struct controller *controller_new(const struct thread_pool *pool, const char *name,
 				  const struct nexus_config *nexus, const struct path_config *path,
 				  const struct controller_events *events, void *owner)
 {
@@ -496,13 +496,13 @@ struct controller *controller_new(const struct crew *crew, const char *name,
 
 	if (!controller)
 		return NULL;
-	controller->qpairs = calloc_lines(max_u64(crew->count, 1), sizeof(struct qpair));
-	if (!controller->qpairs || round_init(&controller->round, crew) < 0) {
+	controller->qpairs = calloc_lines(max_u64(pool->count, 1), sizeof(struct qpair));
+	if (!controller->qpairs || thread_iter_init(&controller->iter, pool) < 0) {
 		free(controller->qpairs);
 		free(controller);
 		return NULL;
 	}
-	controller->crew = crew;
+	controller->pool = pool;
 	controller->events = events;
 	controller->owner = owner;
 	controller->nexus = *nexus;
@@ -510,10 +510,10 @@ struct controller *controller_new(const struct crew *crew, const char *name,
 	controller->state_since = now(controller);
 	path_config_label(path, label);
 	text_format(controller->label, sizeof(controller->label), "%s: %s", name, label);
-	controller->hub.control = crew->control;
-	controller->hub.connected = join_start;
-	controller->hub.closed = qpair_closed;
-	mail_init(&controller->hub.trouble, trouble_arrived);
+	controller->shared.control = pool->control;
+	controller->shared.connected = fabrics_connect;
+	controller->shared.closed = qpair_closed;
+	mail_init(&controller->shared.trouble, trouble_arrived);
 	mail_init(&controller->last_mail, reset_finished);
 	timer_init(&controller->timer, timer_expired);
 	task_init(&controller->proceed, proceed);

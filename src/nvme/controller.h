@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "base/crew.h"
+#include "base/thread_pool.h"
 #include "nvme/parse/identify.h"
 #include "nvme/qpair.h"
 
@@ -64,19 +64,19 @@ struct controller_events {
 };
 
 /* A command of the controller's own. One of each kind is under way at a time. */
-struct errand {
-	struct order order;
+struct ctrl_cmd {
+	struct nvme_request req;
 	struct controller *controller;
 	struct qpair *qpair;
 	const char *what;
-	void (*then)(struct controller *controller, const struct errand *finished);
+	void (*then)(struct controller *controller, const struct ctrl_cmd *finished);
 	bool busy, may_fail;
 	unsigned tries;
 	uint16_t status;
 };
 
 struct scan {
-	struct errand errand;
+	struct ctrl_cmd cmd;
 	struct timer timer;
 	struct found_namespace *found;
 	unsigned count, next, pages;
@@ -89,7 +89,7 @@ struct scan {
 
 struct controller {
 	/* For the owner to set, and for anyone to read. */
-	const struct crew *crew;
+	const struct thread_pool *pool;
 	const struct controller_events *events;
 	void *owner;
 	char label[CONFIG_NAME_SIZE + PATH_LABEL_SIZE]; /* starts each of its log lines */
@@ -119,8 +119,8 @@ struct controller {
 	struct qpair *qpairs; /* one for each I/O thread */
 
 	/* Private to this folder. */
-	struct qpair_hub hub;
-	struct round round;
+	struct ctrl_shared shared;
+	struct thread_iter iter;
 	struct timer timer; /* the deadline of the present state or step */
 	struct timer keep_alive_timer;
 	struct task proceed;
@@ -133,16 +133,16 @@ struct controller {
 	unsigned opened, closing;
 	uint64_t drain, deadline, live_at;
 	uint64_t keep_alive_sent;
-	struct errand setup, keep_alive, notice;
+	struct ctrl_cmd setup, keep_alive, notice;
 	struct scan scan;
 	struct probe *probe;
 	bool awaits_probe; /* closing counts it */
 	struct authentication *authentication;
-	void (*joined)(struct controller *controller);
+	void (*queue_ready)(struct controller *controller);
 };
 
 /* It starts offline. */
-struct controller *controller_new(const struct crew *crew, const char *name,
+struct controller *controller_new(const struct thread_pool *pool, const char *name,
 				  const struct nexus_config *nexus, const struct path_config *path,
 				  const struct controller_events *events, void *owner);
 /* Unless it is connected or connecting, tries now. */
@@ -153,7 +153,7 @@ void controller_disconnect(struct controller *controller, uint64_t drain,
 /* Asks for a scan that starts after this call. */
 void controller_rescan(struct controller *controller);
 /* Sends an admin command for someone else. -ENOTCONN unless live; -EINVAL if too long. */
-int controller_submit_admin(struct controller *controller, struct order *order);
+int controller_submit_admin(struct controller *controller, struct nvme_request *req);
 /* Asks the target of a live controller whether it has another of ours. One at a time: -EBUSY. */
 int controller_probe(struct controller *controller, uint16_t cntlid);
 bool controller_is_probing(const struct controller *controller);

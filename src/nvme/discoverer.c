@@ -23,7 +23,7 @@
 
 static struct loop *loop_of(const struct discoverer *discoverer)
 {
-	return discoverer->controller->crew->control;
+	return discoverer->controller->pool->control;
 }
 
 static uint64_t poll_interval(const struct discoverer *discoverer)
@@ -74,13 +74,13 @@ static void ask(struct discoverer *discoverer, uint64_t offset, uint32_t length,
 		return;
 	}
 	discoverer->then = then;
-	discoverer->order.command = (struct command){
+	discoverer->req.command = (struct command){
 		.sqe = sqe_get_log(NVME_LOG_LID_DISCOVER, 0, 0, offset, length),
 		.direction = DATA_FROM_TARGET,
 		.length = length,
 	};
 
-	int error = controller_submit_admin(discoverer->controller, &discoverer->order);
+	int error = controller_submit_admin(discoverer->controller, &discoverer->req);
 
 	if (error == -ENOTCONN)
 		abandon_reading(discoverer);
@@ -168,7 +168,7 @@ static void got_entries(struct discoverer *discoverer, const void *data)
 {
 	struct discovery_listing *draft = &discoverer->draft;
 
-	for (uint32_t at = 0; at < discoverer->order.command.length; at += DISCOVERY_ENTRY_SIZE) {
+	for (uint32_t at = 0; at < discoverer->req.command.length; at += DISCOVERY_ENTRY_SIZE) {
 		struct discovery_entry *entry = &draft->entries[draft->count];
 		const char *why;
 
@@ -216,19 +216,20 @@ static void got_header(struct discoverer *discoverer, const void *data)
 		give_up(discoverer, "no memory");
 }
 
-static void answered(struct order *order, const struct outcome *outcome)
+static void answered(struct nvme_request *req, const struct completion *cpl)
 {
-	struct discoverer *discoverer = container_of(order, struct discoverer, order);
+	struct discoverer *discoverer = container_of(req, struct discoverer, req);
 	char words[STATUS_TEXT_SIZE];
 
-	if (discoverer->stopping || outcome->fate == FATE_LOST || outcome->fate == FATE_UNSENT)
+	if (discoverer->stopping || cpl->disposition == DISPOSITION_LOST ||
+	    cpl->disposition == DISPOSITION_UNSENT)
 		abandon_reading(discoverer);
-	else if (outcome->fate == FATE_DAMAGED)
+	else if (cpl->disposition == DISPOSITION_DATA_ERROR)
 		start_over(discoverer, "its data arrives damaged");
-	else if (!status_is_success(outcome->status)) /* perhaps only because the log has shrunk */
-		start_over(discoverer, status_text(words, outcome->status, false));
+	else if (!status_is_success(cpl->status)) /* perhaps only because the log has shrunk */
+		start_over(discoverer, status_text(words, cpl->status, false));
 	else
-		discoverer->then(discoverer, outcome->data);
+		discoverer->then(discoverer, cpl->data);
 }
 
 static void begin_reading(struct timer *timer)
@@ -277,7 +278,7 @@ static void set_path(struct controller *controller, const struct path_config *pa
 		controller->wanted.keep_alive_tmo = FALLBACK_KEEP_ALIVE_TMO;
 }
 
-struct discoverer *discoverer_new(const struct crew *crew, const char *name,
+struct discoverer *discoverer_new(const struct thread_pool *pool, const char *name,
 				  const struct nexus_config *nexus, const struct path_config *path,
 				  const struct discoverer_events *events, void *owner)
 {
@@ -288,14 +289,14 @@ struct discoverer *discoverer_new(const struct crew *crew, const char *name,
 	if (!discoverer)
 		return NULL;
 	discoverer->controller =
-		controller_new(crew, name, nexus, path, &controller_events, discoverer);
+		controller_new(pool, name, nexus, path, &controller_events, discoverer);
 	if (!discoverer->controller) {
 		free(discoverer);
 		return NULL;
 	}
 	discoverer->owner = owner;
 	discoverer->events = events;
-	discoverer->order.done = answered;
+	discoverer->req.done = answered;
 	timer_init(&discoverer->timer, begin_reading);
 	discoverer->controller->discovery = true;
 	set_path(discoverer->controller, path);

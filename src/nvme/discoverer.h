@@ -37,7 +37,7 @@ struct discoverer {
 
 	const struct discoverer_events *events;
 	struct timer timer;
-	struct order order;
+	struct nvme_request req;
 	void (*then)(struct discoverer *discoverer, const void *data);
 	struct discovery_listing draft;
 	unsigned total; /* entries in the log that is being read */
@@ -48,7 +48,7 @@ struct discoverer {
 };
 
 /* Starts to connect. name starts its log lines. NULL if memory is short. */
-struct discoverer *discoverer_new(const struct crew *crew, const char *name,
+struct discoverer *discoverer_new(const struct thread_pool *pool, const char *name,
 				  const struct nexus_config *nexus, const struct path_config *path,
 				  const struct discoverer_events *events, void *owner);
 /* New settings for the same route. Reconnects if they need it. */

@@ -10,8 +10,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "nvme/private.h"
 #include "nvme/status.h"
-#include "nvme/steps.h"
 
 #define PROBE_QID 0xffff
 #define PROBE_LIMIT (2 * SEC)
@@ -19,9 +19,9 @@
 
 struct probe {
 	struct qpair qpair;
-	struct qpair_hub hub;
+	struct ctrl_shared shared;
 	struct controller *controller;
-	struct order order;
+	struct nvme_request req;
 	struct nvmf_connect_data data;
 	struct timer timer;
 	struct mail last_mail;
@@ -33,26 +33,26 @@ struct probe {
 static void end_soon(struct probe *probe)
 {
 	if (!probe->stopped)
-		timer_set(probe->hub.control, &probe->timer, 0);
+		timer_set(probe->shared.control, &probe->timer, 0);
 }
 
-static enum probe_result result_of(const struct order *order, const struct outcome *outcome)
+static enum probe_result result_of(const struct nvme_request *req, const struct completion *cpl)
 {
-	uint32_t where = (uint32_t)le64toh(order->command.cqe.result);
+	uint32_t where = (uint32_t)le64toh(req->command.cqe.result);
 
-	if (outcome->fate != FATE_ANSWERED ||
-	    status_code(outcome->status) != CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM))
+	if (cpl->disposition != DISPOSITION_COMPLETED ||
+	    status_code(cpl->status) != CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM))
 		return PROBE_FAILED;
 	if (where == CONNECT_INVALID_IN_DATA(cntlid))
 		return PROBE_ABSENT;
 	return where == CONNECT_INVALID_QID ? PROBE_PRESENT : PROBE_FAILED;
 }
 
-static void answered(struct order *order, const struct outcome *outcome)
+static void answered(struct nvme_request *req, const struct completion *cpl)
 {
-	struct probe *probe = container_of(order, struct probe, order);
+	struct probe *probe = container_of(req, struct probe, req);
 
-	probe->result = result_of(order, outcome);
+	probe->result = result_of(req, cpl);
 	end_soon(probe);
 }
 
@@ -60,7 +60,7 @@ static void connected(struct qpair *qpair)
 {
 	struct probe *probe = container_of(qpair, struct probe, qpair);
 
-	probe->order = (struct order){
+	probe->req = (struct nvme_request){
 		.command = {.sqe = connect_command(probe->controller, qpair, probe->cntlid,
 						   &probe->data),
 			    .direction = DATA_TO_TARGET,
@@ -68,12 +68,12 @@ static void connected(struct qpair *qpair)
 			    .data = &probe->data},
 		.done = answered,
 	};
-	qpair_submit(qpair, &probe->order);
+	qpair_submit(qpair, &probe->req);
 }
 
 static void trouble_arrived(struct mail *mail)
 {
-	end_soon(container_of(mail, struct probe, hub.trouble));
+	end_soon(container_of(mail, struct probe, shared.trouble));
 }
 
 static void finish(struct probe *probe, enum probe_result result)
@@ -90,10 +90,10 @@ static void finish(struct probe *probe, enum probe_result result)
 	free(probe);
 }
 
-static void confirmed(struct order *order, const struct outcome *outcome)
+static void confirmed(struct nvme_request *req, const struct completion *cpl)
 {
-	struct probe *probe = container_of(order, struct probe, order);
-	bool alive = outcome->fate == FATE_ANSWERED && status_is_success(outcome->status);
+	struct probe *probe = container_of(req, struct probe, req);
+	bool alive = cpl->disposition == DISPOSITION_COMPLETED && status_is_success(cpl->status);
 
 	finish(probe, alive ? probe->result : PROBE_FAILED);
 }
@@ -102,10 +102,10 @@ static void confirm(struct mail *mail)
 {
 	struct probe *probe = container_of(mail, struct probe, last_mail);
 
-	probe->order =
-		(struct order){.command.sqe.opcode = nvme_admin_keep_alive, .done = confirmed};
+	probe->req = (struct nvme_request){.command.sqe.opcode = nvme_admin_keep_alive,
+					   .done = confirmed};
 	if (probe->result == PROBE_FAILED ||
-	    controller_submit_admin(probe->controller, &probe->order) < 0)
+	    controller_submit_admin(probe->controller, &probe->req) < 0)
 		finish(probe, PROBE_FAILED);
 }
 
@@ -114,7 +114,7 @@ static void closed(struct qpair *qpair)
 {
 	struct probe *probe = container_of(qpair, struct probe, qpair);
 
-	loop_post(probe->hub.control, &probe->last_mail);
+	loop_post(probe->shared.control, &probe->last_mail);
 }
 
 static void stop(struct timer *timer)
@@ -143,7 +143,7 @@ bool controller_is_probing(const struct controller *controller)
 
 int controller_probe(struct controller *controller, uint16_t cntlid)
 {
-	struct loop *loop = controller->crew->control;
+	struct loop *loop = controller->pool->control;
 
 	if (controller->state != CONTROLLER_LIVE)
 		return -ENOTCONN;
@@ -166,12 +166,13 @@ int controller_probe(struct controller *controller, uint16_t cntlid)
 		return -ENOMEM;
 	probe->controller = controller;
 	probe->cntlid = cntlid;
-	probe->hub = (struct qpair_hub){.control = loop, .connected = connected, .closed = closed};
-	mail_init(&probe->hub.trouble, trouble_arrived);
+	probe->shared =
+		(struct ctrl_shared){.control = loop, .connected = connected, .closed = closed};
+	mail_init(&probe->shared.trouble, trouble_arrived);
 	mail_init(&probe->last_mail, confirm);
 	timer_init(&probe->timer, stop);
 
-	int error = qpair_open(&probe->qpair, &probe->hub, &params);
+	int error = qpair_open(&probe->qpair, &probe->shared, &params);
 
 	if (error) {
 		free(probe);

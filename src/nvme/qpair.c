@@ -15,62 +15,62 @@ static void report(struct qpair *qpair, const char *reason)
 		return;
 	text_copy(qpair->reason, sizeof(qpair->reason), reason);
 	atomic_store(&qpair->has_reason, true);
-	loop_post(qpair->hub->control, &qpair->hub->trouble);
+	loop_post(qpair->shared->control, &qpair->shared->trouble);
 }
 
 static void relayed_back(struct mail *mail)
 {
-	struct order *order = container_of(mail, struct order, mail);
-	struct qpair *relay = order->relay;
-	struct outcome outcome = order->outcome;
-	void *borrowed = order->borrowed ? order->command.data : NULL;
-	uint32_t length = order->command.length;
+	struct nvme_request *req = container_of(mail, struct nvme_request, mail);
+	struct qpair *relay = req->relay;
+	struct completion cpl = req->cpl;
+	void *borrowed = req->borrowed ? req->command.data : NULL;
+	uint32_t length = req->command.length;
 
 	counter_add(&relay->load, -1);
-	order->done(order, &outcome);
+	req->done(req, &cpl);
 	if (borrowed)
 		buffer_put(&relay->loop->buffers, borrowed, length);
 }
 
-static void post_back(struct order *order, const struct outcome *outcome)
+static void post_back(struct nvme_request *req, const struct completion *cpl)
 {
-	order->outcome = *outcome;
-	mail_init(&order->mail, relayed_back);
-	loop_post(order->relay->loop, &order->mail);
+	req->cpl = *cpl;
+	mail_init(&req->mail, relayed_back);
+	loop_post(req->relay->loop, &req->mail);
 }
 
-static void finish(struct qpair *qpair, struct order *order, const struct outcome *outcome)
+static void finish(struct qpair *qpair, struct nvme_request *req, const struct completion *cpl)
 {
-	if (order->relay) {
-		post_back(order, outcome);
+	if (req->relay) {
+		post_back(req, cpl);
 	} else {
 		counter_add(&qpair->load, -1);
-		order->done(order, outcome);
+		req->done(req, cpl);
 	}
 }
 
-static bool guard_holds(const struct order *order)
+static bool guard_holds(const struct nvme_request *req)
 {
-	return !order->guard || atomic_load((atomic_uint *)order->guard) == order->guard_value;
+	return !req->guard || atomic_load((atomic_uint *)req->guard) == req->guard_value;
 }
 
-static bool try_send(struct qpair *qpair, struct order *order)
+static bool try_send(struct qpair *qpair, struct nvme_request *req)
 {
 	if (!qpair->free_count || qpair_is_broken(qpair))
 		return false;
 
 	uint16_t cid = qpair->free_cids[qpair->free_first];
 
-	order->command.sqe.cid = htole16(cid);
-	if (qpair->queue->ops->submit(qpair->queue, &order->command) < 0)
+	req->command.sqe.cid = htole16(cid);
+	if (qpair->queue->ops->submit(qpair->queue, &req->command) < 0)
 		return false;
 	if (++qpair->free_first == qpair->depth)
 		qpair->free_first = 0;
 	qpair->free_count--;
-	order->since = qpair->loop->now;
-	list_append(order->untimed ? &qpair->untimed : &qpair->sent, &order->link);
+	req->since = qpair->loop->now;
+	list_append(req->untimed ? &qpair->untimed : &qpair->sent, &req->link);
 	if (!timer_is_set(&qpair->timer))
-		timer_set(qpair->loop, &qpair->timer, order->since + qpair->timeout);
+		timer_set(qpair->loop, &qpair->timer, req->since + qpair->timeout);
 	return true;
 }
 
@@ -79,62 +79,62 @@ static void pump(struct task *task)
 	struct qpair *qpair = container_of(task, struct qpair, pump);
 
 	while (!list_empty(&qpair->backlog)) {
-		struct order *order = list_take(&qpair->backlog, struct order, link);
+		struct nvme_request *req = list_take(&qpair->backlog, struct nvme_request, link);
 
-		if (!guard_holds(order)) {
-			finish(qpair, order, &(struct outcome){.fate = FATE_UNSENT});
-		} else if (!try_send(qpair, order)) {
-			list_append(qpair->backlog.next, &order->link);
+		if (!guard_holds(req)) {
+			finish(qpair, req, &(struct completion){.disposition = DISPOSITION_UNSENT});
+		} else if (!try_send(qpair, req)) {
+			list_append(qpair->backlog.next, &req->link);
 			return;
 		}
 	}
 }
 
-static void enqueue(struct qpair *qpair, struct order *order)
+static void enqueue(struct qpair *qpair, struct nvme_request *req)
 {
 	bool first = list_empty(&qpair->backlog);
 
-	if (first && guard_holds(order) && try_send(qpair, order))
+	if (first && guard_holds(req) && try_send(qpair, req))
 		return;
-	list_append(&qpair->backlog, &order->link);
+	list_append(&qpair->backlog, &req->link);
 	if (first && !qpair->stopped)
 		loop_defer(qpair->loop, &qpair->pump);
 }
 
 static void relayed_in(struct mail *mail)
 {
-	struct order *order = container_of(mail, struct order, mail);
+	struct nvme_request *req = container_of(mail, struct nvme_request, mail);
 
-	enqueue(order->relay->owner, order);
+	enqueue(req->relay->owner, req);
 }
 
-static void relay_submit(struct qpair *relay, struct order *order)
+static void relay_submit(struct qpair *relay, struct nvme_request *req)
 {
-	struct command *command = &order->command;
+	struct command *command = &req->command;
 
-	order->relay = relay;
+	req->relay = relay;
 	/* The place where the owner's transport lands data is gone by the time the mail is read. */
-	order->borrowed = command->direction == DATA_FROM_TARGET && !command->data;
-	if (order->borrowed)
+	req->borrowed = command->direction == DATA_FROM_TARGET && !command->data;
+	if (req->borrowed)
 		command->data = buffer_get(&relay->loop->buffers, command->length);
-	if (order->borrowed && !command->data) {
-		post_back(order, &(struct outcome){.fate = FATE_DAMAGED});
+	if (req->borrowed && !command->data) {
+		post_back(req, &(struct completion){.disposition = DISPOSITION_DATA_ERROR});
 		return;
 	}
-	mail_init(&order->mail, relayed_in);
-	loop_post(relay->owner->loop, &order->mail);
+	mail_init(&req->mail, relayed_in);
+	loop_post(relay->owner->loop, &req->mail);
 }
 
-void qpair_submit(struct qpair *qpair, struct order *order)
+void qpair_submit(struct qpair *qpair, struct nvme_request *req)
 {
-	assert(!qpair->stopped && order->command.length <= qpair->max_transfer);
+	assert(!qpair->stopped && req->command.length <= qpair->max_transfer);
 	counter_add(&qpair->load, 1);
-	order->second_try = false;
-	order->relay = NULL;
+	req->second_try = false;
+	req->relay = NULL;
 	if (qpair->owner)
-		relay_submit(qpair, order);
+		relay_submit(qpair, req);
 	else
-		enqueue(qpair, order);
+		enqueue(qpair, req);
 }
 
 /* Commands share one timeout, so the oldest is always the first to run out. */
@@ -145,7 +145,7 @@ static void timer_expired(struct timer *timer)
 	if (list_empty(&qpair->sent))
 		return;
 
-	const struct order *oldest = list_first(&qpair->sent, struct order, link);
+	const struct nvme_request *oldest = list_first(&qpair->sent, struct nvme_request, link);
 	char reason[128];
 
 	if (oldest->since + qpair->timeout > qpair->loop->now) {
@@ -162,16 +162,16 @@ static void timer_expired(struct timer *timer)
 static void doubt_expired(struct timer *timer)
 {
 	struct qpair *qpair = container_of(timer, struct qpair, doubt_timer);
-	uint64_t alive_at = counter_get(&qpair->hub->alive_at);
+	uint64_t alive_at = counter_get(&qpair->shared->alive_at);
 
-	list_for_each(struct order, order, &qpair->doubted, link) {
-		if (order->since < alive_at) {
-			list_remove(&order->link);
-			enqueue(qpair, order);
+	list_for_each(struct nvme_request, req, &qpair->doubted, link) {
+		if (req->since < alive_at) {
+			list_remove(&req->link);
+			enqueue(qpair, req);
 		}
 	}
 	if (!list_empty(&qpair->doubted)) {
-		loop_post(qpair->hub->control, &qpair->hub->probe);
+		loop_post(qpair->shared->control, &qpair->shared->probe);
 		timer_set(qpair->loop, timer, qpair->loop->now + DOUBT_POLL);
 	}
 }
@@ -180,14 +180,14 @@ static void doubt_expired(struct timer *timer)
  * The Linux target (6.12) answers Invalid Field with DNR on a queue that it is destroying. Such a
  * command gets a second try, once a keep-alive sent after that answer has come back.
  */
-static bool doubt(struct qpair *qpair, struct order *order, uint16_t status)
+static bool doubt(struct qpair *qpair, struct nvme_request *req, uint16_t status)
 {
-	if (status_code(status) != NVME_SC_INVALID_FIELD || order->second_try ||
-	    !qpair->queue->params.qid || qpair->loop == qpair->hub->control)
+	if (status_code(status) != NVME_SC_INVALID_FIELD || req->second_try ||
+	    !qpair->queue->params.qid || qpair->loop == qpair->shared->control)
 		return false;
-	order->second_try = true;
-	order->since = clock_now();
-	list_append(&qpair->doubted, &order->link);
+	req->second_try = true;
+	req->since = clock_now();
+	list_append(&qpair->doubted, &req->link);
 	if (!timer_is_set(&qpair->doubt_timer))
 		timer_set(qpair->loop, &qpair->doubt_timer, qpair->loop->now + DOUBT_POLL);
 	return true;
@@ -197,23 +197,23 @@ static void queue_complete(struct queue *queue, struct command *command, int err
 			   const void *data)
 {
 	struct qpair *qpair = queue->params.owner;
-	struct order *order = container_of(command, struct order, command);
+	struct nvme_request *req = container_of(command, struct nvme_request, command);
 	unsigned last = (qpair->free_first + qpair->free_count++) % qpair->depth;
-	struct outcome outcome = {
-		.fate = error ? FATE_DAMAGED : FATE_ANSWERED,
+	struct completion cpl = {
+		.disposition = error ? DISPOSITION_DATA_ERROR : DISPOSITION_COMPLETED,
 		.status = cqe_status(&command->cqe),
 		.data = data,
 	};
 
 	/* The generation wraps below 0xffff, which the error log uses for "no command". */
 	qpair->free_cids[last] = (le16toh(command->sqe.cid) + (1U << CID_SLOT_BITS)) & 0x7fff;
-	list_remove(&order->link);
-	if (!order->untimed)
+	list_remove(&req->link);
+	if (!req->untimed)
 		counter_set(&qpair->last_heard, qpair->loop->now);
 	if (!list_empty(&qpair->backlog))
 		loop_defer(qpair->loop, &qpair->pump);
-	if (!doubt(qpair, order, outcome.status))
-		finish(qpair, order, &outcome);
+	if (!doubt(qpair, req, cpl.status))
+		finish(qpair, req, &cpl);
 }
 
 static void queue_connected(struct queue *queue)
@@ -224,7 +224,7 @@ static void queue_connected(struct queue *queue)
 	qpair->max_transfer = queue->max_transfer;
 	for (unsigned i = 0; i < qpair->depth; i++)
 		qpair->free_cids[i] = (uint16_t)i;
-	qpair->hub->connected(qpair);
+	qpair->shared->connected(qpair);
 }
 
 static void queue_failed(struct queue *queue, const char *reason)
@@ -238,12 +238,12 @@ static void queue_closed(void *owner)
 
 	qpair->queue = NULL;
 	free(qpair->free_cids);
-	qpair->hub->closed(qpair);
+	qpair->shared->closed(qpair);
 }
 
-static void init(struct qpair *qpair, struct qpair_hub *hub)
+static void init(struct qpair *qpair, struct ctrl_shared *shared)
 {
-	*qpair = (struct qpair){.hub = hub, .loop = hub->control};
+	*qpair = (struct qpair){.shared = shared, .loop = shared->control};
 	list_init(&qpair->sent);
 	list_init(&qpair->untimed);
 	list_init(&qpair->backlog);
@@ -253,7 +253,7 @@ static void init(struct qpair *qpair, struct qpair_hub *hub)
 	task_init(&qpair->pump, pump);
 }
 
-int qpair_open(struct qpair *qpair, struct qpair_hub *hub, struct queue_params *params)
+int qpair_open(struct qpair *qpair, struct ctrl_shared *shared, struct queue_params *params)
 {
 	static const struct queue_events events = {
 		.connected = queue_connected,
@@ -262,12 +262,12 @@ int qpair_open(struct qpair *qpair, struct qpair_hub *hub, struct queue_params *
 		.closed = queue_closed,
 	};
 
-	init(qpair, hub);
+	init(qpair, shared);
 	qpair->timeout = (uint64_t)params->path->io_timeout * SEC;
 	qpair->free_cids = calloc(params->entries, sizeof(*qpair->free_cids));
 	params->events = &events;
 	params->owner = qpair;
-	params->control = hub->control;
+	params->control = shared->control;
 
 	int error = qpair->free_cids ? transport_for(params->path)->open(params, &qpair->queue)
 				     : -ENOMEM;
@@ -279,7 +279,7 @@ int qpair_open(struct qpair *qpair, struct qpair_hub *hub, struct queue_params *
 
 void qpair_init_relay(struct qpair *qpair, struct qpair *owner)
 {
-	init(qpair, owner->hub);
+	init(qpair, owner->shared);
 	qpair->owner = owner;
 	qpair->max_transfer = owner->max_transfer;
 }
@@ -314,16 +314,16 @@ void qpair_stop(struct qpair *qpair)
 		qpair->queue->ops->stop(qpair->queue);
 }
 
-static void release_list(struct qpair *qpair, struct list *list, const struct outcome *outcome)
+static void release_list(struct qpair *qpair, struct list *list, const struct completion *cpl)
 {
 	while (!list_empty(list))
-		finish(qpair, list_take(list, struct order, link), outcome);
+		finish(qpair, list_take(list, struct nvme_request, link), cpl);
 }
 
 void qpair_release(struct qpair *qpair)
 {
-	const struct outcome lost = {.fate = FATE_LOST};
-	const struct outcome unsent = {.fate = FATE_UNSENT};
+	const struct completion lost = {.disposition = DISPOSITION_LOST};
+	const struct completion unsent = {.disposition = DISPOSITION_UNSENT};
 
 	release_list(qpair, &qpair->sent, &lost);
 	release_list(qpair, &qpair->untimed, &lost);

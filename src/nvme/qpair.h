@@ -8,23 +8,23 @@
 #include "base/counter.h"
 #include "transport/transport.h"
 
-enum fate {
-	FATE_ANSWERED,
-	FATE_DAMAGED, /* answered, but the data did not survive the way */
-	FATE_UNSENT,  /* the target never saw it */
-	FATE_LOST,    /* sent on a connection that failed */
+enum disposition {
+	DISPOSITION_COMPLETED,
+	DISPOSITION_DATA_ERROR, /* answered, but the data did not survive the way */
+	DISPOSITION_UNSENT,     /* the target never saw it */
+	DISPOSITION_LOST,       /* sent on a connection that failed */
 };
 
-struct outcome {
-	enum fate fate;
+struct completion {
+	enum disposition disposition;
 	uint16_t status;
 	const void *data; /* what was read; valid during the callback */
 };
 
 /* A command on its way. The qpair's from submit until done, which never runs inside submit. */
-struct order {
+struct nvme_request {
 	struct command command;
-	void (*done)(struct order *order, const struct outcome *outcome);
+	void (*done)(struct nvme_request *req, const struct completion *cpl);
 	/* If *guard no longer equals guard_value when its turn comes, it comes back unsent. */
 	const atomic_uint *guard;
 	unsigned guard_value;
@@ -35,11 +35,11 @@ struct order {
 	bool second_try, borrowed;
 	struct qpair *relay;
 	struct mail mail;
-	struct outcome outcome;
+	struct completion cpl;
 };
 
 /* What the qpairs of a controller share with it. */
-struct qpair_hub {
+struct ctrl_shared {
 	struct loop *control;
 	struct mail trouble; /* a qpair has a reason */
 	struct mail probe;   /* please send a keep-alive now */
@@ -49,7 +49,7 @@ struct qpair_hub {
 };
 
 struct qpair {
-	alignas(CACHE_LINE) struct qpair_hub *hub;
+	alignas(CACHE_LINE) struct ctrl_shared *shared;
 	struct queue *queue; /* NULL in a relay, and once closed */
 	struct qpair *owner; /* where a relay sends its orders */
 	struct loop *loop;
@@ -70,13 +70,13 @@ struct qpair {
 };
 
 /* Starts to connect, on the control loop. Sets the events and the owner in params. */
-int qpair_open(struct qpair *qpair, struct qpair_hub *hub, struct queue_params *params);
+int qpair_open(struct qpair *qpair, struct ctrl_shared *shared, struct queue_params *params);
 void qpair_init_relay(struct qpair *qpair, struct qpair *owner);
 /* Moves an idle qpair: detach on its loop, then attach on the new one. */
 void qpair_detach(struct qpair *qpair);
 void qpair_attach(struct qpair *qpair, struct loop *loop);
 
-void qpair_submit(struct qpair *qpair, struct order *order);
+void qpair_submit(struct qpair *qpair, struct nvme_request *req);
 
 static inline bool qpair_is_broken(struct qpair *qpair)
 {

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "nvme/commands.h"
 #include "nvme/parse/ana.h"
+#include "nvme/private.h"
 #include "nvme/status.h"
-#include "nvme/steps.h"
 
 #define LIST_ENTRIES (IDENTIFY_SIZE / 4)
 #define MAX_LIST_PAGES 64
@@ -17,16 +17,16 @@
 #define SCAN_GAP (50 * MSEC)
 #define CHANGE_POLL SEC
 
-static void ask(struct controller *controller, const struct errand_plan *plan)
+static void ask(struct controller *controller, const struct ctrl_cmd_spec *plan)
 {
-	errand_send(controller, &controller->scan.errand, plan);
+	ctrl_cmd_send(controller, &controller->scan.cmd, plan);
 }
 
 /* A group may stay in the change state for ANATT; after twice that, Linux too reconnects. */
 static void watch_change(struct controller *controller, bool changing)
 {
 	struct scan *scan = &controller->scan;
-	uint64_t now = controller->crew->control->now;
+	uint64_t now = controller->pool->control->now;
 
 	if (!changing) {
 		scan->changing_since = 0;
@@ -37,7 +37,7 @@ static void watch_change(struct controller *controller, bool changing)
 	if (now - scan->changing_since > 2 * max_u64(controller->info.ana_transition, 1) * SEC)
 		controller_fail(controller, "an ANA group stays in the change state for too long");
 	else if (!scan->wanted)
-		timer_set(controller->crew->control, &scan->timer, now + CHANGE_POLL);
+		timer_set(controller->pool->control, &scan->timer, now + CHANGE_POLL);
 }
 
 static void finish(struct controller *controller)
@@ -56,7 +56,7 @@ static void finish(struct controller *controller)
 	free(scan->found);
 	scan->found = NULL;
 	scan->running = false;
-	scan->not_before = controller->crew->control->now + SCAN_GAP;
+	scan->not_before = controller->pool->control->now + SCAN_GAP;
 	if (scan->wanted)
 		controller_rescan(controller);
 	watch_change(controller, changing);
@@ -64,12 +64,12 @@ static void finish(struct controller *controller)
 		bringup_open_queues(controller);
 }
 
-static void got_ana(struct controller *controller, const struct errand *errand)
+static void got_ana(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	struct scan *scan = &controller->scan;
 	struct ana_group groups[ANA_MAX_GROUPS];
 	const char *why;
-	int count = ana_parse(groups, errand_data(errand), errand->order.command.length, &why);
+	int count = ana_parse(groups, ctrl_cmd_data(cmd), cmd->req.command.length, &why);
 
 	if (count < 0) {
 		controller_fail(controller, "the ANA log is unusable: %s", why);
@@ -90,7 +90,7 @@ static void read_ana(struct controller *controller)
 				  min_u64(controller->info.max_transfer, ADMIN_MAX_TRANSFER));
 
 	ask(controller,
-	    &(struct errand_plan){
+	    &(struct ctrl_cmd_spec){
 		    .what = "Get Log Page (ANA)",
 		    .sqe = sqe_get_log(NVME_LOG_LID_ANA, ANA_GROUPS_ONLY, NVME_NSID_ALL, 0, length),
 		    .length = length,
@@ -99,9 +99,9 @@ static void read_ana(struct controller *controller)
 }
 
 static void identify(struct controller *controller, const char *what, uint8_t cns, uint32_t nsid,
-		     errand_then *then)
+		     ctrl_cmd_done_fn *then)
 {
-	ask(controller, &(struct errand_plan){
+	ask(controller, &(struct ctrl_cmd_spec){
 				.what = what,
 				.sqe = sqe_identify(cns, nsid),
 				.length = IDENTIFY_SIZE,
@@ -110,7 +110,7 @@ static void identify(struct controller *controller, const char *what, uint8_t cn
 			});
 }
 
-static void got_namespace(struct controller *controller, const struct errand *errand);
+static void got_namespace(struct controller *controller, const struct ctrl_cmd *cmd);
 
 static void next_namespace(struct controller *controller)
 {
@@ -126,10 +126,10 @@ static void next_namespace(struct controller *controller)
 }
 
 /* A namespace may go between the list and its Identify. Any other error must not look like that. */
-static void identify_failed(struct controller *controller, const struct errand *errand)
+static void identify_failed(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	struct scan *scan = &controller->scan;
-	uint16_t code = status_code(errand->status);
+	uint16_t code = status_code(cmd->status);
 	char words[STATUS_TEXT_SIZE];
 
 	/* Each of these ends with an event, and so with another scan. */
@@ -137,43 +137,43 @@ static void identify_failed(struct controller *controller, const struct errand *
 	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE) &&
 	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_PERSISTENT_LOSS) &&
 	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_TRANSITION)) {
-		controller_fail(controller, "%s failed for NSID %u: %s", errand->what,
+		controller_fail(controller, "%s failed for NSID %u: %s", cmd->what,
 				scan->found[scan->next].info.nsid,
-				status_text(words, errand->status, false));
+				status_text(words, cmd->status, false));
 		return;
 	}
 	scan->found[scan->next++].info.active = false;
 	next_namespace(controller);
 }
 
-static void got_descriptors(struct controller *controller, const struct errand *errand)
+static void got_descriptors(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	struct scan *scan = &controller->scan;
 	struct namespace_info *info = &scan->found[scan->next].info;
 	const char *why;
 
 	/* Controllers before NVMe 1.3 have no descriptors. */
-	if (errand->status && !status_is_unsupported(errand->status)) {
-		identify_failed(controller, errand);
+	if (cmd->status && !status_is_unsupported(cmd->status)) {
+		identify_failed(controller, cmd);
 		return;
 	}
-	if (!errand->status && identify_descriptors(info, errand_data(errand), &why) < 0)
+	if (!cmd->status && identify_descriptors(info, ctrl_cmd_data(cmd), &why) < 0)
 		info->unsupported = why;
 	identify_check_transfer(info, controller->info.max_transfer);
 	scan->next++;
 	next_namespace(controller);
 }
 
-static void got_namespace(struct controller *controller, const struct errand *errand)
+static void got_namespace(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	struct scan *scan = &controller->scan;
 	struct namespace_info *info = &scan->found[scan->next].info;
 
-	if (errand->status) {
-		identify_failed(controller, errand);
+	if (cmd->status) {
+		identify_failed(controller, cmd);
 		return;
 	}
-	identify_namespace(info, info->nsid, errand_data(errand));
+	identify_namespace(info, info->nsid, ctrl_cmd_data(cmd));
 	if (info->active) {
 		identify(controller, "Identify (namespace identifiers)",
 			 NVME_IDENTIFY_CNS_NS_DESC_LIST, info->nsid, got_descriptors);
@@ -183,14 +183,14 @@ static void got_namespace(struct controller *controller, const struct errand *er
 	next_namespace(controller);
 }
 
-static void list_namespaces(struct controller *controller, const struct errand *errand);
+static void list_namespaces(struct controller *controller, const struct ctrl_cmd *cmd);
 
-static void got_list(struct controller *controller, const struct errand *errand)
+static void got_list(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	struct scan *scan = &controller->scan;
 	uint32_t nsids[LIST_ENTRIES];
 	const char *why;
-	int count = identify_list(nsids, errand_data(errand), scan->last_listed, &why);
+	int count = identify_list(nsids, ctrl_cmd_data(cmd), scan->last_listed, &why);
 
 	if (count < 0) {
 		controller_fail(controller, "the list of namespaces is unusable: %s", why);
@@ -224,7 +224,7 @@ static void got_list(struct controller *controller, const struct errand *errand)
 		list_namespaces(controller, NULL);
 }
 
-static void list_namespaces(struct controller *controller, const struct errand *errand)
+static void list_namespaces(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	identify(controller, "Identify (namespace list)", NVME_IDENTIFY_CNS_NS_ACTIVE_LIST,
 		 controller->scan.last_listed, got_list);
@@ -245,7 +245,7 @@ static void start(struct controller *controller)
 		return;
 	}
 	/* Only to unmute the event, and first, so that a change during the scan is announced. */
-	ask(controller, &(struct errand_plan){
+	ask(controller, &(struct ctrl_cmd_spec){
 				.what = "Get Log Page (changed namespaces)",
 				.sqe = sqe_get_log(NVME_LOG_LID_CHANGED_NS, 0, NVME_NSID_ALL, 0,
 						   CHANGED_LOG_SIZE),
@@ -271,7 +271,7 @@ void controller_rescan(struct controller *controller)
 
 	scan->wanted = scan->enabled;
 	if (scan->enabled && !scan->running)
-		timer_set(controller->crew->control, &scan->timer, scan->not_before);
+		timer_set(controller->pool->control, &scan->timer, scan->not_before);
 }
 
 void scan_init(struct controller *controller)

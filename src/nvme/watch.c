@@ -1,7 +1,7 @@
 /* Keeps a connection alive, notices when it is not, and listens for the target's events. */
 #include "base/log.h"
+#include "nvme/private.h"
 #include "nvme/status.h"
-#include "nvme/steps.h"
 
 #define NOTICE_TYPE(result) ((result)&7)
 #define NOTICE_INFO(result) ((result) >> 8 & 0xff)
@@ -25,7 +25,7 @@ static uint64_t last_heard(const struct controller *controller)
 
 void watch_keep_alive(struct controller *controller)
 {
-	struct loop *loop = controller->crew->control;
+	struct loop *loop = controller->pool->control;
 	uint64_t interval = patience(controller) / 2;
 
 	/* On a grid, so that many idle controllers cost one wake-up between them. */
@@ -33,35 +33,35 @@ void watch_keep_alive(struct controller *controller)
 		timer_set(loop, &controller->keep_alive_timer, round_up(loop->now + 1, interval));
 }
 
-static void keep_alive_answered(struct controller *controller, const struct errand *errand)
+static void keep_alive_answered(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	char words[STATUS_TEXT_SIZE];
 
 	/* Without a timer it is only a probe, and any answer shows life. */
-	if (errand->status && controller->kato_ms) {
+	if (cmd->status && controller->kato_ms) {
 		controller_fail(controller, "Keep Alive failed: %s",
-				status_text(words, errand->status, false));
+				status_text(words, cmd->status, false));
 		return;
 	}
-	counter_set(&controller->hub.alive_at, controller->keep_alive_sent);
+	counter_set(&controller->shared.alive_at, controller->keep_alive_sent);
 	watch_keep_alive(controller);
 }
 
 static void keep_alive_expired(struct timer *timer)
 {
 	struct controller *controller = container_of(timer, struct controller, keep_alive_timer);
-	struct loop *loop = controller->crew->control;
+	struct loop *loop = controller->pool->control;
 
 	if (!controller_is_sound(controller))
 		return;
 	/* Sent even under load: SPDK's timer counts no other command. */
 	if (!controller->keep_alive.busy) {
 		controller->keep_alive_sent = clock_now();
-		errand_send(controller, &controller->keep_alive,
-			    &(struct errand_plan){.what = "Keep Alive",
-						  .sqe.opcode = nvme_admin_keep_alive,
-						  .may_fail = true,
-						  .then = keep_alive_answered});
+		ctrl_cmd_send(controller, &controller->keep_alive,
+			      &(struct ctrl_cmd_spec){.what = "Keep Alive",
+						      .sqe.opcode = nvme_admin_keep_alive,
+						      .may_fail = true,
+						      .then = keep_alive_answered});
 	}
 	if (!controller->kato_ms)
 		return;
@@ -79,12 +79,12 @@ static void keep_alive_expired(struct timer *timer)
 
 static void probe_arrived(struct mail *mail)
 {
-	keep_alive_expired(&container_of(mail, struct controller, hub.probe)->keep_alive_timer);
+	keep_alive_expired(&container_of(mail, struct controller, shared.probe)->keep_alive_timer);
 }
 
-static void noticed(struct controller *controller, const struct errand *errand)
+static void noticed(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	uint32_t result = (uint32_t)errand_result(errand);
+	uint32_t result = (uint32_t)ctrl_cmd_result(cmd);
 	unsigned what = NOTICE_TYPE(result) == NVME_AER_NOTICE ? NOTICE_INFO(result) : UINT_MAX;
 
 	if (what == NVME_AER_NOTICE_NS_CHANGED || what == NVME_AER_NOTICE_DISC_CHANGED) {
@@ -102,15 +102,15 @@ static void noticed(struct controller *controller, const struct errand *errand)
 void watch_events(struct controller *controller)
 {
 	/* A failure ends the connection: deaf to events, we could miss a change of disk. */
-	errand_send(controller, &controller->notice,
-		    &(struct errand_plan){.what = "Asynchronous Event Request",
-					  .sqe.opcode = nvme_admin_async_event,
-					  .untimed = true,
-					  .then = noticed});
+	ctrl_cmd_send(controller, &controller->notice,
+		      &(struct ctrl_cmd_spec){.what = "Asynchronous Event Request",
+					      .sqe.opcode = nvme_admin_async_event,
+					      .untimed = true,
+					      .then = noticed});
 }
 
 void watch_init(struct controller *controller)
 {
 	timer_init(&controller->keep_alive_timer, keep_alive_expired);
-	mail_init(&controller->hub.probe, probe_arrived);
+	mail_init(&controller->shared.probe, probe_arrived);
 }

@@ -1,6 +1,4 @@
 libnvmf_a_SOURCES += \
-	src/transport/transport.c \
-	src/transport/transport.h \
 	src/transport/rdma/address.c \
 	src/transport/rdma/address.h \
 	src/transport/rdma/connect.c \
@@ -11,4 +9,6 @@ libnvmf_a_SOURCES += \
 	src/transport/rdma/pool.h \
 	src/transport/rdma/queue.c \
 	src/transport/rdma/queue.h \
-	src/transport/rdma/verbs.c
+	src/transport/rdma/verbs.c \
+	src/transport/transport.c \
+	src/transport/transport.h

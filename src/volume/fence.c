@@ -247,12 +247,12 @@ static void publish_first_loss(struct target *target)
 	list_for_each(struct volume, volume, &target->volumes, link)
 		fenced |= ranges_review_fences(&volume->ranges);
 	if (fenced)
-		lanes_kick(target);
+		channels_kick(target);
 }
 
 static void review(struct target *target, bool due)
 {
-	struct loop *loop = target->crew->control;
+	struct loop *loop = target->pool->control;
 
 	if (target->fence != FENCE_RANGE || target->stop.phase != STOP_NONE)
 		return;

@@ -63,8 +63,8 @@ void io_fail(struct io *io, int error, const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(cause, sizeof(cause), format, arguments);
 	va_end(arguments);
-	log_limited(&io->lane->errors, "%s/ns%u: %s of %ju bytes at %ju %s: %s",
-		    io->lane->target->name, io->volume->nsid, names[io->kind],
+	log_limited(&io->channel->errors, "%s/ns%u: %s of %ju bytes at %ju %s: %s",
+		    io->channel->target->name, io->volume->nsid, names[io->kind],
 		    (uintmax_t)io->length, (uintmax_t)io->offset,
 		    error == -ESHUTDOWN ? "left undone" : "failed", cause);
 }
@@ -72,8 +72,8 @@ void io_fail(struct io *io, int error, const char *format, ...)
 static void finish(struct io *io, const void *data)
 {
 	struct volume *volume = io->volume;
-	struct lane *lane = io->lane;
-	struct volume_lane *own = &volume->lanes[lane->thread];
+	struct channel *channel = io->channel;
+	struct volume_channel *own = &volume->channels[channel->thread];
 	uint8_t *bounce = io->bounce;
 	size_t span = (io->entry.range.end - io->entry.range.start) << volume->block_shift;
 
@@ -83,20 +83,20 @@ static void finish(struct io *io, const void *data)
 		written_note(&volume->trackers,
 			     (struct byte_range){io->offset, io->offset + io->length});
 	if (io->entered)
-		ranges_leave(&volume->ranges, lane->thread, &io->entry);
+		ranges_leave(&volume->ranges, channel->thread, &io->entry);
 	if (io->claim)
 		ranges_release(io->claim);
 	if (io->fence)
 		ranges_release_after(io->fence, io->doubt);
 	if (io->changed)
-		counter_set(&own->last_write, lane->loop->now);
+		counter_set(&own->last_write, channel->loop->now);
 	if (!io->error)
-		stats_record(&own->stats, io->kind, io->length, lane->loop->now - io->started);
+		stats_record(&own->stats, io->kind, io->length, channel->loop->now - io->started);
 	else if (io->error != -EINTR && io->error != -EOPNOTSUPP)
 		counter_add(&own->stats.errors, 1);
 	own->ios--;
-	counter_add(&lane->ios, -1);
-	counter_add(&lane->held_bytes, -(int64_t)io->held);
+	counter_add(&channel->ios, -1);
+	counter_add(&channel->held_bytes, -(int64_t)io->held);
 	if (bounce)
 		data = bounce;
 	if (io->kind == IO_READ && !io->error)
@@ -104,7 +104,7 @@ static void finish(struct io *io, const void *data)
 		       (io->offset - (io->entry.range.start << volume->block_shift));
 	io->done(io, io->error, data);
 	if (bounce)
-		buffer_put(&lane->loop->buffers, bounce, span);
+		buffer_put(&channel->loop->buffers, bounce, span);
 }
 
 static void body_of(const struct io *io, uint64_t *start, uint64_t *end)
@@ -162,25 +162,26 @@ static void start_parts(struct io *io)
 {
 	unsigned shift = io->volume->block_shift;
 
-	if (!io->pieces && (io->todo & ~TODO_FLUSH) == TODO_NEXT_STRETCH)
+	if (!io->children && (io->todo & ~TODO_FLUSH) == TODO_NEXT_STRETCH)
 		next_stretch(io);
 	if (io->todo & TODO_BODY) {
 		uint64_t start, end;
 
 		body_of(io, &start, &end);
-		if (piece_new(io, STEP_BODY, start, end - start))
+		if (child_io_new(io, STEP_BODY, start, end - start))
 			io->todo &= ~TODO_BODY;
 	}
-	if ((io->todo & TODO_VERIFY) && (io->verifying || !io->pieces))
+	if ((io->todo & TODO_VERIFY) && (io->verifying || !io->children))
 		zero_start_verify(io);
 	/* A zeroing that turns out to be unsupported must have changed nothing. */
-	if (io->kind == IO_ZERO && io->pieces)
+	if (io->kind == IO_ZERO && io->children)
 		return;
-	if ((io->todo & TODO_HEAD) && piece_new(io, STEP_EDGE_READ, io->stretch.start >> shift, 1))
+	if ((io->todo & TODO_HEAD) &&
+	    child_io_new(io, STEP_EDGE_READ, io->stretch.start >> shift, 1))
 		io->todo &= ~TODO_HEAD;
-	if ((io->todo & TODO_TAIL) && piece_new(io, STEP_EDGE_READ, io->stretch.end >> shift, 1))
+	if ((io->todo & TODO_TAIL) && child_io_new(io, STEP_EDGE_READ, io->stretch.end >> shift, 1))
 		io->todo &= ~TODO_TAIL;
-	if (io->todo == TODO_FLUSH && !io->pieces && piece_new(io, STEP_FLUSH, 0, 0))
+	if (io->todo == TODO_FLUSH && !io->children && child_io_new(io, STEP_FLUSH, 0, 0))
 		io->todo = 0;
 }
 
@@ -199,7 +200,7 @@ static void check_service(struct io *io)
 
 static bool must_hold_for_fence(const struct io *io)
 {
-	return doubt_lasts(io->doubt, io->lane->target->first_loss, io->lane->loop->now) &&
+	return doubt_lasts(io->doubt, io->channel->target->first_loss, io->channel->loop->now) &&
 	       (!io->fenced || (io->strict && !io->error));
 }
 
@@ -210,13 +211,13 @@ static bool waits_for_fence(const struct io *io)
 
 	return (held && io->strict) ||
 	       ((held || !io->admitted) &&
-		ranges_is_fenced(&io->volume->ranges, io->lane->thread, io->entry.range));
+		ranges_is_fenced(&io->volume->ranges, io->channel->thread, io->entry.range));
 }
 
 static void account_fence_wait(struct io *io, bool waiting)
 {
 	struct volume *volume = io->volume;
-	struct volume_lane *own = &volume->lanes[io->lane->thread];
+	struct volume_channel *own = &volume->channels[io->channel->thread];
 
 	if (waiting == io->fence_waiting)
 		return;
@@ -248,11 +249,11 @@ static uint64_t dispatch(struct io *io)
 	start_parts(io);
 	list_init(&waiting);
 	while (!list_empty(&io->parked) && !io->error) {
-		struct piece *piece = list_take(&io->parked, struct piece, link);
-		uint64_t when = piece_dispatch(piece);
+		struct child_io *child = list_take(&io->parked, struct child_io, link);
+		uint64_t when = child_io_dispatch(child);
 
 		if (when) {
-			list_append(&waiting, &piece->link);
+			list_append(&waiting, &child->link);
 			again = again ? min_u64(again, when) : when;
 		}
 	}
@@ -271,14 +272,14 @@ void io_advance(struct io *io, const void *data)
 		check_service(io);
 	if (io->error) {
 		while (!list_empty(&io->parked))
-			piece_free(list_take(&io->parked, struct piece, link));
+			child_io_free(list_take(&io->parked, struct child_io, link));
 		io->todo = 0;
 		again = !ended && must_hold_for_fence(io) ? io->doubt.until : 0;
 	}
 	account_fence_wait(io, again && waits_for_fence(io));
 	if (again)
-		lane_stall(io->lane, io, again);
-	else if (io->pieces)
+		channel_stall(io->channel, io, again);
+	else if (io->children)
 		list_remove(&io->link);
 	else
 		finish(io, data);
@@ -294,11 +295,11 @@ static void fence_granted(void *context)
 
 bool io_doubt(struct io *io, struct doubt doubt)
 {
-	const struct target *target = io->lane->target;
+	const struct target *target = io->channel->target;
 	enum fence_mode mode = target->fence;
 	struct ranges *ranges = &io->volume->ranges;
 
-	if (mode == FENCE_OFF || !doubt_lasts(doubt, target->first_loss, io->lane->loop->now))
+	if (mode == FENCE_OFF || !doubt_lasts(doubt, target->first_loss, io->channel->loop->now))
 		return false;
 	io->strict |= mode == FENCE_STRICT;
 	io->doubt = doubt_merge(io->doubt, doubt);
@@ -306,8 +307,8 @@ bool io_doubt(struct io *io, struct doubt doubt)
 	/* Without memory for a fence it is never granted, and the I/O waits for the doubt to end.
 	 */
 	if (!io->fence)
-		io->fence =
-			ranges_fence(ranges, io->lane->thread, io->entry.range, fence_granted, io);
+		io->fence = ranges_fence(ranges, io->channel->thread, io->entry.range,
+					 fence_granted, io);
 	return true;
 }
 
@@ -327,7 +328,7 @@ static void entry_ready(struct task *task)
 static void take_turn(struct io *io)
 {
 	struct volume *volume = io->volume;
-	struct lane *lane = io->lane;
+	struct channel *channel = io->channel;
 	struct range *range = &io->entry.range;
 
 	/* What to spare is known only once the claim is granted. */
@@ -335,13 +336,13 @@ static void take_turn(struct io *io)
 	io->todo = io->spare ? TODO_NEXT_STRETCH : parts_of_stretch(io);
 	if (!io->todo)
 		return;
-	range->owner = ++lane->serial * CONFIG_MAX_THREADS + lane->thread;
+	range->owner = ++channel->serial * CONFIG_MAX_THREADS + channel->thread;
 	if (io->todo == TODO_BODY && !(io->kind == IO_ZERO && zero_needs_claim(io))) {
 		task_init(&io->entry.ready, entry_ready);
 		io->entered = true;
-		io->admitted = ranges_enter(&volume->ranges, lane->thread, &io->entry);
+		io->admitted = ranges_enter(&volume->ranges, channel->thread, &io->entry);
 	} else {
-		io->claim = ranges_claim(&volume->ranges, lane->thread, *range, admit, io);
+		io->claim = ranges_claim(&volume->ranges, channel->thread, *range, admit, io);
 		if (!io->claim)
 			io_fail(io, -ENOMEM, "no memory");
 	}
@@ -350,20 +351,20 @@ static void take_turn(struct io *io)
 		io->strict = true;
 }
 
-void io_submit(struct io *io, unsigned thread)
+void volume_submit(struct io *io, unsigned thread)
 {
 	struct volume *volume = io->volume;
-	struct lane *lane = &volume->target->lanes[thread];
+	struct channel *channel = &volume->target->channels[thread];
 	unsigned shift = volume->block_shift;
 
 	assert(io->length || io->kind == IO_FLUSH || io->kind == IO_COMMAND);
-	io->lane = lane;
-	io->started = lane->loop->now;
+	io->channel = channel;
+	io->started = channel->loop->now;
 	list_init(&io->link);
 	list_init(&io->parked);
-	volume->lanes[thread].ios++;
-	counter_add(&lane->ios, 1);
-	counter_add(&lane->held_bytes, (int64_t)io->held);
+	volume->channels[thread].ios++;
+	counter_add(&channel->ios, 1);
+	counter_add(&channel->held_bytes, (int64_t)io->held);
 	io->entry.range.start = io->offset >> shift;
 	io->entry.range.end = (io->offset + io->length + (1U << shift) - 1) >> shift;
 	if (io->kind != IO_COMMAND && io->length > room_from(volume, io->offset)) {
@@ -379,7 +380,7 @@ void io_submit(struct io *io, unsigned thread)
 	io_advance(io, NULL);
 }
 
-void io_interrupt(struct io *io)
+void volume_cancel(struct io *io)
 {
 	io->interrupted = true;
 	io_advance(io, NULL);
@@ -402,16 +403,16 @@ static void remote_done(struct io *io, int error, const void *data)
 
 static void remote_arrived(struct mail *mail)
 {
-	io_submit(&container_of(mail, struct remote_io, mail)->io, 0);
+	volume_submit(&container_of(mail, struct remote_io, mail)->io, 0);
 }
 
 void remote_io_submit(struct remote_io *remote)
 {
-	const struct crew *crew = remote->io.volume->target->crew;
+	const struct thread_pool *pool = remote->io.volume->target->pool;
 
 	remote->io.done = remote_done;
 	remote->io.interrupted = true;
-	remote->control = crew->control;
+	remote->control = pool->control;
 	mail_init(&remote->mail, remote_arrived);
-	loop_post(crew->loops[0], &remote->mail);
+	loop_post(pool->loops[0], &remote->mail);
 }

@@ -5,11 +5,11 @@
 #include "volume/target.h"
 
 /* A part of an I/O that has at most one command outstanding. */
-struct piece {
-	struct order order;
+struct child_io {
+	struct nvme_request req;
 	struct io *io;
 	struct list link; /* on the I/O's parked list */
-	enum piece_step {
+	enum child_io_step {
 		STEP_BODY,
 		STEP_EDGE_READ,
 		STEP_EDGE_WRITE,
@@ -52,12 +52,12 @@ struct io {
 	bool inherited_doubt;  /* the last daemon may have sent it before it died */
 	const struct sqe *sqe; /* IO_COMMAND, with length and direction; never repeated */
 	enum direction direction;
-	/* Runs once, perhaps inside io_submit. data is what was read, valid during the call. */
+	/* Runs once, perhaps inside volume_submit. data is what was read, valid during the call. */
 	void (*done)(struct io *io, int error, const void *data);
 
 	uint16_t status; /* of the command that made it fail, if one did */
 
-	struct lane *lane;
+	struct channel *channel;
 	struct list link; /* on the lane's stalled list */
 	struct list parked;
 	struct range_entry entry;
@@ -69,13 +69,13 @@ struct io {
 	uint64_t verify_next, verify_end; /* deallocated blocks that are still to be read back */
 	uint8_t *bounce;                  /* where the commands of a split read land */
 	int error;
-	unsigned todo, pieces;
-	bool entered, admitted, fenced, strict, interrupted, changed, verifying, own_piece_busy;
-	struct piece own_piece; /* so that an I/O can finish without fresh memory */
+	unsigned todo, children;
+	bool entered, admitted, fenced, strict, interrupted, changed, verifying, own_child_busy;
+	struct child_io own_child; /* so that an I/O can finish without fresh memory */
 };
 
 /* How much of struct io a caller must zero. */
-#define IO_HEAD_SIZE offsetof(struct io, own_piece)
+#define IO_HEAD_SIZE offsetof(struct io, own_child)
 
 /*
  * For an export that cuts a request at the end of the volume: shortens *length, perhaps to 0.
@@ -83,9 +83,9 @@ struct io {
  */
 int volume_clip(const struct volume *volume, enum io_kind kind, uint64_t offset, uint64_t *length);
 /* On that I/O thread. Fails with -EROFS too, and with -ENOSPC if it reaches beyond the end. */
-void io_submit(struct io *io, unsigned thread);
+void volume_submit(struct io *io, unsigned thread);
 /* It ends with -EINTR if and when it would wait out an outage. */
-void io_interrupt(struct io *io);
+void volume_cancel(struct io *io);
 
 enum pressure {
 	PRESSURE_NONE,

@@ -1,13 +1,13 @@
 libnvmf_a_SOURCES += \
-	src/volume/census.c \
+	src/volume/channel.c \
+	src/volume/child_io.c \
 	src/volume/doubt.h \
 	src/volume/fence.c \
 	src/volume/fence_table.c \
 	src/volume/fence_table.h \
 	src/volume/io.c \
 	src/volume/io.h \
-	src/volume/lane.c \
-	src/volume/piece.c \
+	src/volume/ns_validate.c \
 	src/volume/private.h \
 	src/volume/ranges.c \
 	src/volume/ranges.h \

@@ -22,12 +22,13 @@ void io_fail(struct io *io, int error, const char *format, ...) PRINTF_LIKE(3, 4
 /* One of its writes may still land. Returns whether that made it raise a fence. */
 bool io_doubt(struct io *io, struct doubt doubt);
 
-/* piece.c. Neither ends the I/O. */
+/* child_io.c. Neither ends the I/O. */
 /* A parked piece, or NULL if the I/O has enough or memory is short. */
-struct piece *piece_new(struct io *io, enum piece_step step, uint64_t block, uint64_t count);
-void piece_free(struct piece *piece);
+struct child_io *child_io_new(struct io *io, enum child_io_step step, uint64_t block,
+			      uint64_t count);
+void child_io_free(struct child_io *child);
 /* Returns 0 if it is no longer parked, else when to try again; NEVER means on the next kick. */
-uint64_t piece_dispatch(struct piece *piece);
+uint64_t child_io_dispatch(struct child_io *child);
 
 /* zero.c */
 /* Enough for any one command. Never written. */
@@ -38,31 +39,31 @@ void zero_set_methods(struct volume *volume, const struct controller_info *contr
 /* Whether a zeroing must keep all other writes out of its range. */
 bool zero_needs_claim(const struct io *io);
 /* For the piece's next command on its path. 0 if there is none. */
-unsigned zero_choose_method(const struct piece *piece);
+unsigned zero_choose_method(const struct child_io *child);
 /* Of one Write Zeroes or Deallocate. */
-uint64_t zero_block_limit(const struct piece *piece);
+uint64_t zero_block_limit(const struct child_io *child);
 /* Returns whether the status means that the target lacks the piece's method. */
-bool zero_drop_method(const struct piece *piece, uint16_t status);
+bool zero_drop_method(const struct child_io *child, uint16_t status);
 /* Whether the piece's lost command could undo what the I/O does after repeating it. */
-bool zero_needs_strict_fence(const struct piece *piece);
+bool zero_needs_strict_fence(const struct child_io *child);
 /* The piece's Deallocate has been answered. */
-void zero_deallocated(const struct piece *piece);
+void zero_deallocated(const struct child_io *child);
 /* Makes as many STEP_VERIFY pieces as the I/O may have. */
 void zero_start_verify(struct io *io);
 /* Takes what STEP_VERIFY has read, or NULL if the blocks cannot be read. */
-void zero_check_blocks(struct piece *piece, const uint8_t *data);
+void zero_check_blocks(struct child_io *child, const uint8_t *data);
 /* Moves on to the next blocks to repair or to read, and sets the step. */
-void zero_skip_clean_blocks(struct piece *piece);
-uint64_t zero_repair_length(const struct piece *piece);
+void zero_skip_clean_blocks(struct child_io *child);
+uint64_t zero_repair_length(const struct child_io *child);
 
-/* lane.c */
-void lane_init(struct lane *lane, struct target *target, unsigned thread);
+/* channel.c */
+void channel_init(struct channel *channel, struct target *target, unsigned thread);
 /* The slot of the path that the policy prefers, or -1. Sets the order's guard. */
-int lane_choose(struct lane *lane, struct volume *volume, struct order *order);
-void lane_stall(struct lane *lane, struct io *io, uint64_t until);
-void lane_set_qpair(struct lane *lane, struct path *path, struct qpair *qpair);
+int channel_choose(struct channel *channel, struct volume *volume, struct nvme_request *req);
+void channel_stall(struct channel *channel, struct io *io, uint64_t until);
+void channel_set_qpair(struct channel *channel, struct path *path, struct qpair *qpair);
 /* From any thread: has the stalled I/O of all lanes look again. */
-void lanes_kick(struct target *target);
+void channels_kick(struct target *target);
 
 /* volume.c */
 /* See target_restore_volume for writes_known. */
@@ -72,16 +73,16 @@ void volume_retire(struct volume *volume);
 /* Works out the service from the paths. Returns whether it changed. */
 bool volume_review_service(struct volume *volume);
 
-/* census.c */
+/* ns_validate.c */
 /* After a change of configuration or of paths. */
-void census_review(struct target *target);
-void census_path_lost(struct path *path);
-void census_path_removed(struct target *target);
-bool census_wants(struct controller *controller, uint32_t nsid);
-void census_changed(struct controller *controller);
-void census_scan_started(struct controller *controller);
-void census_scanned(struct controller *controller, const struct found_namespace *found,
-		    unsigned count, bool announced);
+void ns_validate_all(struct target *target);
+void ns_validate_path_lost(struct path *path);
+void ns_validate_path_removed(struct target *target);
+bool ns_is_wanted(struct controller *controller, uint32_t nsid);
+void ns_validate_changed(struct controller *controller);
+void ns_validate_scan_started(struct controller *controller);
+void ns_validate_scanned(struct controller *controller, const struct found_namespace *found,
+			 unsigned count, bool announced);
 
 /* fence.c */
 void fence_init(struct target *target);

@@ -25,31 +25,31 @@ struct claim {
 
 static void review_arrived(struct mail *mail);
 
-int ranges_init(struct ranges *ranges, const struct crew *crew, struct fence_span *span,
+int ranges_init(struct ranges *ranges, const struct thread_pool *pool, struct fence_span *span,
 		const _Atomic uint64_t *first_loss)
 {
 	*ranges = (struct ranges){
-		.crew = crew,
-		.lanes = calloc_lines(crew->count, sizeof(struct range_lane)),
+		.pool = pool,
+		.channels = calloc_lines(pool->count, sizeof(struct range_channel)),
 		.first_loss = first_loss,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.span = span,
 	};
-	if (!ranges->lanes)
+	if (!ranges->channels)
 		return -ENOMEM;
-	for (unsigned i = 0; i < crew->count; i++) {
-		list_init(&ranges->lanes[i].writes);
-		list_init(&ranges->lanes[i].claims);
-		list_init(&ranges->lanes[i].fences);
-		ranges->lanes[i].ranges = ranges;
-		mail_init(&ranges->lanes[i].review, review_arrived);
+	for (unsigned i = 0; i < pool->count; i++) {
+		list_init(&ranges->channels[i].writes);
+		list_init(&ranges->channels[i].claims);
+		list_init(&ranges->channels[i].fences);
+		ranges->channels[i].ranges = ranges;
+		mail_init(&ranges->channels[i].review, review_arrived);
 	}
 	return 0;
 }
 
 void ranges_destroy(struct ranges *ranges)
 {
-	free(ranges->lanes);
+	free(ranges->channels);
 }
 
 static bool conflict(const struct range *a, const struct range *b)
@@ -68,13 +68,13 @@ static unsigned count_conflicts(const struct list *list, const struct range_entr
 
 bool ranges_enter(struct ranges *ranges, unsigned thread, struct range_entry *entry)
 {
-	struct range_lane *lane = &ranges->lanes[thread];
+	struct range_channel *channel = &ranges->channels[thread];
 
-	entry->sequence = ++lane->sequence;
-	entry->blockers = count_conflicts(&lane->claims, entry);
+	entry->sequence = ++channel->sequence;
+	entry->blockers = count_conflicts(&channel->claims, entry);
 	if (entry->is_claim)
-		entry->blockers += count_conflicts(&lane->writes, entry);
-	list_append(entry->is_claim ? &lane->claims : &lane->writes, &entry->link);
+		entry->blockers += count_conflicts(&channel->writes, entry);
+	list_append(entry->is_claim ? &channel->claims : &channel->writes, &entry->link);
 	return !entry->blockers;
 }
 
@@ -88,26 +88,26 @@ static void unblock(struct loop *loop, const struct list *list, const struct ran
 
 void ranges_leave(struct ranges *ranges, unsigned thread, struct range_entry *entry)
 {
-	struct range_lane *lane = &ranges->lanes[thread];
+	struct range_channel *channel = &ranges->channels[thread];
 
 	list_remove(&entry->link);
 	task_cancel(&entry->ready);
-	unblock(ranges->crew->loops[thread], &lane->claims, entry);
+	unblock(ranges->pool->loops[thread], &channel->claims, entry);
 	if (entry->is_claim)
-		unblock(ranges->crew->loops[thread], &lane->writes, entry);
+		unblock(ranges->pool->loops[thread], &channel->writes, entry);
 }
 
-static size_t claim_size(const struct crew *crew)
+static size_t claim_size(const struct thread_pool *pool)
 {
-	return sizeof(struct claim) + crew->count * sizeof(struct claim_part);
+	return sizeof(struct claim) + pool->count * sizeof(struct claim_part);
 }
 
 static void claim_put(struct claim *claim, unsigned thread)
 {
-	const struct crew *crew = claim->ranges->crew;
+	const struct thread_pool *pool = claim->ranges->pool;
 
 	if (atomic_fetch_sub(&claim->references, 1) == 1)
-		buffer_put(&crew->loops[thread]->buffers, claim, claim_size(crew));
+		buffer_put(&pool->loops[thread]->buffers, claim, claim_size(pool));
 }
 
 static void grant_arrived(struct mail *mail)
@@ -126,7 +126,7 @@ static void part_ready(struct task *task)
 	if (atomic_fetch_sub(&claim->ungranted, 1) != 1)
 		return;
 	atomic_fetch_add(&claim->references, 1);
-	loop_post(claim->ranges->crew->loops[claim->thread], &claim->grant);
+	loop_post(claim->ranges->pool->loops[claim->thread], &claim->grant);
 }
 
 static void announce_arrived(struct mail *mail)
@@ -151,29 +151,29 @@ static void withdraw_arrived(struct mail *mail)
 static void withdraw(struct timer *timer)
 {
 	struct claim *claim = container_of(timer, struct claim, deadline);
-	const struct crew *crew = claim->ranges->crew;
+	const struct thread_pool *pool = claim->ranges->pool;
 
 	timer_cancel(timer);
 	list_remove(&claim->link);
 	/* Our own part keeps the claim alive until this returns. */
-	for (unsigned i = 0; i < crew->count; i++)
-		loop_post(crew->loops[i], &claim->parts[i].withdraw);
+	for (unsigned i = 0; i < pool->count; i++)
+		loop_post(pool->loops[i], &claim->parts[i].withdraw);
 }
 
 static struct claim *claim_new(struct ranges *ranges, struct loop *loop, struct range range,
 			       bool is_fence)
 {
-	struct claim *claim = buffer_get(&loop->buffers, claim_size(ranges->crew));
+	struct claim *claim = buffer_get(&loop->buffers, claim_size(ranges->pool));
 
 	if (!claim)
 		return NULL;
 	*claim = (struct claim){.ranges = ranges,
-				.ungranted = ranges->crew->count,
-				.references = ranges->crew->count};
+				.ungranted = ranges->pool->count,
+				.references = ranges->pool->count};
 	mail_init(&claim->grant, grant_arrived);
 	timer_init(&claim->deadline, withdraw);
 	list_init(&claim->link);
-	for (unsigned i = 0; i < ranges->crew->count; i++) {
+	for (unsigned i = 0; i < ranges->pool->count; i++) {
 		struct claim_part *part = &claim->parts[i];
 
 		*part = (struct claim_part){
@@ -189,15 +189,15 @@ static struct claim *claim_new(struct ranges *ranges, struct loop *loop, struct 
 static void announce(struct ranges *ranges, struct claim *claim)
 {
 	pthread_mutex_lock(&ranges->lock);
-	for (unsigned i = ranges->crew->count; i-- > 0;)
-		loop_post(ranges->crew->loops[i], &claim->parts[i].announce);
+	for (unsigned i = ranges->pool->count; i-- > 0;)
+		loop_post(ranges->pool->loops[i], &claim->parts[i].announce);
 	pthread_mutex_unlock(&ranges->lock);
 }
 
 static struct claim *post_claim(struct ranges *ranges, unsigned thread, struct range range,
 				bool is_fence, void (*granted)(void *context), void *context)
 {
-	struct claim *claim = claim_new(ranges, ranges->crew->loops[thread], range, is_fence);
+	struct claim *claim = claim_new(ranges, ranges->pool->loops[thread], range, is_fence);
 
 	if (!claim)
 		return NULL;
@@ -229,7 +229,7 @@ void ranges_release(struct claim *claim)
 void ranges_release_after(struct claim *claim, struct doubt doubt)
 {
 	struct ranges *ranges = claim->ranges;
-	struct loop *loop = ranges->crew->loops[claim->thread];
+	struct loop *loop = ranges->pool->loops[claim->thread];
 
 	if (!doubt_lasts(doubt, *ranges->first_loss, loop->now)) {
 		ranges_release(claim);
@@ -237,13 +237,13 @@ void ranges_release_after(struct claim *claim, struct doubt doubt)
 	}
 	claim->granted = NULL;
 	claim->doubt = doubt;
-	list_append(&ranges->lanes[claim->thread].fences, &claim->link);
+	list_append(&ranges->channels[claim->thread].fences, &claim->link);
 	timer_set(loop, &claim->deadline, doubt.until);
 }
 
 bool ranges_is_fenced(const struct ranges *ranges, unsigned thread, struct range range)
 {
-	list_for_each(struct range_entry, other, &ranges->lanes[thread].claims, link)
+	list_for_each(struct range_entry, other, &ranges->channels[thread].claims, link)
 		if (other->is_fence && conflict(&other->range, &range))
 			return true;
 	return false;
@@ -299,7 +299,7 @@ int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span)
 	if (!lasts(ranges, span))
 		return 0;
 
-	struct claim *claim = claim_new(ranges, ranges->crew->control, range, true);
+	struct claim *claim = claim_new(ranges, ranges->pool->control, range, true);
 
 	if (!claim)
 		return -ENOMEM;
@@ -307,27 +307,27 @@ int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span)
 	ranges_note_fence(ranges, range, span->doubt);
 	/* Not by mail: a thread may take its first write to this volume before it reads its mail.
 	 */
-	for (unsigned i = 0; i < ranges->crew->count; i++)
+	for (unsigned i = 0; i < ranges->pool->count; i++)
 		ranges_enter(ranges, i, &claim->parts[i].entry);
-	list_append(&ranges->lanes[0].fences, &claim->link);
+	list_append(&ranges->channels[0].fences, &claim->link);
 	return 0;
 }
 
 void ranges_start_restored_fences(struct ranges *ranges)
 {
-	if (!list_empty(&ranges->lanes[0].fences))
-		loop_post(ranges->crew->loops[0], &ranges->lanes[0].review);
+	if (!list_empty(&ranges->channels[0].fences))
+		loop_post(ranges->pool->loops[0], &ranges->channels[0].review);
 }
 
 static void review_arrived(struct mail *mail)
 {
-	struct range_lane *lane = container_of(mail, struct range_lane, review);
+	struct range_channel *channel = container_of(mail, struct range_channel, review);
 
-	list_for_each(struct claim, claim, &lane->fences, link) {
-		if (claim->doubt.loss < *lane->ranges->first_loss)
+	list_for_each(struct claim, claim, &channel->fences, link) {
+		if (claim->doubt.loss < *channel->ranges->first_loss)
 			withdraw(&claim->deadline);
 		else if (!timer_is_set(&claim->deadline))
-			timer_set(lane->ranges->crew->loops[claim->thread], &claim->deadline,
+			timer_set(channel->ranges->pool->loops[claim->thread], &claim->deadline,
 				  claim->doubt.until);
 	}
 }
@@ -343,17 +343,17 @@ bool ranges_review_fences(struct ranges *ranges)
 	if (!lasts(ranges, span))
 		span->doubt.until = 0;
 	pthread_mutex_unlock(&ranges->lock);
-	for (unsigned i = 0; had_time && i < ranges->crew->count; i++)
-		loop_post(ranges->crew->loops[i], &ranges->lanes[i].review);
+	for (unsigned i = 0; had_time && i < ranges->pool->count; i++)
+		loop_post(ranges->pool->loops[i], &ranges->channels[i].review);
 	return had_time;
 }
 
 bool ranges_clear(struct ranges *ranges, unsigned thread)
 {
-	struct range_lane *lane = &ranges->lanes[thread];
-	bool clear = list_empty(&lane->claims) && list_empty(&lane->fences);
+	struct range_channel *channel = &ranges->channels[thread];
+	bool clear = list_empty(&channel->claims) && list_empty(&channel->fences);
 
-	while (!list_empty(&lane->fences))
-		withdraw(&list_take(&lane->fences, struct claim, link)->deadline);
+	while (!list_empty(&channel->fences))
+		withdraw(&list_take(&channel->fences, struct claim, link)->deadline);
 	return clear;
 }

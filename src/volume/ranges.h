@@ -11,7 +11,7 @@
 #include <pthread.h>
 
 #include "base/counter.h"
-#include "base/crew.h"
+#include "base/thread_pool.h"
 #include "volume/doubt.h"
 
 /* In blocks. Entries with the same owner never wait for each other. */
@@ -29,7 +29,7 @@ struct range_entry {
 	struct task ready; /* runs once no blocker is left, unless the entry began with none */
 };
 
-struct range_lane {
+struct range_channel {
 	alignas(CACHE_LINE) struct list writes;
 	struct list claims;
 	struct list fences; /* claims of this thread's that only wait for their doubt to end */
@@ -45,8 +45,8 @@ struct fence_span {
 };
 
 struct ranges {
-	const struct crew *crew;
-	struct range_lane *lanes;
+	const struct thread_pool *pool;
+	struct range_channel *channels;
 	const _Atomic uint64_t *first_loss; /* see doubt_lasts */
 	pthread_mutex_t lock;
 	struct fence_span *span; /* under the lock */
@@ -55,7 +55,7 @@ struct ranges {
 
 struct claim;
 
-int ranges_init(struct ranges *ranges, const struct crew *crew, struct fence_span *span,
+int ranges_init(struct ranges *ranges, const struct thread_pool *pool, struct fence_span *span,
 		const _Atomic uint64_t *first_loss);
 void ranges_destroy(struct ranges *ranges);
 

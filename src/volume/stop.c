@@ -40,14 +40,14 @@ static void flush_volumes(struct target *target)
 	}
 }
 
-static void leave_lane(struct round *round, unsigned thread)
+static void leave_channel(struct thread_iter *iter, unsigned thread)
 {
-	timer_cancel(&container_of(round, struct target, round)->lanes[thread].timer);
+	timer_cancel(&container_of(iter, struct target, iter)->channels[thread].timer);
 }
 
-static void lanes_left(struct round *round)
+static void channels_left(struct thread_iter *iter)
 {
-	struct target *target = container_of(round, struct target, round);
+	struct target *target = container_of(iter, struct target, iter);
 
 	target->events->stopped(target);
 	target_destroy(target);
@@ -57,7 +57,7 @@ static void advance(struct timer *timer)
 {
 	struct target *target = container_of(timer, struct target, stop.timer);
 	struct target_stop *stop = &target->stop;
-	struct loop *loop = target->crew->control;
+	struct loop *loop = target->pool->control;
 
 	if (stop->phase == STOP_DRAIN) {
 		if (target_load(target).ios && loop->now < stop->deadline) {
@@ -87,14 +87,14 @@ static void advance(struct timer *timer)
 	}
 	if (stop->phase == STOP_VOLUMES && list_empty(&target->retiring) && !stop->flushes) {
 		stop->phase = STOP_DONE;
-		round_start(&target->round, leave_lane, lanes_left);
+		for_each_thread(&target->iter, leave_channel, channels_left);
 	}
 }
 
 void target_stop_progress(struct target *target)
 {
 	if (target->stop.phase != STOP_NONE)
-		timer_set(target->crew->control, &target->stop.timer, 0);
+		timer_set(target->pool->control, &target->stop.timer, 0);
 }
 
 void target_stop(struct target *target, uint64_t drain, bool flush)
@@ -102,7 +102,7 @@ void target_stop(struct target *target, uint64_t drain, bool flush)
 	if (target->stop.phase != STOP_NONE)
 		return;
 	target->stop = (struct target_stop){.phase = STOP_DRAIN,
-					    .deadline = target->crew->control->now + drain,
+					    .deadline = target->pool->control->now + drain,
 					    .flush = flush};
 	timer_cancel(&target->probe_timer);
 	timer_init(&target->stop.timer, advance);

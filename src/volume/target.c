@@ -25,7 +25,7 @@ unsigned target_count_paths(const struct target *target, enum controller_state s
 void path_stats(const struct path *path, struct io_stats *total)
 {
 	*total = (struct io_stats){0};
-	for (unsigned i = 0; i < path->target->crew->count; i++)
+	for (unsigned i = 0; i < path->target->pool->count; i++)
 		stats_add(total, &path->stats[i]);
 }
 
@@ -57,11 +57,11 @@ static void path_state_changed(struct controller *controller)
 	if (controller->state == CONTROLLER_LIVE || controller->attempts)
 		path->expected = false;
 	if (controller->state == CONTROLLER_RESETTING)
-		census_path_lost(path);
+		ns_validate_path_lost(path);
 	else
 		fence_path_changed(path);
 	fence_review(target);
-	census_review(target);
+	ns_validate_all(target);
 	target->events->paths_changed(target);
 }
 
@@ -81,7 +81,7 @@ static void path_freed(struct controller *controller)
 	if (target->stop.phase == STOP_NONE)
 		match_paths(target);
 	/* A namespace that this path kept to itself may now be another's to serve. */
-	census_path_removed(target);
+	ns_validate_path_removed(target);
 	target->events->paths_changed(target);
 	target_stop_progress(target);
 }
@@ -90,7 +90,7 @@ static void path_qpair_changed(struct controller *controller, unsigned thread, s
 {
 	struct path *path = controller->owner;
 
-	lane_set_qpair(&path->target->lanes[thread], path, qpair);
+	channel_set_qpair(&path->target->channels[thread], path, qpair);
 }
 
 static int path_established(struct controller *controller)
@@ -113,10 +113,10 @@ static struct path *path_new(struct target *target, const struct path_config *co
 	static const struct controller_events events = {
 		.state_changed = path_state_changed,
 		.freed = path_freed,
-		.wants_namespace = census_wants,
-		.changed = census_changed,
-		.scan_started = census_scan_started,
-		.scanned = census_scanned,
+		.wants_namespace = ns_is_wanted,
+		.changed = ns_validate_changed,
+		.scan_started = ns_validate_scan_started,
+		.scanned = ns_validate_scanned,
 		.established = path_established,
 		.lost = path_lost,
 		.probed = fence_probed,
@@ -127,9 +127,9 @@ static struct path *path_new(struct target *target, const struct path_config *co
 
 	if (!path)
 		return NULL;
-	path->stats = calloc_lines(target->crew->count, sizeof(*path->stats));
+	path->stats = calloc_lines(target->pool->count, sizeof(*path->stats));
 	if (path->stats)
-		path->controller = controller_new(target->crew, target->name, &target->config.nexus,
+		path->controller = controller_new(target->pool, target->name, &target->config.nexus,
 						  config, &events, path);
 	if (!path->controller) {
 		free(path->stats);
@@ -238,12 +238,12 @@ int target_configure(struct target *target, const struct target_config *config, 
 	target->iopolicy = copy.iopolicy;
 	target->fence = copy.fence;
 	target->max_waiting = copy.max_waiting;
-	target->patience =
+	target->outage_timeout =
 		min_u64(timeout_of(copy.ctrl_loss_tmo), timeout_of(copy.fast_io_fail_tmo));
 	target->left_out_count = 0;
 	error = match_paths(target);
 	fence_review(target);
-	census_review(target);
+	ns_validate_all(target);
 	if (rescan)
 		target_rescan(target);
 	return error;
@@ -251,14 +251,14 @@ int target_configure(struct target *target, const struct target_config *config, 
 
 void target_destroy(struct target *target)
 {
-	round_destroy(&target->round);
+	thread_iter_destroy(&target->iter);
 	target_config_free(&target->config);
 	free(target->left_out);
-	free(target->lanes);
+	free(target->channels);
 	free(target);
 }
 
-struct target *target_new(const struct crew *crew, struct fence_table *fences,
+struct target *target_new(const struct thread_pool *pool, struct fence_table *fences,
 			  const struct target_config *config, const struct target_events *events,
 			  void *user)
 {
@@ -266,12 +266,12 @@ struct target *target_new(const struct crew *crew, struct fence_table *fences,
 
 	if (!target)
 		return NULL;
-	target->lanes = calloc_lines(crew->count, sizeof(*target->lanes));
-	if (!target->lanes || round_init(&target->round, crew) < 0) {
+	target->channels = calloc_lines(pool->count, sizeof(*target->channels));
+	if (!target->channels || thread_iter_init(&target->iter, pool) < 0) {
 		target_destroy(target);
 		return NULL;
 	}
-	target->crew = crew;
+	target->pool = pool;
 	target->events = events;
 	target->user = user;
 	text_copy(target->name, sizeof(target->name), config->name);
@@ -281,7 +281,7 @@ struct target *target_new(const struct crew *crew, struct fence_table *fences,
 	list_init(&target->retiring);
 	target->fences = fences;
 	fence_init(target);
-	for (unsigned i = 0; i < crew->count; i++)
-		lane_init(&target->lanes[i], target, i);
+	for (unsigned i = 0; i < pool->count; i++)
+		channel_init(&target->channels[i], target, i);
 	return target;
 }

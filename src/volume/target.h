@@ -28,7 +28,7 @@ struct path {
 };
 
 /* One I/O thread's view of a target. */
-struct lane {
+struct channel {
 	alignas(CACHE_LINE) struct target *target;
 	struct loop *loop;
 	unsigned thread;
@@ -41,7 +41,7 @@ struct lane {
 	struct log_limit errors;
 	counter_t ios, held_bytes, completions;
 	uint64_t pressed_since, pressed_completions;
-	struct lane_path {
+	struct channel_path {
 		struct path *path;
 		struct qpair *qpair;
 	} paths[CONFIG_MAX_PATHS];
@@ -59,13 +59,13 @@ struct target_events {
 };
 
 struct target {
-	const struct crew *crew;
-	struct lane *lanes;
+	const struct thread_pool *pool;
+	struct channel *channels;
 	char name[CONFIG_NAME_SIZE];
 	/* What I/O threads need of the configuration. */
 	_Atomic enum iopolicy iopolicy;
 	_Atomic enum fence_mode fence;
-	_Atomic uint64_t max_waiting, patience;
+	_Atomic uint64_t max_waiting, outage_timeout;
 	unsigned max_requests;               /* for its user to set, before it is configured */
 	_Atomic uint64_t first_loss;         /* see doubt_lasts */
 	atomic_uchar rank[CONFIG_MAX_PATHS]; /* a slot's place in the list of paths */
@@ -99,7 +99,7 @@ struct target {
 		unsigned flushes;
 		bool flush;
 	} stop;
-	struct round round;
+	struct thread_iter iter;
 };
 
 /* The first path in a slot at or after this one, or NULL. */
@@ -112,7 +112,7 @@ struct path *target_path_from(const struct target *target, unsigned slot);
 // NOLINTEND(bugprone-macro-parentheses)
 
 /* Takes only the name and the nexus; it has no paths until it is configured. NULL if no memory. */
-struct target *target_new(const struct crew *crew, struct fence_table *fences,
+struct target *target_new(const struct thread_pool *pool, struct fence_table *fences,
 			  const struct target_config *config, const struct target_events *events,
 			  void *user);
 /* Only for a target that was never configured. Any other ends with target_stop. */

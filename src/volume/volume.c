@@ -19,16 +19,16 @@ uint64_t volume_last_write(const struct volume *volume)
 {
 	uint64_t last = 0;
 
-	for (unsigned i = 0; i < volume->target->crew->count; i++)
-		last = max_u64(last, counter_get(&volume->lanes[i].last_write));
+	for (unsigned i = 0; i < volume->target->pool->count; i++)
+		last = max_u64(last, counter_get(&volume->channels[i].last_write));
 	return last;
 }
 
 void volume_stats(const struct volume *volume, struct io_stats *total)
 {
 	*total = (struct io_stats){0};
-	for (unsigned i = 0; i < volume->target->crew->count; i++)
-		stats_add(total, &volume->lanes[i].stats);
+	for (unsigned i = 0; i < volume->target->pool->count; i++)
+		stats_add(total, &volume->channels[i].stats);
 }
 
 struct volume_limits volume_get_limits(const struct volume *volume)
@@ -53,9 +53,9 @@ struct fence_waits volume_fence_waits(const struct volume *volume)
 {
 	struct fence_waits waits = {0};
 
-	for (unsigned i = 0; i < volume->target->crew->count; i++) {
-		waits.now += counter_get(&volume->lanes[i].fence_waiting);
-		waits.total += counter_get(&volume->lanes[i].fence_waits);
+	for (unsigned i = 0; i < volume->target->pool->count; i++) {
+		waits.now += counter_get(&volume->channels[i].fence_waiting);
+		waits.total += counter_get(&volume->channels[i].fence_waits);
 	}
 	return waits;
 }
@@ -72,26 +72,26 @@ static bool serves(const struct volume *volume, const struct path *path)
 static bool is_on_its_way(const struct volume *volume, const struct path *path)
 {
 	return path->expected || (path->controller->state == CONTROLLER_LIVE &&
-				  volume->paths[path->slot].verdict == VERDICT_SAME);
+				  volume->paths[path->slot].match == NS_MATCH_SAME);
 }
 
 uint64_t volume_outage_deadline(const struct volume *volume)
 {
 	const struct target *target = volume->target;
-	uint64_t patience = target->patience;
+	uint64_t outage_timeout = target->outage_timeout;
 	bool grace = target->stop.phase != STOP_NONE;
 
-	if (volume->service == SERVICE_UP || patience == NEVER)
+	if (volume->service == SERVICE_UP || outage_timeout == NEVER)
 		return NEVER;
 	for_each_path(path, target)
 		grace |= is_on_its_way(volume, path);
-	return volume->outage_since + max_u64(patience, grace ? TRANSITION_GRACE : 0);
+	return volume->outage_since + max_u64(outage_timeout, grace ? TRANSITION_GRACE : 0);
 }
 
 bool volume_review_service(struct volume *volume)
 {
 	struct target *target = volume->target;
-	struct loop *loop = target->crew->control;
+	struct loop *loop = target->pool->control;
 	enum volume_service before = volume->service;
 	bool served = false, expected = false;
 
@@ -131,33 +131,33 @@ bool volume_review_service(struct volume *volume)
 
 static void outage_expired(struct timer *timer)
 {
-	census_review(container_of(timer, struct volume, outage_timer)->target);
+	ns_validate_all(container_of(timer, struct volume, outage_timer)->target);
 }
 
 static void volume_free(struct volume *volume)
 {
 	if (volume->fence_entry)
 		fence_table_release(volume->target->fences, volume->fence_entry);
-	round_destroy(&volume->round);
+	thread_iter_destroy(&volume->iter);
 	ranges_destroy(&volume->ranges);
-	free(volume->lanes);
+	free(volume->channels);
 	free(volume);
 }
 
-static void retire_on_thread(struct round *round, unsigned thread)
+static void retire_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	struct volume *volume = container_of(round, struct volume, round);
+	struct volume *volume = container_of(iter, struct volume, iter);
 
-	if (!ranges_clear(&volume->ranges, thread) || volume->lanes[thread].ios)
+	if (!ranges_clear(&volume->ranges, thread) || volume->channels[thread].ios)
 		volume->busy = true;
 }
 
 /* Two idle rounds in a row: mail that a thread sent just before the first may arrive after it. */
-static void retire_checked(struct round *round)
+static void retire_checked(struct thread_iter *iter)
 {
-	struct volume *volume = container_of(round, struct volume, round);
+	struct volume *volume = container_of(iter, struct volume, iter);
 	struct target *target = volume->target;
-	struct loop *loop = target->crew->control;
+	struct loop *loop = target->pool->control;
 	bool idle = !atomic_exchange(&volume->busy, false);
 
 	if (idle && volume->was_idle) {
@@ -175,8 +175,8 @@ static void retire_checked(struct round *round)
 
 static void retire_check(struct timer *timer)
 {
-	round_start(&container_of(timer, struct volume, retire_timer)->round, retire_on_thread,
-		    retire_checked);
+	for_each_thread(&container_of(timer, struct volume, retire_timer)->iter, retire_on_thread,
+			retire_checked);
 }
 
 void volume_open(struct volume *volume)
@@ -201,8 +201,8 @@ void volume_retire(struct volume *volume)
 	volume->service = SERVICE_ENDED;
 	/* So that nothing in a backlog goes to whichever disk has the NSID next. */
 	for (unsigned i = 0; i < CONFIG_MAX_PATHS; i++)
-		atomic_fetch_add(&volume->paths[i].doubts, 1);
-	lanes_kick(target);
+		atomic_fetch_add(&volume->paths[i].change_gen, 1);
+	channels_kick(target);
 	if (!volume->references)
 		retire_check(&volume->retire_timer);
 }
@@ -210,19 +210,19 @@ void volume_retire(struct volume *volume)
 struct volume *volume_new(struct target *target, const struct volume_identity *identity,
 			  bool writes_known)
 {
-	const struct crew *crew = target->crew;
+	const struct thread_pool *pool = target->pool;
 	struct volume *volume = calloc_lines(1, sizeof(*volume));
 
 	if (!volume)
 		return NULL;
-	volume->lanes = calloc_lines(crew->count, sizeof(*volume->lanes));
+	volume->channels = calloc_lines(pool->count, sizeof(*volume->channels));
 	volume->target = target;
 	volume->fence_entry =
 		fence_table_add(target->fences, FENCE_ENTRY_VOLUME, target->config.nexus.nqn);
-	if (!volume->lanes || !volume->fence_entry ||
-	    ranges_init(&volume->ranges, crew, &volume->fence_entry->volume.span,
+	if (!volume->channels || !volume->fence_entry ||
+	    ranges_init(&volume->ranges, pool, &volume->fence_entry->volume.span,
 			&target->first_loss) < 0 ||
-	    round_init(&volume->round, crew) < 0) {
+	    thread_iter_init(&volume->iter, pool) < 0) {
 		volume_free(volume);
 		return NULL;
 	}
@@ -234,7 +234,7 @@ struct volume *volume_new(struct target *target, const struct volume_identity *i
 	volume->blocks = identity->blocks;
 	volume->read_only = target->config.read_only;
 	volume->service = SERVICE_OUTAGE;
-	volume->outage_since = crew->control->now;
+	volume->outage_since = pool->control->now;
 	timer_init(&volume->outage_timer, outage_expired);
 	timer_init(&volume->retire_timer, retire_check);
 

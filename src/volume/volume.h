@@ -28,13 +28,13 @@ enum volume_service {
 };
 
 /* What a path's present connection has found under the NSID. */
-enum verdict {
-	VERDICT_UNKNOWN,
-	VERDICT_ABSENT,
-	VERDICT_DIFFERENT,
-	VERDICT_SHRUNK,
-	VERDICT_UNVERIFIED, /* it has no identifier and is not shared, so it may be any disk */
-	VERDICT_SAME
+enum ns_match {
+	NS_MATCH_UNKNOWN,
+	NS_MATCH_ABSENT,
+	NS_MATCH_DIFFERENT,
+	NS_MATCH_SHRUNK,
+	NS_MATCH_UNVERIFIED, /* it has no identifier and is not shared, so it may be any disk */
+	NS_MATCH_SAME
 };
 
 /* In order of preference. */
@@ -50,10 +50,10 @@ struct volume_path {
 	 * Anyone who suspects that the NSID has changed its meaning counts up doubts. The path is
 	 * used only while settled has caught up, which takes a scan that began after that.
 	 */
-	atomic_uint doubts, settled;
-	unsigned sampled;        /* doubts, when the present scan began */
+	atomic_uint change_gen, scanned_gen;
+	unsigned sampled_gen;    /* doubts, when the present scan began */
 	uint64_t sampled_blocks; /* the volume's size then */
-	uint8_t verdict, ana;
+	uint8_t match, ana;
 	bool ever_same;
 	bool vanished;  /* it went during this connection */
 	bool overtaken; /* another change was announced during its last scan */
@@ -77,7 +77,7 @@ enum zero_method {
 };
 #define ZERO_BY_DSM (ZERO_DISCARD | ZERO_DISCARD_VERIFY)
 
-struct volume_lane {
+struct volume_channel {
 	struct io_stats stats;
 	counter_t last_write;                 /* when, on the monotonic clock */
 	counter_t fence_waiting, fence_waits; /* writes that wait for a fence: now, and ever */
@@ -99,7 +99,7 @@ struct volume {
 		resuming; /* inherited, and its first path is still on its way: not yet absent */
 	_Atomic enum volume_state state;
 	_Atomic enum volume_service service;
-	struct volume_lane *lanes;
+	struct volume_channel *channels;
 	struct volume_path paths[CONFIG_MAX_PATHS];
 	struct doubt inherited_doubt; /* of what a daemon that died was writing to this disk */
 	alignas(CACHE_LINE) struct ranges ranges;
@@ -116,7 +116,7 @@ struct volume {
 	struct volume_identity newcomer; /* VOLUME_CHANGED: what is there instead */
 	uint64_t outage_since;
 	struct timer outage_timer;
-	struct round round;
+	struct thread_iter iter;
 	struct timer retire_timer;
 	atomic_bool busy;
 	bool was_idle;

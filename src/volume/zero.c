@@ -41,15 +41,15 @@ bool zero_needs_claim(const struct io *io)
 	return io->spare || (io->deallocate && (io->volume->zero_methods & ZERO_DISCARD_VERIFY));
 }
 
-unsigned zero_choose_method(const struct piece *piece)
+unsigned zero_choose_method(const struct child_io *child)
 {
-	const struct controller_info *info = &piece->path->controller->info;
-	const struct io *io = piece->io;
+	const struct controller_info *info = &child->path->controller->info;
+	const struct io *io = child->io;
 	unsigned methods = io->volume->zero_methods;
 
 	if (io->kind == IO_DISCARD)
 		return info->deallocate && io->volume->can_discard ? ZERO_DISCARD : 0;
-	if (!io->deallocate || piece->step == STEP_REPAIR)
+	if (!io->deallocate || child->step == STEP_REPAIR)
 		methods &= ZERO_PLAIN;
 	if (!info->write_zeroes)
 		methods &= ~(ZERO_DEALLOCATING | ZERO_PLAIN);
@@ -64,11 +64,11 @@ unsigned zero_choose_method(const struct piece *piece)
 	return methods & -methods;
 }
 
-uint64_t zero_block_limit(const struct piece *piece)
+uint64_t zero_block_limit(const struct child_io *child)
 {
-	const struct controller *controller = piece->path->controller;
-	bool dsm = piece->method & ZERO_BY_DSM;
-	unsigned shift = piece->io->volume->block_shift;
+	const struct controller *controller = child->path->controller;
+	bool dsm = child->method & ZERO_BY_DSM;
+	unsigned shift = child->io->volume->block_shift;
 	uint64_t ours = (dsm ? MAX_DISCARD_BYTES : MAX_ZEROES_BYTES) >> shift;
 
 	if (dsm)
@@ -79,38 +79,38 @@ uint64_t zero_block_limit(const struct piece *piece)
 	return ours;
 }
 
-bool zero_drop_method(const struct piece *piece, uint16_t status)
+bool zero_drop_method(const struct child_io *child, uint16_t status)
 {
-	struct volume *volume = piece->io->volume;
-	bool dsm = piece->method & ZERO_BY_DSM;
+	struct volume *volume = child->io->volume;
+	bool dsm = child->method & ZERO_BY_DSM;
 
-	if (!(piece->method & ~ZERO_WRITE) || !status_is_unsupported(status))
+	if (!(child->method & ~ZERO_WRITE) || !status_is_unsupported(status))
 		return false;
-	atomic_fetch_and(&volume->zero_methods, ~(unsigned)(dsm ? ZERO_BY_DSM : piece->method));
+	atomic_fetch_and(&volume->zero_methods, ~(unsigned)(dsm ? ZERO_BY_DSM : child->method));
 	if (dsm)
 		volume->can_discard = false;
 	return true;
 }
 
-bool zero_needs_strict_fence(const struct piece *piece)
+bool zero_needs_strict_fence(const struct child_io *child)
 {
 	/* A late Deallocate may uncover old data, and the next stretch may share an edge block. */
-	return piece->method == ZERO_DISCARD_VERIFY ||
-	       (piece->step == STEP_EDGE_WRITE && piece->io->spare);
+	return child->method == ZERO_DISCARD_VERIFY ||
+	       (child->step == STEP_EDGE_WRITE && child->io->spare);
 }
 
-void zero_deallocated(const struct piece *piece)
+void zero_deallocated(const struct child_io *child)
 {
-	struct io *io = piece->io;
+	struct io *io = child->io;
 
 	io_flush_if_fua(io);
-	if (piece->method != ZERO_DISCARD_VERIFY)
+	if (child->method != ZERO_DISCARD_VERIFY)
 		return;
 	if (!(io->todo & TODO_VERIFY))
-		io->verify_next = io->verify_end = piece->block;
+		io->verify_next = io->verify_end = child->block;
 	io->todo |= TODO_VERIFY;
-	io->verify_next = min_u64(io->verify_next, piece->block);
-	io->verify_end = max_u64(io->verify_end, piece->block + piece->sending);
+	io->verify_next = min_u64(io->verify_next, child->block);
+	io->verify_end = max_u64(io->verify_end, child->block + child->sending);
 }
 
 void zero_start_verify(struct io *io)
@@ -121,7 +121,7 @@ void zero_start_verify(struct io *io)
 	while (io->verify_next < io->verify_end) {
 		uint64_t count = min_u64(most, io->verify_end - io->verify_next);
 
-		if (!piece_new(io, STEP_VERIFY, io->verify_next, count))
+		if (!child_io_new(io, STEP_VERIFY, io->verify_next, count))
 			return;
 		io->verify_next += count;
 	}
@@ -129,15 +129,15 @@ void zero_start_verify(struct io *io)
 	io->todo &= ~TODO_VERIFY;
 }
 
-void zero_check_blocks(struct piece *piece, const uint8_t *data)
+void zero_check_blocks(struct child_io *child, const uint8_t *data)
 {
-	unsigned shift = piece->io->volume->block_shift;
+	unsigned shift = child->io->volume->block_shift;
 	uint64_t after_last = 0;
 
-	piece->checked_start = piece->block;
-	piece->checked_count = piece->sending;
-	memset(piece->nonzero, !data, piece->sending);
-	for (uint64_t i = 0; data && i < piece->sending; i++) {
+	child->checked_start = child->block;
+	child->checked_count = child->sending;
+	memset(child->nonzero, !data, child->sending);
+	for (uint64_t i = 0; data && i < child->sending; i++) {
 		if (memcmp(data + (i << shift), zero_bytes, 1U << shift) == 0)
 			continue;
 
@@ -145,30 +145,30 @@ void zero_check_blocks(struct piece *piece, const uint8_t *data)
 		uint64_t first = joins ? after_last : i;
 
 		after_last = i + 1;
-		memset(piece->nonzero + first, true, after_last - first);
+		memset(child->nonzero + first, true, after_last - first);
 	}
 }
 
 /* How many checked blocks from the piece's position on are all zero, or all not. */
-static uint64_t run_length(const struct piece *piece, bool nonzero)
+static uint64_t run_length(const struct child_io *child, bool nonzero)
 {
-	uint64_t done = piece->block - piece->checked_start, left = piece->checked_count - done;
-	const uint8_t *start = piece->nonzero + done, *other = memchr(start, !nonzero, left);
+	uint64_t done = child->block - child->checked_start, left = child->checked_count - done;
+	const uint8_t *start = child->nonzero + done, *other = memchr(start, !nonzero, left);
 
 	return other ? (uint64_t)(other - start) : left;
 }
 
-uint64_t zero_repair_length(const struct piece *piece)
+uint64_t zero_repair_length(const struct child_io *child)
 {
-	return run_length(piece, true);
+	return run_length(child, true);
 }
 
-void zero_skip_clean_blocks(struct piece *piece)
+void zero_skip_clean_blocks(struct child_io *child)
 {
-	uint64_t clean = run_length(piece, false);
+	uint64_t clean = run_length(child, false);
 
-	piece->block += clean;
-	piece->count -= clean;
-	piece->method = 0;
-	piece->step = zero_repair_length(piece) ? STEP_REPAIR : STEP_VERIFY;
+	child->block += clean;
+	child->count -= clean;
+	child->method = 0;
+	child->step = zero_repair_length(child) ? STEP_REPAIR : STEP_VERIFY;
 }

@@ -31,7 +31,7 @@ enum setting {
 	SETTING_HEADER_DIGEST = 0x01,
 	SETTING_DATA_DIGEST = 0x02,
 	SETTING_ADMIN = 0x04,
-	SETTING_NO_GREETING = 0x08,
+	SETTING_NO_ICREQ = 0x08,
 	SETTING_SMALL_SOCKET = 0x10,
 	SETTING_PADDING = 0x20,
 	SETTING_HANG_UP = 0x40,
@@ -257,9 +257,9 @@ static void start(unsigned settings, unsigned cpda)
 	run.queue = &queue->base;
 	tcp_queue_start(queue, ends[0]);
 	loop_dispatch(&run.loop);
-	if (settings & SETTING_NO_GREETING)
+	if (settings & SETTING_NO_ICREQ)
 		return;
-	script_greeting(&run.script, cpda, 4 * KIB);
+	script_icreq(&run.script, cpda, 4 * KIB);
 	deliver(0);
 	REQUIRE(run.connected);
 }

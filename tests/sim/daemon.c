@@ -57,7 +57,7 @@ static void paths_changed(struct target *target)
 {
 	for_each_path(path, target)
 		tally.relays += path->controller->state == CONTROLLER_LIVE &&
-				path->controller->queue_count < sim.crew.count;
+				path->controller->queue_count < sim.pool.count;
 }
 
 static void stopped(struct target *target)
@@ -178,7 +178,7 @@ static void start(struct timer *timer)
 	trace("start");
 	if (restart > RESTART_RENAME)
 		reopen_fences();
-	sim.target = target_new(&sim.crew, fences, &sim.config, &events, NULL);
+	sim.target = target_new(&sim.pool, fences, &sim.config, &events, NULL);
 	require(sim.target, "cannot make a target");
 	sim.crashed = stopping = false;
 	starting = true;

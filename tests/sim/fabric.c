@@ -145,24 +145,25 @@ static bool host_could_know_of_swap(const struct association *association,
 				    const struct volume *volume)
 {
 	for (unsigned i = 0; i < CONFIG_MAX_PATHS; i++)
-		if (sim.target->paths[i] && volume->paths[i].verdict == VERDICT_DIFFERENT)
+		if (sim.target->paths[i] && volume->paths[i].match == NS_MATCH_DIFFERENT)
 			return true;
 	return association->knows_of_swap;
 }
 
 static void check_io(struct exchange *exchange)
 {
-	const struct piece *piece = container_of(exchange->command, struct piece, order.command);
+	const struct child_io *child =
+		container_of(exchange->command, struct child_io, req.command);
 	const struct disk *disk = disk_with_nsid(le32toh(exchange->sqe.nsid));
 
 	require(disk->behind_nsid != DISK_OTHER ||
-			!host_could_know_of_swap(exchange->association, piece->io->volume),
+			!host_could_know_of_swap(exchange->association, child->io->volume),
 		"a command was sent to a different disk");
 	/* The flush of a stop is none of our operations. */
-	if ((uintptr_t)piece->io - (uintptr_t)operations >= sizeof(operations))
+	if ((uintptr_t)child->io - (uintptr_t)operations >= sizeof(operations))
 		return;
-	exchange->operation = container_of(piece->io, struct operation, io);
-	tally.split_commands += piece->io->pieces > 1;
+	exchange->operation = container_of(child->io, struct operation, io);
+	tally.split_commands += child->io->children > 1;
 	require(disk == exchange->operation->disk, "a command names another namespace");
 	if (exchange_writes(exchange))
 		losses_check_write(exchange);

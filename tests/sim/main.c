@@ -129,7 +129,7 @@ static void step(uint64_t limit)
 	}
 	sim.turning->now = sim.now;
 	sim.now += random_below(MAX_CREEP);
-	if (chosen < sim.crew.count)
+	if (chosen < sim.pool.count)
 		work_take_requests(chosen);
 	loop_dispatch(sim.turning);
 	sim.now++;
@@ -164,7 +164,7 @@ static bool uses_every_path(const struct volume *volume)
 	for_each_path(path, sim.target) {
 		const struct volume_path *view = &volume->paths[path->slot];
 
-		if (view->access == ACCESS_NONE || view->doubts != view->settled)
+		if (view->access == ACCESS_NONE || view->change_gen != view->scanned_gen)
 			return false;
 	}
 	return volume->service == SERVICE_UP && volume->state == VOLUME_PRESENT;
@@ -196,9 +196,9 @@ static void set_up(uint64_t seed)
 	for (unsigned i = 0; i < 3; i++)
 		sim.random ^= random_half();
 	sim.now = random_between(SEC, 100 * SEC);
-	sim.crew = (struct crew){
+	sim.pool = (struct thread_pool){
 		.control = &sim.control, .loops = loops, .count = random_between(1, MAX_THREADS)};
-	for (loop_count = 0; loop_count < sim.crew.count; loop_count++)
+	for (loop_count = 0; loop_count < sim.pool.count; loop_count++)
 		loops[loop_count] = &sim.threads[loop_count];
 	loops[loop_count++] = sim.turning = &sim.control;
 	loops[loop_count++] = &sim.world;
@@ -238,7 +238,7 @@ static void set_up(uint64_t seed)
 	};
 	trace("%u threads, %u ports, %u namespaces, topology %d, blocks of %u, fence mode %d, "
 	      "fast_io_fail_tmo %d",
-	      sim.crew.count, sim.port_count, sim.disk_count, sim.topology, 1U << sim.block_shift,
+	      sim.pool.count, sim.port_count, sim.disk_count, sim.topology, 1U << sim.block_shift,
 	      sim.config.fence, sim.config.fast_io_fail_tmo);
 	work_init();
 	daemon_init();

@@ -176,7 +176,7 @@ struct sim {
 	uint64_t seed, random, now;
 	struct loop control, world, threads[MAX_THREADS];
 	struct loop *turning;
-	struct crew crew;
+	struct thread_pool pool;
 
 	struct target_config config;
 	struct target *target;

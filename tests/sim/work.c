@@ -21,7 +21,7 @@ static unsigned worker_count, submitted, pending, unaligned_odds, longest;
 
 /* After a restart, no new request is taken until the unanswered ones have been. */
 static bool serving, resending;
-static struct round resumption;
+static struct thread_iter resumption;
 static void (*after_resumption)(void);
 
 unsigned work_submitted(void)
@@ -141,7 +141,7 @@ static void submit_next(struct timer *timer)
 	worker->operation = operation;
 	pending++;
 	tally.operations++;
-	io_submit(io, worker->thread);
+	volume_submit(io, worker->thread);
 }
 
 static void interruption_arrived(struct mail *mail)
@@ -150,7 +150,7 @@ static void interruption_arrived(struct mail *mail)
 
 	if (worker->operation && worker->operation->thread == worker->thread && serving &&
 	    !sim.crashed)
-		io_interrupt(&worker->operation->io);
+		volume_cancel(&worker->operation->io);
 }
 
 void work_interrupt_one(void)
@@ -196,10 +196,10 @@ static void resend_operation(struct operation *operation)
 				    .done = done};
 	operation->thread = 0;
 	tally.resent_writes += old.kind == IO_WRITE;
-	io_submit(&operation->io, 0);
+	volume_submit(&operation->io, 0);
 }
 
-static void take_unanswered(struct round *round, unsigned thread)
+static void take_unanswered(struct thread_iter *iter, unsigned thread)
 {
 	for (struct worker *worker = workers; !thread && worker < workers + worker_count;
 	     worker++) {
@@ -210,7 +210,7 @@ static void take_unanswered(struct round *round, unsigned thread)
 	}
 }
 
-static void serve(struct round *round)
+static void serve(struct thread_iter *iter)
 {
 	serving = true;
 	work_wake();
@@ -218,9 +218,9 @@ static void serve(struct round *round)
 }
 
 /* A second round, as in the daemon, so that every thread has heard of the fences of the first. */
-static void unanswered_taken(struct round *round)
+static void unanswered_taken(struct thread_iter *iter)
 {
-	round_start(round, NULL, serve);
+	for_each_thread(iter, NULL, serve);
 }
 
 void work_resume(bool resend, void (*then)(void))
@@ -228,18 +228,18 @@ void work_resume(bool resend, void (*then)(void))
 	serving = false;
 	resending = resend;
 	after_resumption = then;
-	round_start(&resumption, take_unanswered, unanswered_taken);
+	for_each_thread(&resumption, take_unanswered, unanswered_taken);
 }
 
 void work_init(void)
 {
-	require(round_init(&resumption, &sim.crew) == 0, "out of memory");
+	require(thread_iter_init(&resumption, &sim.pool) == 0, "out of memory");
 	submitted = pending = 0;
 	worker_count = random_between(1, MAX_WORKERS);
 	unaligned_odds = random_between(1, 8);
 	longest = random_between(2, 40);
 	for (unsigned i = 0; i < worker_count; i++) {
-		workers[i] = (struct worker){.thread = random_below(sim.crew.count)};
+		workers[i] = (struct worker){.thread = random_below(sim.pool.count)};
 		timer_init(&workers[i].timer, submit_next);
 		mail_init(&workers[i].interruption, interruption_arrived);
 	}
@@ -249,5 +249,5 @@ void work_stop(void)
 {
 	for (unsigned i = 0; i < worker_count; i++)
 		timer_cancel(&workers[i].timer);
-	round_destroy(&resumption);
+	thread_iter_destroy(&resumption);
 }

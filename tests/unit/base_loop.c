@@ -190,12 +190,12 @@ static void tasks_run_once_and_last(void **state)
 	dispatch_at(2, "a");
 }
 
-static void a_lull_comes_before_a_sleep(void **state)
+static void idle_tasks_run_before_a_sleep(void **state)
 {
 	b.has_work = true;
 	loop_activate(&loop, &b.poller);
-	loop_defer_to_lull(&loop, &a.task);
-	loop.lull_deadline = NEVER;
+	loop_defer_to_idle(&loop, &a.task);
+	loop.idle_deadline = NEVER;
 	loop_turn(&loop, false);
 	loop_turn(&loop, true);
 	expect_trace("bb");
@@ -206,23 +206,23 @@ static void a_lull_comes_before_a_sleep(void **state)
 
 static void a_spinning_loop_must_have_been_quiet(void **state)
 {
-	loop_defer_to_lull(&loop, &a.task);
-	loop.lull_deadline = NEVER;
+	loop_defer_to_idle(&loop, &a.task);
+	loop.idle_deadline = NEVER;
 	loop_turn(&loop, false);
 	expect_trace("");
-	loop.spin.wait_began -= LULL_QUIET;
+	loop.spin.wait_began -= IDLE_THRESHOLD;
 	loop_turn(&loop, false);
 	expect_trace("a");
 }
 
-static void a_busy_loop_does_not_wait_for_a_lull_for_ever(void **state)
+static void a_busy_loop_runs_idle_tasks_in_the_end(void **state)
 {
 	b.has_work = true;
 	loop_activate(&loop, &b.poller);
-	loop.now -= LULL_PATIENCE;
-	loop_defer_to_lull(&loop, &a.task);
+	loop.now -= IDLE_MAX_DELAY;
+	loop_defer_to_idle(&loop, &a.task);
 	loop.now += SEC; /* a later task must not put off the first */
-	loop_defer_to_lull(&loop, &c.task);
+	loop_defer_to_idle(&loop, &c.task);
 	loop_turn(&loop, false);
 	expect_trace("bac");
 }
@@ -385,7 +385,7 @@ static void an_idle_loop_frees_spare_buffers(void **state)
 		buffers[i] = buffer_get(&loop.buffers, MIB);
 	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
 		buffer_put(&loop.buffers, buffers[i], MIB);
-	for (int round = 0; round < 2; round++) {
+	for (int iter = 0; iter < 2; iter++) {
 		assert_true(buffer_cache_has_surplus(&loop.buffers));
 		loop_post(&loop, &a.mail);
 		loop_turn(&loop, true);
@@ -446,9 +446,9 @@ int main(void)
 		LOOP_TEST(timers_move_and_cancel),
 		LOOP_TEST(a_timer_ends_a_sleep),
 		LOOP_TEST(tasks_run_once_and_last),
-		LOOP_TEST(a_lull_comes_before_a_sleep),
+		LOOP_TEST(idle_tasks_run_before_a_sleep),
 		LOOP_TEST(a_spinning_loop_must_have_been_quiet),
-		LOOP_TEST(a_busy_loop_does_not_wait_for_a_lull_for_ever),
+		LOOP_TEST(a_busy_loop_runs_idle_tasks_in_the_end),
 		LOOP_TEST(mail_on_its_way_is_not_doubled),
 		LOOP_TEST(mail_keeps_each_threads_order),
 		LOOP_TEST(mail_always_wakes_the_loop),

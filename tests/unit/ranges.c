@@ -9,7 +9,7 @@
 
 static struct loop first, second;
 static struct loop *loops[] = {&first, &second};
-static const struct crew crew = {.control = &first, .loops = loops, .count = 2};
+static const struct thread_pool pool = {.control = &first, .loops = loops, .count = 2};
 static struct ranges ranges;
 static struct fence_span span;
 static _Atomic uint64_t first_loss;
@@ -46,7 +46,7 @@ static int set_up(void **state)
 	first_loss = 0;
 	span = (struct fence_span){0};
 	return loop_init(&first) || loop_init(&second) ||
-	       ranges_init(&ranges, &crew, &span, &first_loss);
+	       ranges_init(&ranges, &pool, &span, &first_loss);
 }
 
 static int tear_down(void **state)

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "tcp-rig.h"
-#include "transport/tcp/gather.h"
+#include "transport/tcp/tx_batch.h"
 
 #define WITH_SUCCESS (PDU_FLAG_LAST | PDU_FLAG_SUCCESS)
 
@@ -162,7 +162,7 @@ static bool sent_while_busy(struct rig *rig, unsigned slot, uint32_t length)
 	loop_activate(rig->loop, &busy);
 	calls.sends = 0;
 	rig_submit(rig, slot, DATA_FROM_TARGET, length, false);
-	rig->loop->lull_deadline = NEVER;
+	rig->loop->idle_deadline = NEVER;
 	loop_turn(rig->loop, false);
 	poller_cancel(&busy);
 	return calls.sends;
@@ -184,49 +184,49 @@ static void gathers_small_commands_only_on_a_deep_queue(void **state)
 	unsigned slot = 0;
 
 	rig_connect(rig);
-	while (slot < GATHER_LEAST_DEPTH)
+	while (slot < TX_BATCH_LEAST_DEPTH)
 		assert_true(sent_while_busy(rig, slot++, 512));
-	for (unsigned i = 1; i < GATHER_COMMANDS; i++)
+	for (unsigned i = 1; i < TX_BATCH_COMMANDS; i++)
 		assert_false(sent_while_busy(rig, slot++, 512));
 	assert_true(sent_while_busy(rig, slot++, 512));
-	assert_false(sent_while_busy(rig, slot++, GATHER_LENGTH));
-	assert_true(sent_while_busy(rig, slot++, 2 * GATHER_LENGTH));
+	assert_false(sent_while_busy(rig, slot++, TX_BATCH_LENGTH));
+	assert_true(sent_while_busy(rig, slot++, 2 * TX_BATCH_LENGTH));
 	answer_reads(rig, slot);
 
 	/* Lone commands, until the queue has forgotten that it was deep. */
-	for (unsigned i = 1; i <= GATHER_COMMANDS; i++) {
-		assert_int_equal(sent_while_busy(rig, 0, 512), i == GATHER_COMMANDS);
+	for (unsigned i = 1; i <= TX_BATCH_COMMANDS; i++) {
+		assert_int_equal(sent_while_busy(rig, 0, 512), i == TX_BATCH_COMMANDS);
 		answer_reads(rig, 1);
 	}
 	rig_destroy(rig);
 }
 
 /* The least depth at which a queue gathers, after a window of such round trips. */
-static unsigned gathering_depth(struct gather *gather, struct loop *loop, uint64_t shortest)
+static unsigned tx_batch_depth(struct tx_batch *tx_batch, struct loop *loop, uint64_t shortest)
 {
-	gather->outstanding = GATHER_WINDOW;
-	for (unsigned i = 0; i < GATHER_WINDOW; i++)
-		gather_answered(gather, i == 7 ? shortest : SEC);
-	gather->deep_for = 0;
-	while (list_empty(&loop->lull)) {
-		task_cancel(&gather->send);
-		gather->outstanding++;
-		gather_add(gather, loop, 512);
+	tx_batch->outstanding = TX_BATCH_WINDOW;
+	for (unsigned i = 0; i < TX_BATCH_WINDOW; i++)
+		tx_batch_answered(tx_batch, i == 7 ? shortest : SEC);
+	tx_batch->deep_for = 0;
+	while (list_empty(&loop->idle_tasks)) {
+		task_cancel(&tx_batch->send);
+		tx_batch->outstanding++;
+		tx_batch_add(tx_batch, loop, 512);
 	}
-	task_cancel(&gather->send);
-	return gather->outstanding;
+	task_cancel(&tx_batch->send);
+	return tx_batch->outstanding;
 }
 
 static void the_slower_the_target_the_deeper_a_queue_must_be(void **state)
 {
-	struct gather gather = {0};
+	struct tx_batch tx_batch = {0};
 	struct loop loop;
 
 	assert_int_equal(loop_init(&loop), 0);
-	task_init(&gather.send, NULL);
-	assert_int_equal(gathering_depth(&gather, &loop, 200 * USEC), 51);
-	assert_int_equal(gathering_depth(&gather, &loop, 10 * USEC), 17);
-	assert_int_equal(gathering_depth(&gather, &loop, MSEC), 251);
+	task_init(&tx_batch.send, NULL);
+	assert_int_equal(tx_batch_depth(&tx_batch, &loop, 200 * USEC), 51);
+	assert_int_equal(tx_batch_depth(&tx_batch, &loop, 10 * USEC), 17);
+	assert_int_equal(tx_batch_depth(&tx_batch, &loop, MSEC), 251);
 	loop_destroy(&loop);
 }
 
@@ -235,10 +235,10 @@ static void stop_drops_what_was_gathered(void **state)
 	struct rig *rig = rig_create();
 
 	rig_connect(rig);
-	for (unsigned slot = 0; slot <= GATHER_LEAST_DEPTH; slot++)
-		assert_int_equal(sent_while_busy(rig, slot, 512), slot < GATHER_LEAST_DEPTH);
+	for (unsigned slot = 0; slot <= TX_BATCH_LEAST_DEPTH; slot++)
+		assert_int_equal(sent_while_busy(rig, slot, 512), slot < TX_BATCH_LEAST_DEPTH);
 	tcp_transport.stop(rig->queue);
-	rig->loop->lull_deadline = 0;
+	rig->loop->idle_deadline = 0;
 	loop_turn(rig->loop, false);
 	assert_int_equal(calls.sends, 0);
 	rig_destroy(rig);

@@ -274,7 +274,7 @@ static void the_stream_may_end_inside_a_pdu(void **state)
 	rig_destroy(rig);
 }
 
-static void a_wrong_greeting_is_refused(void **state)
+static void a_wrong_icreq_is_refused(void **state)
 {
 	static const struct {
 		const char *reason;
@@ -301,7 +301,7 @@ static void a_wrong_greeting_is_refused(void **state)
 		rig_open(rig);
 		rig_accept(rig);
 		rig_expect_icreq(rig);
-		script_greeting(&rig->script, 0, 4 * KIB)[cases[i].at] = cases[i].value;
+		script_icreq(&rig->script, 0, 4 * KIB)[cases[i].at] = cases[i].value;
 		rig_play(rig);
 		rig_expect_failure(rig, cases[i].reason);
 		assert_false(rig->connected);
@@ -320,7 +320,7 @@ int main(void)
 		cmocka_unit_test(no_completion_while_the_socket_is_full),
 		cmocka_unit_test(a_termination_request_gives_its_reason),
 		cmocka_unit_test(the_stream_may_end_inside_a_pdu),
-		cmocka_unit_test(a_wrong_greeting_is_refused),
+		cmocka_unit_test(a_wrong_icreq_is_refused),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL) != 0;

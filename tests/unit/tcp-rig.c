@@ -294,7 +294,7 @@ void rig_expect_icreq(struct rig *rig)
 void rig_greet(struct rig *rig)
 {
 	rig_expect_icreq(rig);
-	script_greeting(&rig->script, rig->cpda, rig->max_h2c_data);
+	script_icreq(&rig->script, rig->cpda, rig->max_h2c_data);
 	rig_play_in_pieces(rig, 100);
 	rig_wait(rig, rig->connected || rig->failed);
 	assert_string_equal(rig->reason, "");

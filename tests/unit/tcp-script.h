@@ -57,7 +57,7 @@ static inline uint8_t *script_bytes(struct script *script, const void *bytes, si
 	return memcpy(extend(script, length), bytes, length);
 }
 
-static inline uint8_t *script_greeting(struct script *script, unsigned cpda, uint32_t max_h2c_data)
+static inline uint8_t *script_icreq(struct script *script, unsigned cpda, uint32_t max_h2c_data)
 {
 	const struct pdu_ic pdu = {
 		.header = {.type = PDU_ICRESP, .hlen = sizeof(pdu), .plen = htole32(sizeof(pdu))},

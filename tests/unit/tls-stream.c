@@ -186,7 +186,7 @@ static void refuses_a_target_without_tls(void **state)
 			if (manner == 1)
 				script_termination(&rig->script, PDU_FAULT_HEADER_FIELD);
 			if (manner == 2)
-				script_greeting(&rig->script, 0, 4 * KIB);
+				script_icreq(&rig->script, 0, 4 * KIB);
 			if (manner)
 				rig_play(rig);
 			else

@@ -43,7 +43,7 @@ static void gaps_match_the_model(void **state)
 {
 	unsigned seed = 1;
 
-	for (unsigned round = 0; round < 200; round++) {
+	for (unsigned iter = 0; iter < 200; iter++) {
 		bool written[SIZE + 20] = {0};
 
 		written_reset(&trackers, &set, 0);

@@ -19,7 +19,7 @@
 #define MAX_COMPLAINTS 10
 
 /* One mention of a path, in a log or among the known paths. */
-struct sighting {
+struct path_candidate {
 	const struct discovery_entry *entry;
 	const struct session *root;
 	enum standing standing;
@@ -32,7 +32,7 @@ struct builder {
 	unsigned complaints;
 	/* The target in the making. */
 	struct path_config paths[CONFIG_MAX_PATHS], candidate;
-	const struct sighting *chosen[CONFIG_MAX_PATHS];
+	const struct path_candidate *chosen[CONFIG_MAX_PATHS];
 	unsigned count;
 };
 
@@ -41,7 +41,7 @@ static int compare_numbers(uintptr_t a, uintptr_t b)
 	return (a > b) - (a < b);
 }
 
-static int compare_subsystems(const struct sighting *a, const struct sighting *b)
+static int compare_subsystems(const struct path_candidate *a, const struct path_candidate *b)
 {
 	int order = strcmp(a->entry->nqn, b->entry->nqn);
 
@@ -49,9 +49,9 @@ static int compare_subsystems(const struct sighting *a, const struct sighting *b
 		     : strcmp(a->root->config->nexus.hostnqn, b->root->config->nexus.hostnqn);
 }
 
-static int compare_sightings(const void *left, const void *right)
+static int compare_candidates(const void *left, const void *right)
 {
-	const struct sighting *a = left, *b = right;
+	const struct path_candidate *a = left, *b = right;
 	const int orders[] = {
 		compare_subsystems(a, b),
 		compare_numbers(a->standing, b->standing),
@@ -118,17 +118,17 @@ bool catalog_is_stale(const struct discovery *discovery)
 	return false;
 }
 
-static void complain(struct builder *builder, const struct sighting *sighting,
+static void complain(struct builder *builder, const struct path_candidate *candidate,
 		     const struct path_config *path, const char *why)
 {
 	char label[PATH_LABEL_SIZE] = "";
 
-	if (!sighting->fresh || builder->complaints++ >= MAX_COMPLAINTS)
+	if (!candidate->fresh || builder->complaints++ >= MAX_COMPLAINTS)
 		return;
 	if (path)
 		path_config_label(path, label);
-	log_warning("%s: %s%s%s is left out: %s", sighting->root->config->name,
-		    sighting->entry->nqn, path ? " at " : "", label, why);
+	log_warning("%s: %s%s%s is left out: %s", candidate->root->config->name,
+		    candidate->entry->nqn, path ? " at " : "", label, why);
 }
 
 static unsigned protection(const struct path_config *path)
@@ -137,61 +137,61 @@ static unsigned protection(const struct path_config *path)
 }
 
 /* Returns whether the candidate is a path that the target has already. */
-static bool merge(struct builder *builder, const struct sighting *sighting)
+static bool merge(struct builder *builder, const struct path_candidate *candidate)
 {
 	for (unsigned i = 0; i < builder->count; i++) {
 		struct path_config *path = &builder->paths[i];
-		const struct sighting *earlier = builder->chosen[i];
+		const struct path_candidate *earlier = builder->chosen[i];
 
-		if (sighting->seed && sighting->standing == STANDING_UNLISTED &&
+		if (candidate->seed && candidate->standing == STANDING_UNLISTED &&
 		    same_destination(path, &builder->candidate))
 			return true;
 		if (!path_config_same_route(path, &builder->candidate))
 			continue;
-		if (earlier->standing == sighting->standing &&
+		if (earlier->standing == candidate->standing &&
 		    protection(&builder->candidate) > protection(path)) {
 			*path = builder->candidate;
-			builder->chosen[i] = sighting;
+			builder->chosen[i] = candidate;
 		}
 		return true;
 	}
 	return false;
 }
 
-static void consider(struct builder *builder, const struct sighting *sighting)
+static void consider(struct builder *builder, const struct path_candidate *candidate)
 {
 	struct path_config *path = &builder->candidate;
-	const char *why = inherit_path(path, sighting->root->base, sighting->entry);
+	const char *why = inherit_path(path, candidate->root->base, candidate->entry);
 
 	if (why) {
-		complain(builder, sighting, path, why);
+		complain(builder, candidate, path, why);
 		return;
 	}
-	if (merge(builder, sighting))
+	if (merge(builder, candidate))
 		return;
-	if (sighting->standing == STANDING_UNLISTED) {
+	if (candidate->standing == STANDING_UNLISTED) {
 		bool wholly = !builder->count || builder->chosen[0]->standing == STANDING_UNLISTED;
 
-		if (!is_connected(find_target(builder->discovery->targets, sighting->entry->nqn,
-					      sighting->root->config->nexus.hostnqn),
+		if (!is_connected(find_target(builder->discovery->targets, candidate->entry->nqn,
+					      candidate->root->config->nexus.hostnqn),
 				  wholly ? NULL : path))
 			return;
 	}
 	if (builder->count == CONFIG_MAX_PATHS) {
-		complain(builder, sighting, path, "the target has as many paths as one can have");
+		complain(builder, candidate, path, "the target has as many paths as one can have");
 		return;
 	}
 	builder->paths[builder->count] = *path;
-	builder->chosen[builder->count++] = sighting;
+	builder->chosen[builder->count++] = candidate;
 }
 
-static bool is_overridden(const struct config *config, const struct sighting *sighting)
+static bool is_overridden(const struct config *config, const struct path_candidate *candidate)
 {
 	for (unsigned i = 0; i < config->target_count; i++) {
 		const struct nexus_config *nexus = &config->targets[i].nexus;
 
-		if (strcmp(nexus->nqn, sighting->entry->nqn) == 0 &&
-		    strcmp(nexus->hostnqn, sighting->root->config->nexus.hostnqn) == 0)
+		if (strcmp(nexus->nqn, candidate->entry->nqn) == 0 &&
+		    strcmp(nexus->hostnqn, candidate->root->config->nexus.hostnqn) == 0)
 			return true;
 	}
 	return false;
@@ -224,7 +224,7 @@ static bool choose_name(const struct config *config, struct target_config *targe
 static int add_target(struct builder *builder)
 {
 	const struct config *config = builder->discovery->config;
-	const struct sighting *first = builder->chosen[0];
+	const struct path_candidate *first = builder->chosen[0];
 	const struct target_config *origin = first->root->config;
 	struct catalog *catalog = &builder->catalog;
 
@@ -249,14 +249,14 @@ static int add_target(struct builder *builder)
 	struct found_target *found = &catalog->targets[catalog->target_count];
 
 	for (unsigned i = 0; i < builder->count; i++) {
-		const struct sighting *sighting = builder->chosen[i];
+		const struct path_candidate *candidate = builder->chosen[i];
 
 		/* The fence needs a timer on every path, also on another entry's. */
 		if (target.fence != FENCE_OFF && !target.paths[i].keep_alive_tmo)
 			target.paths[i].keep_alive_tmo = origin->paths[0].keep_alive_tmo;
-		found->unlisted |= (uint32_t)(sighting->standing == STANDING_UNLISTED) << i;
+		found->unlisted |= (uint32_t)(candidate->standing == STANDING_UNLISTED) << i;
 		catalog->known[catalog->known_count++] = (struct known_path){
-			*sighting->entry, sighting->root, sighting->standing, sighting->seed};
+			*candidate->entry, candidate->root, candidate->standing, candidate->seed};
 	}
 	text_copy(found->origin, sizeof(found->origin), origin->name);
 	if (target_config_copy(&found->config, &target) < 0)
@@ -265,7 +265,7 @@ static int add_target(struct builder *builder)
 	return 0;
 }
 
-static int build(struct builder *builder, const struct sighting *sightings, size_t count)
+static int build(struct builder *builder, const struct path_candidate *candidates, size_t count)
 {
 	struct catalog *catalog = &builder->catalog;
 
@@ -276,13 +276,13 @@ static int build(struct builder *builder, const struct sighting *sightings, size
 	if (!catalog->targets || !catalog->known)
 		return -ENOMEM;
 	for (size_t next = 0; next < count;) {
-		const struct sighting *first = &sightings[next];
+		const struct path_candidate *first = &candidates[next];
 		bool overridden = is_overridden(builder->discovery->config, first);
 
 		builder->count = 0;
-		for (; next < count && compare_subsystems(first, &sightings[next]) == 0; next++)
+		for (; next < count && compare_subsystems(first, &candidates[next]) == 0; next++)
 			if (!overridden)
-				consider(builder, &sightings[next]);
+				consider(builder, &candidates[next]);
 		if (builder->count && add_target(builder) < 0)
 			return -ENOMEM;
 	}
@@ -301,7 +301,7 @@ static bool has_unread_logs(const struct discovery *discovery, const struct targ
 }
 
 /* Sorted, and to be freed. */
-static struct sighting *gather(const struct discovery *discovery, size_t *count)
+static struct path_candidate *gather(const struct discovery *discovery, size_t *count)
 {
 	const struct catalog *catalog = &discovery->catalog;
 	size_t room = catalog->known_count + 1;
@@ -309,9 +309,9 @@ static struct sighting *gather(const struct discovery *discovery, size_t *count)
 	list_for_each(struct session, session, &discovery->sessions, link)
 		room += session->discoverer->listing.count;
 
-	struct sighting *sightings = calloc(room, sizeof(*sightings)), *next = sightings;
+	struct path_candidate *candidates = calloc(room, sizeof(*candidates)), *next = candidates;
 
-	if (!sightings)
+	if (!candidates)
 		return NULL;
 	list_for_each(struct session, session, &discovery->sessions, link) {
 		const struct discovery_listing *listing = &session->discoverer->listing;
@@ -319,9 +319,9 @@ static struct sighting *gather(const struct discovery *discovery, size_t *count)
 		for (unsigned i = 0; i < listing->count; i++)
 			if (listing->entries[i].kind == DISCOVERY_SUBSYSTEM &&
 			    strcmp(listing->entries[i].nqn, CONFIG_DISCOVERY_NQN) != 0)
-				*next++ = (struct sighting){.entry = &listing->entries[i],
-							    .root = session->root,
-							    .fresh = session->fresh};
+				*next++ = (struct path_candidate){.entry = &listing->entries[i],
+								  .root = session->root,
+								  .fresh = session->fresh};
 		session->fresh = false;
 	}
 	for (size_t i = 0; i < catalog->known_count; i++) {
@@ -329,16 +329,16 @@ static struct sighting *gather(const struct discovery *discovery, size_t *count)
 		bool seeded = known->standing == STANDING_SEEDED &&
 			      has_unread_logs(discovery, known->root->config);
 
-		*next++ = (struct sighting){
+		*next++ = (struct path_candidate){
 			.entry = &known->entry,
 			.root = known->root,
 			.standing = seeded ? STANDING_SEEDED : STANDING_UNLISTED,
 			.seed = known->seed,
 		};
 	}
-	*count = (size_t)(next - sightings);
-	qsort(sightings, *count, sizeof(*sightings), compare_sightings);
-	return sightings;
+	*count = (size_t)(next - candidates);
+	qsort(candidates, *count, sizeof(*candidates), compare_candidates);
+	return candidates;
 }
 
 /* What only a path that is no longer configured had found goes with it. */
@@ -359,9 +359,9 @@ void catalog_rebuild(struct discovery *discovery)
 
 	forget_orphans(&discovery->catalog);
 
-	struct sighting *sightings = gather(discovery, &count);
+	struct path_candidate *candidates = gather(discovery, &count);
 
-	if (sightings && build(&builder, sightings, count) == 0) {
+	if (candidates && build(&builder, candidates, count) == 0) {
 		catalog_free(&discovery->catalog);
 		discovery->catalog = builder.catalog;
 	} else {
@@ -371,7 +371,7 @@ void catalog_rebuild(struct discovery *discovery)
 		for (unsigned i = 0; i < discovery->catalog.target_count; i++)
 			discovery->catalog.targets[i].unlisted = 0;
 	}
-	free(sightings);
+	free(candidates);
 	explicit_bzero(&builder, sizeof(builder));
 }
 

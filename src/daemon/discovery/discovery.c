@@ -34,7 +34,7 @@ static void listed(struct discoverer *discoverer, bool changed)
 
 	session->fresh |= changed;
 	if (changed)
-		loop_defer(discovery->targets->crew->control, &discovery->refresh);
+		loop_defer(discovery->targets->pool->control, &discovery->refresh);
 	notify(discovery);
 }
 
@@ -91,7 +91,7 @@ static struct session *session_new(struct walk *walk, const struct nexus_config 
 
 	if (session)
 		session->discoverer =
-			discoverer_new(walk->discovery->targets->crew, walk->config->name, nexus,
+			discoverer_new(walk->discovery->targets->pool, walk->config->name, nexus,
 				       path, &events, session);
 	if (!session || !session->discoverer) {
 		log_error("%s: no memory for a discovery session", walk->config->name);
@@ -298,7 +298,7 @@ bool discovery_is_settled(const struct discovery *discovery)
 void discovery_review(struct discovery *discovery)
 {
 	if (catalog_is_stale(discovery))
-		loop_defer(discovery->targets->crew->control, &discovery->refresh);
+		loop_defer(discovery->targets->pool->control, &discovery->refresh);
 }
 
 void discovery_stop(struct discovery *discovery, bool orderly)

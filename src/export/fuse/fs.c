@@ -138,22 +138,22 @@ static void lost_arrived(struct mail *mail)
 
 static void settle(struct timer *timer);
 
-int fs_open(struct fs *fs, const struct crew *crew, const struct fs_events *events,
+int fs_open(struct fs *fs, const struct thread_pool *pool, const struct fs_events *events,
 	    const char *mountpoint, struct state *state)
 {
 	char inherited[32];
 
-	*fs = (struct fs){.crew = crew, .events = events, .fd = -1};
+	*fs = (struct fs){.pool = pool, .events = events, .fd = -1};
 	mail_init(&fs->changed, changed_arrived);
 	mail_init(&fs->lost, lost_arrived);
 	timer_init(&fs->timer, settle);
 	fuse_set_log_func(library_log);
-	fs->readers = calloc_lines(crew->count, sizeof(*fs->readers));
-	if (!fs->readers || round_init(&fs->round, crew) < 0) {
+	fs->readers = calloc_lines(pool->count, sizeof(*fs->readers));
+	if (!fs->readers || thread_iter_init(&fs->iter, pool) < 0) {
 		log_error("no memory");
 		return -ENOMEM;
 	}
-	for (unsigned i = 0; i < crew->count; i++)
+	for (unsigned i = 0; i < pool->count; i++)
 		reader_init(&fs->readers[i], fs, i);
 
 	struct record *record = record_open(state);
@@ -190,30 +190,30 @@ int fs_open(struct fs *fs, const struct crew *crew, const struct fs_events *even
 	return fcntl(fs->fd, F_SETFL, O_NONBLOCK) < 0 ? -errno : 0;
 }
 
-static struct fs *of_round(struct round *round)
+static struct fs *of_iter(struct thread_iter *iter)
 {
-	return container_of(round, struct fs, round);
+	return container_of(iter, struct fs, iter);
 }
 
-static void call_then(struct round *round)
+static void call_then(struct thread_iter *iter)
 {
-	of_round(round)->then(of_round(round));
+	of_iter(iter)->then(of_iter(iter));
 }
 
-static void start_on_thread(struct round *round, unsigned thread)
+static void start_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	reader_start(&of_round(round)->readers[thread]);
+	reader_start(&of_iter(iter)->readers[thread]);
 }
 
-static void resent_taken(struct round *round)
+static void resent_taken(struct thread_iter *iter)
 {
-	round_start(round, start_on_thread, call_then);
+	for_each_thread(iter, start_on_thread, call_then);
 }
 
-static void take_resent_on_thread(struct round *round, unsigned thread)
+static void take_resent_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	if (thread == 0 && of_round(round)->inheritance == INHERIT_CRASH)
-		reader_take_resent(&of_round(round)->readers[0]);
+	if (thread == 0 && of_iter(iter)->inheritance == INHERIT_CRASH)
+		reader_take_resent(&of_iter(iter)->readers[0]);
 }
 
 void fs_serve(struct fs *fs, void (*then)(struct fs *fs))
@@ -226,40 +226,40 @@ void fs_serve(struct fs *fs, void (*then)(struct fs *fs))
 		log_error("cannot have the kernel repeat the last daemon's requests: %s",
 			  strerror(errno));
 	fs->then = then;
-	round_start(&fs->round, take_resent_on_thread, resent_taken);
+	for_each_thread(&fs->iter, take_resent_on_thread, resent_taken);
 }
 
-static void stop_on_thread(struct round *round, unsigned thread)
+static void stop_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	reader_stop(&of_round(round)->readers[thread]);
+	reader_stop(&of_iter(iter)->readers[thread]);
 }
 
 void fs_stop_reading(struct fs *fs, bool hand_over, void (*then)(struct fs *fs))
 {
 	fs->handing_over = fs->tree.keeping = hand_over;
 	fs->then = then;
-	round_start(&fs->round, stop_on_thread, call_then);
+	for_each_thread(&fs->iter, stop_on_thread, call_then);
 }
 
-static void check_on_thread(struct round *round, unsigned thread)
+static void check_on_thread(struct thread_iter *iter, unsigned thread)
 {
-	if (!list_empty(&of_round(round)->readers[thread].requests))
-		of_round(round)->busy = true;
+	if (!list_empty(&of_iter(iter)->readers[thread].requests))
+		of_iter(iter)->busy = true;
 }
 
-static void checked(struct round *round)
+static void checked(struct thread_iter *iter)
 {
-	struct fs *fs = of_round(round);
+	struct fs *fs = of_iter(iter);
 
 	if (atomic_exchange(&fs->busy, false))
-		timer_set(fs->crew->control, &fs->timer, fs->crew->control->now + SETTLE_POLL);
+		timer_set(fs->pool->control, &fs->timer, fs->pool->control->now + SETTLE_POLL);
 	else
 		fs->then(fs);
 }
 
 static void settle(struct timer *timer)
 {
-	round_start(&container_of(timer, struct fs, timer)->round, check_on_thread, checked);
+	for_each_thread(&container_of(timer, struct fs, timer)->iter, check_on_thread, checked);
 }
 
 void fs_settle(struct fs *fs, void (*then)(struct fs *fs))
@@ -288,12 +288,12 @@ void fs_close(struct fs *fs)
 		handed_over_session = fs->session;
 	else if (fs->session)
 		fuse_session_destroy(fs->session);
-	for (unsigned i = 0; fs->readers && i < fs->crew->count; i++)
+	for (unsigned i = 0; fs->readers && i < fs->pool->count; i++)
 		if (fs->readers[i].buffer)
 			buffer_put(&fs->readers[i].loop->buffers, fs->readers[i].buffer,
 				   BUFFER_MAX);
 	free(fs->readers);
-	round_destroy(&fs->round);
+	thread_iter_destroy(&fs->iter);
 	tree_destroy(&fs->tree);
 }
 

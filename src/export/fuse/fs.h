@@ -30,7 +30,7 @@ enum inheritance {
 };
 
 struct fs {
-	const struct crew *crew;
+	const struct thread_pool *pool;
 	const struct fs_events *events;
 	struct tree tree;
 	int fd;
@@ -43,7 +43,7 @@ struct fs {
 	bool made_mountpoint;
 	atomic_bool handing_over, busy;
 	struct mail changed, lost;
-	struct round round;
+	struct thread_iter iter;
 	struct timer timer;
 	void (*then)(struct fs *fs);
 };
@@ -52,7 +52,7 @@ struct fs {
  * Continues the last daemon's mount if it can, else mounts afresh. Logs its own failure, after
  * which fs_close is still due.
  */
-int fs_open(struct fs *fs, const struct crew *crew, const struct fs_events *events,
+int fs_open(struct fs *fs, const struct thread_pool *pool, const struct fs_events *events,
 	    const char *mountpoint, struct state *state);
 
 static inline bool fs_continues(const struct fs *fs)

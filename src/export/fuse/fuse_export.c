@@ -64,7 +64,7 @@ static void review(struct task *task)
 
 static void files_changed(struct fs *fs)
 {
-	loop_defer(fs->crew->control, &of_fs(fs)->review);
+	loop_defer(fs->pool->control, &of_fs(fs)->review);
 }
 
 static void may_open(struct fs *fs, struct open_question *question)
@@ -92,7 +92,7 @@ static int start(struct export *export)
 
 	task_init(&fuse->review, review);
 
-	int error = fs_open(fs, env->crew, &events, env->config->mountpoint, env->state);
+	int error = fs_open(fs, env->pool, &events, env->config->mountpoint, env->state);
 
 	if (!error)
 		error = loop_devices_start(&fuse->loop_devices, fs);

@@ -1,5 +1,4 @@
 libnvmf_a_SOURCES += \
-	src/export/fuse/duty.c \
 	src/export/fuse/fs.c \
 	src/export/fuse/fs.h \
 	src/export/fuse/fuse_export.c \
@@ -15,6 +14,7 @@ libnvmf_a_SOURCES += \
 	src/export/fuse/names.c \
 	src/export/fuse/private.h \
 	src/export/fuse/reader.c \
+	src/export/fuse/reader_scaling.c \
 	src/export/fuse/record.c \
 	src/export/fuse/record.h \
 	src/export/fuse/request.c \

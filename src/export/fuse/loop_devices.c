@@ -474,7 +474,7 @@ int loop_devices_start(struct loop_devices **started, struct fs *fs)
 		return -ENOMEM;
 	}
 	all->fs = fs;
-	all->loop = fs->crew->control;
+	all->loop = fs->pool->control;
 	list_init(&all->devices);
 	task_init(&all->dispatch, dispatch);
 	child_init(&all->sweeper, all->loop, sweep_ended, sweeper_gone);

@@ -306,7 +306,7 @@ static int open_file(struct tree *tree, struct node *node, int flags, uint32_t o
 static void release(struct fs *fs, uint64_t handle)
 {
 	if (handle_close(&fs->tree, handle))
-		loop_post(fs->crew->control, &fs->changed);
+		loop_post(fs->pool->control, &fs->changed);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)

@@ -14,16 +14,16 @@
 #define RESEND_BIT (UINT64_C(1) << 63)
 
 /* Whether requests come faster than one at a time. */
-enum crowd {
-	CROWD_NONE,
-	CROWD_SOME,
-	CROWD_LARGE_WRITES
+enum reader_load {
+	LOAD_SERIAL,
+	LOAD_CONCURRENT,
+	LOAD_LARGE_WRITES
 };
 
 /* Whether a thread takes part in reading, and what that is judged by. */
-struct duty {
+struct reader_scaling {
 	uint64_t since, idle_then;    /* the start of the present measurement */
-	enum crowd crowd;             /* the worst since */
+	enum reader_load load;        /* the worst since */
 	unsigned samples, busy_total; /* since the last review */
 	struct timer review;
 	struct mail call;
@@ -37,7 +37,7 @@ struct reader {
 	unsigned thread;
 	struct watch watch;
 	bool open, paused, watching;
-	struct duty duty;
+	struct reader_scaling scaling;
 	uint8_t *buffer; /* BUFFER_MAX bytes for the next message; a large write takes it along */
 	struct list requests; /* read, and not yet answered */
 	uint64_t pressed_ino; /* while paused: a file of the target that is at its cap */
@@ -63,10 +63,10 @@ void reader_reply(struct reader *reader, uint64_t unique, int error, const void 
 /* Has libfuse deal with a message. */
 void reader_pass_on(struct fs *fs, const struct fuse_in_header *message);
 
-/* duty.c, on the reader's thread. */
-void duty_init(struct reader *reader);
+/* reader_scaling.c, on the reader's thread. */
+void reader_scaling_init(struct reader *reader);
 /* It has just read requests. */
-void duty_note(struct reader *reader, enum crowd crowd);
+void reader_scaling_note(struct reader *reader, enum reader_load load);
 
 /* request.c. Returns false for a message that is libfuse's business. */
 bool request_take(struct reader *reader, const struct fuse_in_header *message);

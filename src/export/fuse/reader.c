@@ -47,7 +47,7 @@ static void interruption_arrived(struct mail *mail)
 /* Any thread may have the request. It lists what it reads before it next looks at its mail. */
 static void interrupt(struct fs *fs, const struct fuse_interrupt_in *in)
 {
-	for (unsigned i = 0; i < fs->crew->count; i++) {
+	for (unsigned i = 0; i < fs->pool->count; i++) {
 		struct interruption *interruption = malloc(sizeof(*interruption));
 
 		if (!interruption)
@@ -89,7 +89,7 @@ static const struct fuse_in_header *read_message(struct reader *reader)
 		return (const struct fuse_in_header *)(reader->buffer + MESSAGE_OFFSET);
 	if (errno != EAGAIN && errno != EINTR && errno != ENOENT) {
 		reader_stop(reader);
-		loop_post(fs->crew->control, &fs->lost);
+		loop_post(fs->pool->control, &fs->lost);
 	}
 	return NULL;
 }
@@ -123,7 +123,7 @@ static void device_ready(struct watch *watch, uint32_t events)
 	struct reader *reader = container_of(watch, struct reader, watch);
 	/* A request that finds us idle is probably alone: send it without looking for more. */
 	bool idle = list_empty(&reader->requests), full = false;
-	enum crowd crowd = CROWD_NONE;
+	enum reader_load load = LOAD_SERIAL;
 	const struct fuse_in_header *message;
 	unsigned count = 0, data = 0;
 
@@ -132,12 +132,12 @@ static void device_ready(struct watch *watch, uint32_t events)
 		data += data_moved(message);
 		full = idle || count == READ_BATCH || data >= READ_BATCH_DATA;
 		if (!idle && message->len >= READ_BATCH_DATA)
-			crowd = CROWD_LARGE_WRITES;
+			load = LOAD_LARGE_WRITES;
 		else if (!idle && (count > 1 || full))
-			crowd = CROWD_SOME;
+			load = LOAD_CONCURRENT;
 		handle(reader, message);
 	}
-	duty_note(reader, crowd);
+	reader_scaling_note(reader, load);
 }
 
 void reader_take_resent(struct reader *reader)
@@ -160,7 +160,7 @@ void reader_take_resent(struct reader *reader)
 
 void reader_update(struct reader *reader)
 {
-	bool wanted = reader->open && reader->duty.on && !reader->paused;
+	bool wanted = reader->open && reader->scaling.on && !reader->paused;
 
 	if (wanted == reader->watching)
 		return;
@@ -220,8 +220,8 @@ static void pause_expired(struct timer *timer)
 
 void reader_init(struct reader *reader, struct fs *fs, unsigned thread)
 {
-	*reader = (struct reader){.fs = fs, .loop = fs->crew->loops[thread], .thread = thread};
+	*reader = (struct reader){.fs = fs, .loop = fs->pool->loops[thread], .thread = thread};
 	list_init(&reader->requests);
 	timer_init(&reader->pause, pause_expired);
-	duty_init(reader);
+	reader_scaling_init(reader);
 }

@@ -91,7 +91,7 @@ static void gap_zeroed(struct io *io, int error, const void *data)
 	/* Dropping pages can wait on a stuck request, so that is left to another process. */
 	if (node->cache == CACHE_PAGE) {
 		node->stale_pages = true;
-		loop_post(fs->crew->control, &fs->changed);
+		loop_post(fs->pool->control, &fs->changed);
 	}
 	if (error)
 		finish(request, error, NULL);
@@ -129,7 +129,7 @@ static bool pass_mark(struct request *request, struct volume *volume)
 		io->deallocate = true;
 		io->spare = move->written;
 		io->done = gap_zeroed;
-		io_submit(io, request->reader->thread);
+		volume_submit(io, request->reader->thread);
 	} else if (result == MARK_NO_ROOM) {
 		log_limited(&request->reader->errors,
 			    "%s/ns%u: a truncation failed: %u open descriptors have been truncated "
@@ -198,7 +198,7 @@ static void start(struct request *request)
 		io->deallocate = io->never_write = request->flags & FALLOC_FL_PUNCH_HOLE;
 	}
 	if (io)
-		io_submit(io, reader->thread);
+		volume_submit(io, reader->thread);
 	else
 		finish(request, 0, NULL);
 }
@@ -306,7 +306,7 @@ static void ask_consent(struct request *request, const struct fuse_in_header *me
 	request->question = (struct open_question){.ino = message->nodeid, .opener = message->pid};
 	keep(request, message, message->len);
 	mail_init(&request->question.mail, question_arrived);
-	loop_post(request->reader->fs->crew->control, &request->question.mail);
+	loop_post(request->reader->fs->pool->control, &request->question.mail);
 }
 
 static bool is_ours(const struct fs *fs, const struct fuse_in_header *message)
@@ -370,7 +370,7 @@ void request_interrupt(struct reader *reader, uint64_t unique)
 			continue;
 		request->interrupted = true;
 		if (request->in_volume)
-			io_interrupt(&request->io);
+			volume_cancel(&request->io);
 		return;
 	}
 }

@@ -115,35 +115,35 @@ static void flush(struct task *task)
 }
 
 /* Returns the key, which opens exactly this command's bytes in exactly its direction. */
-static uint32_t bind_window(struct rdma_queue *queue, struct call *call)
+static uint32_t bind_window(struct rdma_queue *queue, struct rdma_request *request)
 {
-	struct slot *slot = call->slot;
+	struct slot *slot = request->slot;
 
 	/* Verbs wants the window to hold its present key while the bind is posted. */
 	slot->window->rkey = slot->key;
 	slot->key = ibv_inc_rkey(slot->key);
-	call->window = (struct ibv_send_wr){
-		.wr_id = WORK_ID(WORK_BIND, call - queue->calls),
+	request->window = (struct ibv_send_wr){
+		.wr_id = WORK_ID(WORK_BIND, request - queue->requests),
 		.opcode = IBV_WR_BIND_MW,
 		.bind_mw = {.mw = slot->window,
 			    .rkey = slot->key,
 			    .bind_info = {.mr = slot->mr,
 					  .addr = (uintptr_t)slot->data,
-					  .length = call->command->length,
+					  .length = request->command->length,
 					  .mw_access_flags =
-						  call->command->direction == DATA_TO_TARGET
+						  request->command->direction == DATA_TO_TARGET
 							  ? IBV_ACCESS_REMOTE_READ
 							  : IBV_ACCESS_REMOTE_WRITE}},
 	};
-	call->window_bound = true;
-	chain_send(queue, &call->window);
+	request->window_bound = true;
+	chain_send(queue, &request->window);
 	return slot->key;
 }
 
-static void describe_data(struct rdma_queue *queue, struct call *call, union sgl *sgl)
+static void describe_data(struct rdma_queue *queue, struct rdma_request *request, union sgl *sgl)
 {
-	const struct command *command = call->command;
-	struct slot *slot = call->slot;
+	const struct command *command = request->command;
+	struct slot *slot = request->slot;
 
 	*sgl = (union sgl){.keyed.type = SGL_KEYED};
 	if (!slot)
@@ -154,14 +154,14 @@ static void describe_data(struct rdma_queue *queue, struct call *call, union sgl
 		    command->sqe.opcode != nvme_admin_fabrics) {
 			sgl->plain.length = htole32(command->length);
 			sgl->plain.type = SGL_IN_CAPSULE;
-			call->pieces[call->send.num_sge++] = (struct ibv_sge){
+			request->pieces[request->send.num_sge++] = (struct ibv_sge){
 				(uintptr_t)slot->data, command->length, slot->mr->lkey};
 			return;
 		}
 	}
 
 	__le32 length = htole32(command->length);
-	__le32 key = htole32(slot->window ? bind_window(queue, call) : slot->key);
+	__le32 key = htole32(slot->window ? bind_window(queue, request) : slot->key);
 
 	sgl->keyed.address = htole64((uintptr_t)slot->data);
 	memcpy(sgl->keyed.length, &length, sizeof(sgl->keyed.length));
@@ -172,59 +172,59 @@ static void describe_data(struct rdma_queue *queue, struct call *call, union sgl
 }
 
 /* Only a completion frees places in the send queue, so now and then an inline send asks for one. */
-static void track_send(struct rdma_queue *queue, struct call *call)
+static void track_send(struct rdma_queue *queue, struct rdma_request *request)
 {
-	call->chain = queue->chains;
-	call->sent = (call->send.send_flags & IBV_SEND_INLINE) &&
-		     queue->unasked - queue->unasked_done + 2 <= queue->base.entries;
-	if (call->sent) {
-		queue->unasked += 1 + call->window_bound;
+	request->chain = queue->chains;
+	request->sent = (request->send.send_flags & IBV_SEND_INLINE) &&
+			queue->unasked - queue->unasked_done + 2 <= queue->base.entries;
+	if (request->sent) {
+		queue->unasked += 1 + request->window_bound;
 		return;
 	}
-	call->unasked_before = queue->unasked;
-	queue->last_capsule = &call->send;
-	list_append(&queue->unconfirmed, &call->link);
+	request->unasked_before = queue->unasked;
+	queue->last_capsule = &request->send;
+	list_append(&queue->unconfirmed, &request->link);
 }
 
 int data_submit(struct queue *base, struct command *command)
 {
 	struct rdma_queue *queue = rdma_queue_of(base);
 	unsigned index = CID_SLOT(le16toh(command->sqe.cid));
-	struct call *call = &queue->calls[index];
+	struct rdma_request *request = &queue->requests[index];
 	struct sqe *capsule = &queue->capsules[index];
 
-	assert(index < base->entries && !call->command && command->length <= base->max_transfer);
-	call->slot = NULL;
+	assert(index < base->entries && !request->command && command->length <= base->max_transfer);
+	request->slot = NULL;
 	if (command->length) {
-		call->slot = pool_get(&queue->pool, command->length);
-		if (!call->slot)
+		request->slot = pool_get(&queue->pool, command->length);
+		if (!request->slot)
 			return -EAGAIN;
 	}
-	call->command = command;
-	call->answered = false;
-	call->pieces[0] =
+	request->command = command;
+	request->answered = false;
+	request->pieces[0] =
 		(struct ibv_sge){(uintptr_t)capsule, sizeof(*capsule), queue->rings_mr->lkey};
-	call->send = (struct ibv_send_wr){
+	request->send = (struct ibv_send_wr){
 		.wr_id = WORK_ID(WORK_SEND, index),
-		.sg_list = call->pieces,
+		.sg_list = request->pieces,
 		.num_sge = 1,
 		.opcode = IBV_WR_SEND,
 	};
 	*capsule = command->sqe;
 	capsule->flags = SQE_FLAGS_SGL;
-	describe_data(queue, call, &capsule->sgl);
-	if (queue->send_inline && call->send.num_sge == 1)
-		call->send.send_flags = IBV_SEND_INLINE;
-	chain_send(queue, &call->send);
-	track_send(queue, call);
+	describe_data(queue, request, &capsule->sgl);
+	if (queue->send_inline && request->send.num_sge == 1)
+		request->send.send_flags = IBV_SEND_INLINE;
+	chain_send(queue, &request->send);
+	track_send(queue, request);
 	queue->active++;
 	return 0;
 }
 
-static void finish(struct rdma_queue *queue, struct call *call)
+static void finish(struct rdma_queue *queue, struct rdma_request *request)
 {
-	struct command *command = call->command;
-	struct slot *slot = call->slot;
+	struct command *command = request->command;
+	struct slot *slot = request->slot;
 	const void *data = command->data;
 
 	if (slot && command->direction == DATA_FROM_TARGET) {
@@ -233,7 +233,7 @@ static void finish(struct rdma_queue *queue, struct call *call)
 		else if (status_is_success(cqe_status(&command->cqe)))
 			memcpy(command->data, slot->data, command->length);
 	}
-	call->command = NULL;
+	request->command = NULL;
 	queue->active--;
 	/* The slot stays out of the pool while its data is read: the handler may submit. */
 	queue->base.params.events->complete(&queue->base, command, 0, data);
@@ -241,21 +241,21 @@ static void finish(struct rdma_queue *queue, struct call *call)
 		pool_put(&queue->pool, slot);
 }
 
-static void advance(struct rdma_queue *queue, struct call *call)
+static void advance(struct rdma_queue *queue, struct rdma_request *request)
 {
-	if (!call->sent || !call->answered)
+	if (!request->sent || !request->answered)
 		return;
-	if (!call->window_bound) {
-		finish(queue, call);
+	if (!request->window_bound) {
+		finish(queue, request);
 		return;
 	}
-	call->window = (struct ibv_send_wr){
-		.wr_id = WORK_ID(WORK_INVALIDATE, call - queue->calls),
+	request->window = (struct ibv_send_wr){
+		.wr_id = WORK_ID(WORK_INVALIDATE, request - queue->requests),
 		.opcode = IBV_WR_LOCAL_INV,
-		.invalidate_rkey = call->slot->key,
+		.invalidate_rkey = request->slot->key,
 	};
-	signal_send(&call->window);
-	chain_send(queue, &call->window);
+	signal_send(&request->window);
+	chain_send(queue, &request->window);
 }
 
 static void received(struct rdma_queue *queue, const struct ibv_wc *completion)
@@ -270,36 +270,37 @@ static void received(struct rdma_queue *queue, const struct ibv_wc *completion)
 		return;
 	}
 
-	struct call *call = index < queue->base.entries ? &queue->calls[index] : NULL;
+	struct rdma_request *request = index < queue->base.entries ? &queue->requests[index] : NULL;
 
-	if (!call || !call->command || call->answered || call->chain == queue->chains ||
-	    call->command->sqe.cid != response.cid) {
+	if (!request || !request->command || request->answered || request->chain == queue->chains ||
+	    request->command->sqe.cid != response.cid) {
 		data_fail(queue, "the target answered command ID %u, which is not outstanding",
 			  le16toh(response.cid));
 		return;
 	}
 	if (completion->wc_flags & queue->invalidated_flags) {
-		if (!call->window_bound || completion->invalidated_rkey != call->slot->key) {
+		if (!request->window_bound || completion->invalidated_rkey != request->slot->key) {
 			data_fail(queue, "the target invalidated a key that is not its command's");
 			return;
 		}
-		call->window_bound = false;
+		request->window_bound = false;
 	}
-	call->command->cqe = response;
-	call->answered = true;
-	advance(queue, call);
+	request->command->cqe = response;
+	request->answered = true;
+	advance(queue, request);
 }
 
 /* Everything up to this call in the send queue is done. */
-static void confirm_sends(struct rdma_queue *queue, const struct call *last)
+static void confirm_sends(struct rdma_queue *queue, const struct rdma_request *last)
 {
 	queue->unasked_done = last->unasked_before;
 	for (bool more = true; more;) {
-		struct call *call = list_take(&queue->unconfirmed, struct call, link);
+		struct rdma_request *request =
+			list_take(&queue->unconfirmed, struct rdma_request, link);
 
-		more = call != last;
-		call->sent = true;
-		advance(queue, call);
+		more = request != last;
+		request->sent = true;
+		advance(queue, request);
 	}
 }
 
@@ -311,7 +312,7 @@ static void count_completion(struct rdma_queue *queue, uint64_t id)
 
 static void handle(struct rdma_queue *queue, const struct ibv_wc *completion)
 {
-	struct call *call = &queue->calls[WORK_INDEX(completion->wr_id)];
+	struct rdma_request *request = &queue->requests[WORK_INDEX(completion->wr_id)];
 
 	if (completion->status == IBV_WC_WR_FLUSH_ERR) {
 		data_fail(queue, "the connection was closed");
@@ -320,10 +321,10 @@ static void handle(struct rdma_queue *queue, const struct ibv_wc *completion)
 	} else if (WORK_KIND(completion->wr_id) == WORK_RECEIVE) {
 		received(queue, completion);
 	} else if (WORK_KIND(completion->wr_id) == WORK_INVALIDATE) {
-		call->window_bound = false;
-		finish(queue, call);
+		request->window_bound = false;
+		finish(queue, request);
 	} else if (completion->wr_id & WORK_SIGNALLED) {
-		confirm_sends(queue, call);
+		confirm_sends(queue, request);
 	}
 }
 

@@ -15,7 +15,7 @@
 #include "transport/transport.h"
 
 /* A command in flight. Calls are indexed by the slot of their command ID. */
-struct call {
+struct rdma_request {
 	struct command *command;
 	struct slot *slot;
 	struct list link;               /* on unconfirmed */
@@ -61,7 +61,7 @@ struct rdma_queue {
 	size_t rings_size;
 	struct sqe *capsules;
 	struct cqe *responses;
-	struct call *calls;
+	struct rdma_request *requests;
 	struct receive *receives;
 	uint32_t capsule_data;
 	unsigned invalidated_flags;

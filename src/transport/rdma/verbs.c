@@ -79,9 +79,9 @@ static int create_rings(struct rdma_queue *queue)
 
 	queue->rings_size = entries * (sizeof(struct sqe) + sizeof(struct cqe));
 	queue->rings = pinnable_alloc(queue->rings_size);
-	queue->calls = calloc(entries, sizeof(*queue->calls));
+	queue->requests = calloc(entries, sizeof(*queue->requests));
 	queue->receives = calloc(entries, sizeof(*queue->receives));
-	if (!queue->rings || !queue->calls || !queue->receives)
+	if (!queue->rings || !queue->requests || !queue->receives)
 		return fail(queue, "allocate a queue", -ENOBUFS);
 	queue->capsules = queue->rings;
 	queue->responses = (struct cqe *)(queue->capsules + entries);
@@ -165,7 +165,7 @@ void verbs_destroy(struct rdma_queue *queue)
 		ibv_destroy_comp_channel(queue->completions);
 	if (queue->pd)
 		ibv_dealloc_pd(queue->pd);
-	free(queue->calls);
+	free(queue->requests);
 	free(queue->receives);
 	device_leave(queue);
 }

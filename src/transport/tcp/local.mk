@@ -1,8 +1,6 @@
 libnvmf_a_SOURCES += \
 	src/transport/tcp/dial.c \
 	src/transport/tcp/dial.h \
-	src/transport/tcp/gather.c \
-	src/transport/tcp/gather.h \
 	src/transport/tcp/pdu.c \
 	src/transport/tcp/psk.c \
 	src/transport/tcp/psk.h \
@@ -13,7 +11,9 @@ libnvmf_a_SOURCES += \
 	src/transport/tcp/stream.c \
 	src/transport/tcp/stream.h \
 	src/transport/tcp/tls.c \
-	src/transport/tcp/tls.h
+	src/transport/tcp/tls.h \
+	src/transport/tcp/tx_batch.c \
+	src/transport/tcp/tx_batch.h
 
 check_PROGRAMS += tests/fuzz/tcp
 TESTS += tests/fuzz/tcp

@@ -59,7 +59,7 @@ static bool check_digest_granted(const struct incoming *in, unsigned bit, bool w
 	return true;
 }
 
-static bool take_greeting(const struct incoming *in)
+static bool take_icreq(const struct incoming *in)
 {
 	struct tcp_queue *queue = in->queue;
 	const struct path_config *path = queue->base.params.path;
@@ -234,11 +234,11 @@ static bool take_data(const struct incoming *in)
 static const struct pdu_rule {
 	bool (*take)(const struct incoming *in);
 	unsigned hlen;
-	bool when_greeting, when_ready;
+	bool when_icreq, when_ready;
 	bool digested, has_data;
 } rules[] = {
-	[PDU_ICRESP] = {take_greeting, sizeof(struct pdu_ic), .when_greeting = true},
-	[PDU_C2H_TERM] = {take_termination, sizeof(struct pdu_term), .when_greeting = true,
+	[PDU_ICRESP] = {take_icreq, sizeof(struct pdu_ic), .when_icreq = true},
+	[PDU_C2H_TERM] = {take_termination, sizeof(struct pdu_term), .when_icreq = true,
 			  .when_ready = true, .has_data = true},
 	[PDU_RESPONSE] = {take_response, sizeof(struct pdu_response), .when_ready = true,
 			  .digested = true},
@@ -252,15 +252,15 @@ static const struct pdu_rule *find_rule(const struct incoming *in)
 {
 	const struct pdu_header *header = &in->pdu.header;
 	const struct pdu_rule *rule = &rules[header->type < ARRAY_SIZE(rules) ? header->type : 0];
-	bool greeting = in->queue->state == TCP_GREETING;
+	bool icreq = in->queue->state == TCP_ICREQ;
 	unsigned digest = rule->digested ? in->queue->header_digest : 0;
 
-	if (greeting && header->type == TLS_ALERT_RECORD)
+	if (icreq && header->type == TLS_ALERT_RECORD)
 		tcp_queue_fail(in->queue, "the target answered in TLS; set tls and tls_key");
-	else if (greeting && !rule->when_greeting)
+	else if (icreq && !rule->when_icreq)
 		tcp_queue_fail(in->queue,
 			       "what listens there does not speak NVMe/TCP; check trsvcid");
-	else if (!greeting && !rule->when_ready)
+	else if (!icreq && !rule->when_ready)
 		reject(in, BAD_FIELD(header.type), "sent a PDU of unexpected type %u",
 		       header->type);
 	else if (header->hlen != rule->hlen)

@@ -20,7 +20,7 @@ static void unwatch(struct tcp_queue *queue)
 	if (queue->watched)
 		loop_unwatch(queue->base.loop, &queue->watch);
 	queue->watched = false;
-	task_cancel(&queue->sender.gather.send);
+	task_cancel(&queue->sender.tx_batch.send);
 	poller_cancel(&queue->poller);
 }
 
@@ -50,7 +50,7 @@ void tcp_queue_broken(struct tcp_queue *queue, int error)
 {
 	const char *advice = "";
 
-	if (queue->state == TCP_GREETING && !queue->stream.tls)
+	if (queue->state == TCP_ICREQ && !queue->stream.tls)
 		advice = " before it answered ICReq; check that the port is NVMe/TCP, and whether "
 			 "it requires TLS";
 	if (error == -EPIPE || error == -ECONNRESET)
@@ -118,8 +118,8 @@ static void continue_handshake(struct tcp_queue *queue)
 		handshake_failed(queue);
 	} else {
 		queue->base.protection = "TLS 1.3";
-		queue->state = TCP_GREETING;
-		tcp_send_greeting(queue);
+		queue->state = TCP_ICREQ;
+		tcp_send_icreq(queue);
 	}
 }
 
@@ -153,7 +153,7 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		return;
 	}
 	if (events & EPOLLOUT)
-		loop_defer(queue->base.loop, &queue->sender.gather.send);
+		loop_defer(queue->base.loop, &queue->sender.tx_batch.send);
 	if (events & ~(uint32_t)EPOLLOUT)
 		tcp_receive(queue);
 }
@@ -172,7 +172,7 @@ static void arm_input(struct poller *poller)
 
 static void send_due(struct task *task)
 {
-	tcp_send(container_of(task, struct tcp_queue, sender.gather.send));
+	tcp_send(container_of(task, struct tcp_queue, sender.tx_batch.send));
 }
 
 static void watch_socket(struct tcp_queue *queue)
@@ -188,12 +188,12 @@ static void watch_socket(struct tcp_queue *queue)
 void tcp_queue_start(struct tcp_queue *queue, int fd)
 {
 	queue->stream.fd = fd;
-	queue->state = queue->base.params.path->tls ? TCP_SECURING : TCP_GREETING;
+	queue->state = queue->base.params.path->tls ? TCP_SECURING : TCP_ICREQ;
 	watch_socket(queue);
 	if (queue->state == TCP_SECURING)
 		start_handshake(queue);
-	else if (queue->state == TCP_GREETING)
-		tcp_send_greeting(queue);
+	else if (queue->state == TCP_ICREQ)
+		tcp_send_icreq(queue);
 }
 
 static void dial_connected(struct dial *dial, int fd)
@@ -230,7 +230,7 @@ struct tcp_queue *tcp_queue_create(const struct queue_params *params)
 	queue->identity_version = params->admin ? tcp_queue_of(params->admin)->identity_version
 						: params->path->tls_identity != 0;
 	poller_init(&queue->poller, poll_input, arm_input);
-	task_init(&queue->sender.gather.send, send_due);
+	task_init(&queue->sender.tx_batch.send, send_due);
 	task_init(&queue->report, report_failure);
 	dial_init(&queue->dial, params->control, params->path, dial_connected, dial_failed);
 	return queue;
@@ -282,7 +282,7 @@ static int tcp_submit(struct queue *base, struct command *command)
 		return 0;
 	assert(index < base->entries && !queue->slots[index].command);
 	queue->slots[index] = (struct slot){.command = command, .submitted = base->loop->now};
-	queue->sender.gather.outstanding++;
+	queue->sender.tx_batch.outstanding++;
 	tcp_receive_expect(queue, command);
 	tcp_send_later(queue, &queue->slots[index]);
 	return 0;

@@ -1,14 +1,14 @@
 /*
  * The inside of an NVMe/TCP queue, shared by its parts: queue.c (life and failure), send.c,
- * gather.c, receive.c and pdu.c. All of it belongs to the queue's present loop.
+ * tx_batch.c, receive.c and pdu.c. All of it belongs to the queue's present loop.
  */
 #pragma once
 
 #include <isa-l/crc.h>
 
 #include "transport/tcp/dial.h"
-#include "transport/tcp/gather.h"
 #include "transport/tcp/stream.h"
+#include "transport/tcp/tx_batch.h"
 #include "transport/transport.h"
 #include "wire/tcp.h"
 
@@ -18,7 +18,7 @@
 enum tcp_state {
 	TCP_DIALING,
 	TCP_SECURING, /* in the TLS handshake */
-	TCP_GREETING, /* waiting for ICResp */
+	TCP_ICREQ,    /* waiting for ICResp */
 	TCP_READY,
 	TCP_FAILED,
 	TCP_STOPPED,
@@ -43,7 +43,7 @@ struct sender {
 	struct slot *first, *last;
 	struct batch *batch;    /* only while bytes are in it */
 	uint64_t batched, sent; /* positions in the stream */
-	struct gather gather;
+	struct tx_batch tx_batch;
 	bool blocked; /* waiting for EPOLLOUT */
 };
 
@@ -114,11 +114,11 @@ void tcp_queue_await_room(struct tcp_queue *queue, bool blocked);
 
 static inline bool tcp_queue_is_open(const struct tcp_queue *queue)
 {
-	return queue->state == TCP_GREETING || queue->state == TCP_READY;
+	return queue->state == TCP_ICREQ || queue->state == TCP_READY;
 }
 
 /* send.c */
-void tcp_send_greeting(struct tcp_queue *queue);
+void tcp_send_icreq(struct tcp_queue *queue);
 /* Lines up the slot's command, or else the data that was requested. */
 void tcp_send_later(struct tcp_queue *queue, struct slot *slot);
 void tcp_send(struct tcp_queue *queue);

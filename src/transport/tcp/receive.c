@@ -48,7 +48,7 @@ void tcp_receive_response(struct tcp_queue *queue, struct slot *slot, const stru
 	if (receiver->borrower == slot)
 		receiver->borrower = NULL;
 	command->cqe = *cqe;
-	gather_answered(&queue->sender.gather, queue->base.loop->now - slot->submitted);
+	tx_batch_answered(&queue->sender.tx_batch, queue->base.loop->now - slot->submitted);
 
 	/* The handler may reuse the slot and free the command. */
 	slot->command = NULL;

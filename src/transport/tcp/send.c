@@ -183,7 +183,7 @@ void tcp_send(struct tcp_queue *queue)
 	struct sender *sender = &queue->sender;
 	int error = 0;
 
-	sender->gather.count = 0;
+	sender->tx_batch.count = 0;
 	for (unsigned i = 0; i < BATCHES_PER_PASS && !error && (sender->batch || sender->first);
 	     i++) {
 		if (!sender->batch) {
@@ -218,12 +218,12 @@ void tcp_send_later(struct tcp_queue *queue, struct slot *slot)
 	if (sender->blocked)
 		return;
 	if (slot->announced)
-		gather_hurry(&sender->gather, queue->base.loop);
+		tx_batch_hurry(&sender->tx_batch, queue->base.loop);
 	else
-		gather_add(&sender->gather, queue->base.loop, slot->command->length);
+		tx_batch_add(&sender->tx_batch, queue->base.loop, slot->command->length);
 }
 
-void tcp_send_greeting(struct tcp_queue *queue)
+void tcp_send_icreq(struct tcp_queue *queue)
 {
 	const struct path_config *path = queue->base.params.path;
 	/* The zeros ask for no alignment, and for one R2T at a time per command. */
@@ -238,7 +238,7 @@ void tcp_send_greeting(struct tcp_queue *queue)
 	if (!start_batch(queue))
 		return;
 	memcpy(add_bytes(&queue->sender, sizeof(request)), &request, sizeof(request));
-	loop_defer(queue->base.loop, &queue->sender.gather.send);
+	loop_defer(queue->base.loop, &queue->sender.tx_batch.send);
 }
 
 void tcp_send_termination(struct tcp_queue *queue, enum pdu_fault fault, unsigned field,

@@ -3,7 +3,7 @@
 
 #include "base/loop.h"
 
-struct crew {
+struct thread_pool {
 	struct loop *control;
 	struct loop **loops;
 	unsigned count;
@@ -14,21 +14,21 @@ struct crew {
  * Runs each on every I/O thread, then done on the control loop. Whatever a thread posted before
  * its turn has been queued by then, so a round is also a barrier.
  */
-struct round {
-	const struct crew *crew;
-	struct visit *visits;
-	void (*each)(struct round *round, unsigned thread);
-	void (*done)(struct round *round);
+struct thread_iter {
+	const struct thread_pool *pool;
+	struct thread_msg *msgs;
+	void (*each)(struct thread_iter *iter, unsigned thread);
+	void (*done)(struct thread_iter *iter);
 	atomic_uint left;
 	struct mail finish;
 	bool running;
 };
 
-int round_init(struct round *round, const struct crew *crew);
-void round_destroy(struct round *round);
+int thread_iter_init(struct thread_iter *iter, const struct thread_pool *pool);
+void thread_iter_destroy(struct thread_iter *iter);
 /* Either callback may be NULL. done may start the round again, or destroy it. */
-void round_start(struct round *round, void (*each)(struct round *, unsigned),
-		 void (*done)(struct round *));
+void for_each_thread(struct thread_iter *iter, void (*each)(struct thread_iter *, unsigned),
+		     void (*done)(struct thread_iter *));
 
 /* Zeroed memory for a struct that keeps parts on cache lines of their own. */
 void *calloc_lines(size_t count, size_t size);

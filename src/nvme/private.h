@@ -8,7 +8,7 @@
 #define CONNECT_STATUS(code) STATUS_OF(NVME_SCT_CMD_SPECIFIC, code)
 
 typedef void controller_step(struct controller *controller);
-typedef void errand_then(struct controller *controller, const struct errand *finished);
+typedef void ctrl_cmd_done_fn(struct controller *controller, const struct ctrl_cmd *finished);
 
 /* controller.c */
 /* Whether the connection is still worth talking to. */
@@ -22,8 +22,8 @@ void controller_hand_over(struct controller *controller);
 /* During a reset: a queue other than the admin queue has closed. */
 void controller_queue_closed(struct controller *controller);
 
-/* errand.c */
-struct errand_plan {
+/* ctrl_cmd.c */
+struct ctrl_cmd_spec {
 	const char *what;
 	struct sqe sqe;
 	struct qpair *qpair; /* NULL: the admin queue */
@@ -31,22 +31,22 @@ struct errand_plan {
 	const void *send; /* copied; NULL to receive length bytes */
 	bool may_fail;    /* otherwise an error status fails the connection */
 	bool untimed;
-	errand_then *then;
+	ctrl_cmd_done_fn *then;
 };
 
-void errand_send(struct controller *controller, struct errand *errand,
-		 const struct errand_plan *plan);
+void ctrl_cmd_send(struct controller *controller, struct ctrl_cmd *cmd,
+		   const struct ctrl_cmd_spec *plan);
 struct sqe sqe_fabrics(uint8_t type);
 struct sqe sqe_property(uint8_t type, uint32_t offset, bool wide, uint32_t value);
 
-static inline const void *errand_data(const struct errand *errand)
+static inline const void *ctrl_cmd_data(const struct ctrl_cmd *cmd)
 {
-	return errand->order.command.data;
+	return cmd->req.command.data;
 }
 
-static inline uint64_t errand_result(const struct errand *errand)
+static inline uint64_t ctrl_cmd_result(const struct ctrl_cmd *cmd)
 {
-	return le64toh(errand->order.command.cqe.result);
+	return le64toh(cmd->req.command.cqe.result);
 }
 
 /* bringup.c */
@@ -54,8 +54,8 @@ uint32_t bringup_cc(const struct controller *controller);
 void bringup_start(struct controller *controller);
 void bringup_open_queues(struct controller *controller);
 
-/* join.c: Connect and authentication on a queue, then controller->joined. */
-void join_start(struct qpair *qpair);
+/* connect.c: Connect and authentication on a queue, then controller->joined. */
+void fabrics_connect(struct qpair *qpair);
 /* The Connect command for a queue, and its data. */
 struct sqe connect_command(const struct controller *controller, const struct qpair *qpair,
 			   uint16_t cntlid, struct nvmf_connect_data *data);
@@ -64,8 +64,8 @@ struct sqe connect_command(const struct controller *controller, const struct qpa
  * is under way, it fails the controller itself, with the better reason. reason lasts until the
  * reset.
  */
-bool join_takes_loss(struct controller *controller, const char *reason);
-void join_abandon(struct controller *controller);
+bool auth_handles_loss(struct controller *controller, const char *reason);
+void auth_abandon(struct controller *controller);
 
 /* probe.c */
 void probe_abort(struct controller *controller);

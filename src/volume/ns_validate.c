@@ -63,7 +63,7 @@ static const uint8_t *broken_pin(const struct target_config *config, uint32_t ns
 	return NULL;
 }
 
-bool census_wants(struct controller *controller, uint32_t nsid)
+bool ns_is_wanted(struct controller *controller, uint32_t nsid)
 {
 	return is_wanted(&((struct path *)controller->owner)->target->config, nsid);
 }
@@ -95,13 +95,13 @@ static bool is_first_to_have(const struct path *path, const struct volume *volum
 		if (other != path && view && view->ever_same)
 			return false;
 		target->awaits_scan |= earlier && !other->scanned;
-		if (earlier && (view ? view->verdict != VERDICT_ABSENT : !other->scanned))
+		if (earlier && (view ? view->match != NS_MATCH_ABSENT : !other->scanned))
 			return false;
 	}
 	return true;
 }
 
-void census_path_removed(struct target *target)
+void ns_validate_path_removed(struct target *target)
 {
 	bool rescan = target->awaits_scan;
 
@@ -118,12 +118,12 @@ static enum volume_state judge_state(const struct volume *volume)
 	for_each_path(path, volume->target) {
 		const struct volume_path *view = &volume->paths[path->slot];
 
-		if (view->verdict == VERDICT_SAME)
+		if (view->match == NS_MATCH_SAME)
 			return VOLUME_PRESENT;
-		changed |= view->verdict == VERDICT_DIFFERENT || view->verdict == VERDICT_SHRUNK;
-		absent |= view->verdict == VERDICT_ABSENT;
-		vanished |= view->verdict == VERDICT_ABSENT && view->ever_same;
-		unknown |= view->verdict == VERDICT_UNKNOWN;
+		changed |= view->match == NS_MATCH_DIFFERENT || view->match == NS_MATCH_SHRUNK;
+		absent |= view->match == NS_MATCH_ABSENT;
+		vanished |= view->match == NS_MATCH_ABSENT && view->ever_same;
+		unknown |= view->match == NS_MATCH_UNKNOWN;
 	}
 	if (changed)
 		return VOLUME_CHANGED;
@@ -149,7 +149,7 @@ static void review(struct volume *volume, bool changed)
 		target->events->volume_changed(volume);
 }
 
-void census_review(struct target *target)
+void ns_validate_all(struct target *target)
 {
 	list_for_each(struct volume, volume, &target->volumes, link) {
 		if (is_wanted(&target->config, volume->nsid) &&
@@ -158,38 +158,38 @@ void census_review(struct target *target)
 		else
 			volume_retire(volume);
 	}
-	lanes_kick(target);
+	channels_kick(target);
 }
 
-void census_path_lost(struct path *path)
+void ns_validate_path_lost(struct path *path)
 {
 	list_for_each(struct volume, volume, &path->target->volumes, link) {
 		struct volume_path *view = &volume->paths[path->slot];
 
 		view->access = ACCESS_NONE;
-		view->verdict = VERDICT_UNKNOWN;
+		view->match = NS_MATCH_UNKNOWN;
 		view->ana = 0;
 		view->vanished = false;
 		view->ever_same &= !path->leaving;
 	}
 }
 
-void census_changed(struct controller *controller)
+void ns_validate_changed(struct controller *controller)
 {
 	struct path *path = controller->owner;
 
 	list_for_each(struct volume, volume, &path->target->volumes, link)
-		atomic_fetch_add(&volume->paths[path->slot].doubts, 1);
+		atomic_fetch_add(&volume->paths[path->slot].change_gen, 1);
 }
 
-void census_scan_started(struct controller *controller)
+void ns_validate_scan_started(struct controller *controller)
 {
 	struct path *path = controller->owner;
 
 	list_for_each(struct volume, volume, &path->target->volumes, link) {
 		struct volume_path *view = &volume->paths[path->slot];
 
-		view->sampled = view->doubts;
+		view->sampled_gen = view->change_gen;
 		view->sampled_blocks = volume->blocks;
 	}
 }
@@ -216,7 +216,7 @@ static bool take_properties(struct volume *volume, const struct path *path,
 	return true;
 }
 
-static void report_newcomer(struct volume *volume, const struct path *path, enum verdict verdict)
+static void report_newcomer(struct volume *volume, const struct path *path, enum ns_match match)
 {
 	struct volume_identity ours = volume_identity(volume);
 	char was[IDENTITY_TEXT_SIZE], is[IDENTITY_TEXT_SIZE];
@@ -225,9 +225,9 @@ static void report_newcomer(struct volume *volume, const struct path *path, enum
 		"%s: NSID %u is now %s: it was %s, and is %s. Nothing is sent to it. Bring the old "
 		"disk back%s, or run `nvmfctl accept %s/ns%u` to serve the new one",
 		path->controller->label, volume->nsid,
-		verdict == VERDICT_SHRUNK ? "smaller" : "a different disk",
+		match == NS_MATCH_SHRUNK ? "smaller" : "a different disk",
 		identity_text(was, &ours), identity_text(is, &volume->newcomer),
-		verdict == VERDICT_SHRUNK
+		match == NS_MATCH_SHRUNK
 			? ""
 			: " (a Linux target invents a new UUID unless device_uuid is set)",
 		volume->target->name, volume->nsid);
@@ -237,30 +237,30 @@ static void report_newcomer(struct volume *volume, const struct path *path, enum
 static void doubt_other_paths(struct volume *volume, const struct path *path)
 {
 	for_each_path(other, volume->target) {
-		if (other != path && volume->paths[other->slot].verdict == VERDICT_SAME) {
-			atomic_fetch_add(&volume->paths[other->slot].doubts, 1);
+		if (other != path && volume->paths[other->slot].match == NS_MATCH_SAME) {
+			atomic_fetch_add(&volume->paths[other->slot].change_gen, 1);
 			controller_rescan(other->controller);
 		}
 	}
 }
 
-static enum verdict judge(const struct volume *volume, const struct path *path,
-			  const struct found_namespace *found)
+static enum ns_match judge(const struct volume *volume, const struct path *path,
+			   const struct found_namespace *found)
 {
 	if (!found)
-		return VERDICT_ABSENT;
+		return NS_MATCH_ABSENT;
 
 	struct volume_identity identity = identity_of(&found->info);
 	uint64_t route = volume->private_route;
 
 	if (route && route != path->route)
-		return path_with_route(path->target, route) ? VERDICT_UNVERIFIED
-							    : VERDICT_DIFFERENT;
+		return path_with_route(path->target, route) ? NS_MATCH_UNVERIFIED
+							    : NS_MATCH_DIFFERENT;
 	if (found->info.unsupported || !same_disk(volume, &identity))
-		return VERDICT_DIFFERENT;
+		return NS_MATCH_DIFFERENT;
 	if (!route && is_private(&found->info) && !is_first_to_have(path, volume))
-		return VERDICT_UNVERIFIED;
-	return identity.blocks < volume->blocks ? VERDICT_SHRUNK : VERDICT_SAME;
+		return NS_MATCH_UNVERIFIED;
+	return identity.blocks < volume->blocks ? NS_MATCH_SHRUNK : NS_MATCH_SAME;
 }
 
 static enum path_access access_for(enum nvme_ana_state state)
@@ -275,25 +275,25 @@ static void update(struct volume *volume, struct path *path, const struct found_
 		   bool announced, bool changed)
 {
 	struct volume_path *view = &volume->paths[path->slot];
-	enum verdict verdict = judge(volume, path, found);
+	enum ns_match match = judge(volume, path, found);
 
 	/* Another path may have seen it grow since this scan read its size. */
-	if (verdict == VERDICT_SHRUNK && found->info.blocks >= view->sampled_blocks) {
-		verdict = VERDICT_SAME;
-		atomic_fetch_add(&view->doubts, 1);
+	if (match == NS_MATCH_SHRUNK && found->info.blocks >= view->sampled_blocks) {
+		match = NS_MATCH_SAME;
+		atomic_fetch_add(&view->change_gen, 1);
 		controller_rescan(path->controller);
 	}
-	view->access = verdict == VERDICT_SAME ? access_for(found->ana) : ACCESS_NONE;
+	view->access = match == NS_MATCH_SAME ? access_for(found->ana) : ACCESS_NONE;
 	view->ana = found ? found->ana : 0;
-	if (verdict == VERDICT_SAME) {
+	if (match == NS_MATCH_SAME) {
 		view->ever_same = true;
 		changed |= take_properties(volume, path, &found->info);
 		if (is_private(&found->info) && !volume->private_route) {
 			volume->private_route = path->route;
 			changed = true;
 		}
-	} else if (verdict == VERDICT_UNVERIFIED) {
-		if (verdict != view->verdict)
+	} else if (match == NS_MATCH_UNVERIFIED) {
+		if (match != view->match)
 			log_warning("%s: this path is not used for ns%u: the namespace has no "
 				    "identifier and is not marked as shared, so nothing shows "
 				    "that it is the same disk on every path",
@@ -301,19 +301,19 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	} else if (found) {
 		volume->newcomer = identity_of(&found->info);
 		volume->removal_announced = false;
-		if (verdict != view->verdict)
-			report_newcomer(volume, path, verdict);
-	} else if (view->verdict == VERDICT_SAME || view->vanished) {
+		if (match != view->match)
+			report_newcomer(volume, path, match);
+	} else if (view->match == NS_MATCH_SAME || view->vanished) {
 		/* A failed command may start a scan before the announcement is in. */
 		changed |= announced && !volume->removal_announced;
 		volume->removal_announced |= announced;
 	}
-	view->vanished = !found && (view->vanished || view->verdict == VERDICT_SAME);
-	if (verdict != VERDICT_SAME && verdict != view->verdict)
+	view->vanished = !found && (view->vanished || view->match == NS_MATCH_SAME);
+	if (match != NS_MATCH_SAME && match != view->match)
 		doubt_other_paths(volume, path);
-	view->verdict = verdict;
+	view->match = match;
 	view->overtaken = path->controller->scan.notice_pending;
-	view->settled = view->sampled;
+	view->scanned_gen = view->sampled_gen;
 	review(volume, changed);
 }
 
@@ -364,7 +364,7 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 		return;
 	}
 	log_debug("%s/ns%u: %s", target->name, identity.nsid, identity_text(text, &identity));
-	volume->paths[path->slot].doubts = path->controller->scan.notice_pending;
+	volume->paths[path->slot].change_gen = path->controller->scan.notice_pending;
 	volume->private_route = is_private(&found->info) ? path->route : 0;
 	update(volume, path, found, false, true);
 	/* Those that have scanned already took it for unwanted, or for a volume that is gone. */
@@ -381,8 +381,8 @@ static int compare_nsid(const void *key, const void *element)
 	return (a > b) - (a < b);
 }
 
-void census_scanned(struct controller *controller, const struct found_namespace *found,
-		    unsigned count, bool announced)
+void ns_validate_scanned(struct controller *controller, const struct found_namespace *found,
+			 unsigned count, bool announced)
 {
 	struct path *path = controller->owner;
 	struct target *target = path->target;
@@ -404,7 +404,7 @@ void census_scanned(struct controller *controller, const struct found_namespace 
 	if (!path->scanned && target->awaits_scan)
 		target_rescan(target);
 	path->scanned = true;
-	lanes_kick(target);
+	channels_kick(target);
 }
 
 struct volume *target_find_volume(const struct target *target, uint32_t nsid)

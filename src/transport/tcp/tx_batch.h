@@ -10,14 +10,14 @@
 
 #include "base/loop.h"
 
-#define GATHER_LEAST_DEPTH 16
-#define GATHER_COMMAND_COST (4 * USEC) /* roughly, to a thread */
-#define GATHER_COMMANDS 16
-#define GATHER_LENGTH (32 * KIB)
-#define GATHER_WINDOW 1024 /* answers */
+#define TX_BATCH_LEAST_DEPTH 16
+#define TX_BATCH_COMMAND_COST (4 * USEC) /* roughly, to a thread */
+#define TX_BATCH_COMMANDS 16
+#define TX_BATCH_LENGTH (32 * KIB)
+#define TX_BATCH_WINDOW 1024 /* answers */
 
 /* Starts zeroed, but for send. */
-struct gather {
+struct tx_batch {
 	struct task send; /* which resets count */
 	unsigned count;
 	unsigned outstanding; /* the queue counts each command in */
@@ -29,7 +29,7 @@ struct gather {
 };
 
 /* A command with length bytes of data is ready. */
-void gather_add(struct gather *gather, struct loop *loop, uint32_t length);
+void tx_batch_add(struct tx_batch *tx_batch, struct loop *loop, uint32_t length);
 /* Sends by the end of this pass, whatever has been gathered. */
-void gather_hurry(struct gather *gather, struct loop *loop);
-void gather_answered(struct gather *gather, uint64_t round_trip);
+void tx_batch_hurry(struct tx_batch *tx_batch, struct loop *loop);
+void tx_batch_answered(struct tx_batch *tx_batch, uint64_t round_trip);

@@ -7,8 +7,8 @@
 #include "base/offload.h"
 #include "base/text.h"
 #include "nvme/auth/dhchap.h"
+#include "nvme/private.h"
 #include "nvme/status.h"
-#include "nvme/steps.h"
 
 struct authentication {
 	struct offload job;
@@ -27,7 +27,7 @@ static void authentication_free(struct authentication *authentication)
 	free(authentication);
 }
 
-void join_abandon(struct controller *controller)
+void auth_abandon(struct controller *controller)
 {
 	struct authentication *authentication = controller->authentication;
 
@@ -64,7 +64,7 @@ static void explain_loss(struct controller *controller)
 			      authentication->step.why ? authentication->step.why : why);
 }
 
-bool join_takes_loss(struct controller *controller, const char *reason)
+bool auth_handles_loss(struct controller *controller, const char *reason)
 {
 	struct authentication *authentication = controller->authentication;
 
@@ -89,14 +89,14 @@ static void next_step(struct controller *controller)
 {
 	struct authentication *authentication = controller->authentication;
 	int error =
-		offload_start(controller->crew->control, &authentication->job, compute, computed);
+		offload_start(controller->pool->control, &authentication->job, compute, computed);
 
 	authentication->computing = !error;
 	if (error)
 		controller_fail(controller, "cannot authenticate: %s", strerror(-error));
 }
 
-static void exchanged(struct controller *controller, const struct errand *errand)
+static void exchanged(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	const struct dhchap_step *step = &controller->authentication->step;
 	char words[STATUS_TEXT_SIZE], why[sizeof(controller->failure)];
@@ -105,24 +105,24 @@ static void exchanged(struct controller *controller, const struct errand *errand
 		authentication_failed(controller, step->why);
 		return;
 	}
-	if (errand->status) {
+	if (cmd->status) {
 		text_format(why, sizeof(why),
 			    "authentication failed: the target answered %s with %s; check that it "
 			    "has keys for host %s",
-			    errand->what, status_text(words, errand->status, true),
+			    cmd->what, status_text(words, cmd->status, true),
 			    controller->nexus.hostnqn);
 		authentication_failed(controller, why);
 		return;
 	}
 	if (step->action == DHCHAP_RECEIVE)
-		memcpy(step->message, errand_data(errand), step->length);
+		memcpy(step->message, ctrl_cmd_data(cmd), step->length);
 	next_step(controller);
 }
 
 static void exchange_message(struct controller *controller, const struct dhchap_step *step)
 {
 	bool send = step->action == DHCHAP_SEND;
-	struct errand_plan plan = {
+	struct ctrl_cmd_spec plan = {
 		.what = send ? "Authentication Send" : "Authentication Receive",
 		.sqe = sqe_fabrics(send ? nvme_fabrics_type_auth_send
 					: nvme_fabrics_type_auth_receive),
@@ -135,7 +135,7 @@ static void exchange_message(struct controller *controller, const struct dhchap_
 
 	plan.sqe.cdw10 = htole32(DHCHAP_CDW10);
 	plan.sqe.cdw11 = htole32(step->length);
-	errand_send(controller, &controller->setup, &plan);
+	ctrl_cmd_send(controller, &controller->setup, &plan);
 }
 
 static void computed(struct offload *job)
@@ -154,8 +154,8 @@ static void computed(struct offload *job)
 		authentication_failed(controller, authentication->step.why);
 	} else if (authentication->step.action == DHCHAP_DONE) {
 		controller->authenticated = true;
-		join_abandon(controller);
-		controller->joined(controller);
+		auth_abandon(controller);
+		controller->queue_ready(controller);
 	} else {
 		exchange_message(controller, &authentication->step);
 	}
@@ -180,13 +180,13 @@ static void authenticate(struct controller *controller, struct qpair *qpair, boo
 	next_step(controller);
 }
 
-static void refused(struct controller *controller, const struct errand *errand)
+static void refused(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	uint32_t where = (uint32_t)errand_result(errand);
-	bool invalid = status_code(errand->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM);
+	uint32_t where = (uint32_t)ctrl_cmd_result(cmd);
+	bool invalid = status_code(cmd->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM);
 	char words[STATUS_TEXT_SIZE];
 
-	if (status_code(errand->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_HOST))
+	if (status_code(cmd->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_HOST))
 		controller_fail(controller,
 				"the target does not allow host %s to use %s; add that host on the "
 				"target, or set hostnqn",
@@ -199,18 +199,18 @@ static void refused(struct controller *controller, const struct errand *errand)
 	else
 		controller_fail(controller,
 				"the target refused Connect on queue %u: %s, detail 0x%x",
-				errand->qpair->queue->params.qid,
-				status_text(words, errand->status, true), where);
+				cmd->qpair->queue->params.qid,
+				status_text(words, cmd->status, true), where);
 }
 
-static void connected(struct controller *controller, const struct errand *errand)
+static void connected(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	const struct path_config *path = &controller->path;
-	uint32_t result = (uint32_t)errand_result(errand);
-	bool admin = errand->qpair == &controller->admin;
+	uint32_t result = (uint32_t)ctrl_cmd_result(cmd);
+	bool admin = cmd->qpair == &controller->admin;
 
-	if (errand->status) {
-		refused(controller, errand);
+	if (cmd->status) {
+		refused(controller, cmd);
 		return;
 	}
 	if (admin)
@@ -223,13 +223,13 @@ static void connected(struct controller *controller, const struct errand *errand
 		controller_fail(controller, "the target demands authentication; set dhchap_secret");
 	} else if ((result & CONNECT_NEEDS_AUTH) || path->dhchap_ctrl_secret[0]) {
 		/* A target that must prove itself does so whether or not it cares who we are. */
-		authenticate(controller, errand->qpair, result & CONNECT_NEEDS_AUTH);
+		authenticate(controller, cmd->qpair, result & CONNECT_NEEDS_AUTH);
 	} else {
 		if (admin && path->dhchap_secret[0] && !controller->connections)
 			log_warning("%s: dhchap_secret is set, but the target lets this host in "
 				    "without it",
 				    controller->label);
-		controller->joined(controller);
+		controller->queue_ready(controller);
 	}
 }
 
@@ -250,12 +250,12 @@ struct sqe connect_command(const struct controller *controller, const struct qpa
 	return sqe;
 }
 
-void join_start(struct qpair *qpair)
+void fabrics_connect(struct qpair *qpair)
 {
-	struct controller *controller = container_of(qpair->hub, struct controller, hub);
+	struct controller *controller = container_of(qpair->shared, struct controller, shared);
 	uint16_t cntlid = qpair == &controller->admin ? CONNECT_ANY_CONTROLLER : controller->cntlid;
 	struct nvmf_connect_data data;
-	struct errand_plan plan = {
+	struct ctrl_cmd_spec plan = {
 		.what = "Connect",
 		.sqe = connect_command(controller, qpair, cntlid, &data),
 		.qpair = qpair,
@@ -266,5 +266,5 @@ void join_start(struct qpair *qpair)
 	};
 
 	if (controller_is_sound(controller))
-		errand_send(controller, &controller->setup, &plan);
+		ctrl_cmd_send(controller, &controller->setup, &plan);
 }

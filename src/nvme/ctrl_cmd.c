@@ -1,0 +1,91 @@
+/* Sends a controller's own commands, and ends the connection if one that matters fails. */
+#include <assert.h>
+#include <string.h>
+
+#include "nvme/private.h"
+#include "nvme/status.h"
+
+#define MAX_TRIES 5
+
+struct sqe sqe_fabrics(uint8_t type)
+{
+	return (struct sqe){.opcode = nvme_admin_fabrics, .nsid = htole32(type)};
+}
+
+struct sqe sqe_property(uint8_t type, uint32_t offset, bool wide, uint32_t value)
+{
+	struct sqe sqe = sqe_fabrics(type);
+
+	sqe.cdw10 = htole32(wide);
+	sqe.cdw11 = htole32(offset);
+	sqe.cdw12 = htole32(value);
+	return sqe;
+}
+
+static void ctrl_cmd_done(struct nvme_request *req, const struct completion *cpl)
+{
+	struct ctrl_cmd *cmd = container_of(req, struct ctrl_cmd, req);
+	struct controller *controller = cmd->controller;
+	bool sound = controller_is_sound(controller) &&
+		     (!controller->shutting_down || cmd == &controller->setup);
+	char words[STATUS_TEXT_SIZE];
+
+	if (sound && cpl->disposition == DISPOSITION_DATA_ERROR && ++cmd->tries < MAX_TRIES) {
+		qpair_submit(cmd->qpair, req);
+		return;
+	}
+	cmd->busy = false;
+	cmd->status = status_is_success(cpl->status) ? 0 : cpl->status;
+
+	/* A copy, because the next step will usually send this same errand again. */
+	struct ctrl_cmd finished = *cmd;
+	const struct command *command = &finished.req.command;
+
+	if (sound && cpl->disposition != DISPOSITION_COMPLETED)
+		controller_fail(controller, "the data of %s arrives damaged", cmd->what);
+	else if (sound && cmd->status && !cmd->may_fail)
+		controller_fail(
+			controller, "%s failed: %s", cmd->what,
+			status_text(words, cmd->status, command->sqe.opcode == nvme_admin_fabrics));
+	else if (sound)
+		finished.then(controller, &finished);
+	if (command->data)
+		buffer_put(&controller->pool->control->buffers, command->data, command->length);
+}
+
+void ctrl_cmd_send(struct controller *controller, struct ctrl_cmd *cmd,
+		   const struct ctrl_cmd_spec *plan)
+{
+	assert(!cmd->busy);
+	*cmd = (struct ctrl_cmd){
+		.req = {.command.sqe = plan->sqe, .done = ctrl_cmd_done, .untimed = plan->untimed},
+		.controller = controller,
+		.qpair = plan->qpair ? plan->qpair : &controller->admin,
+		.what = plan->what,
+		.then = plan->then,
+		.may_fail = plan->may_fail,
+	};
+
+	struct command *command = &cmd->req.command;
+
+	if (plan->length > cmd->qpair->max_transfer) {
+		controller_fail(controller, "%s is longer than the device can transfer",
+				plan->what);
+		return;
+	}
+	if (plan->length) {
+		command->data = buffer_get(&controller->pool->control->buffers, plan->length);
+		if (!command->data) {
+			controller_fail(controller, "no memory for %s", plan->what);
+			return;
+		}
+		command->length = plan->length;
+		command->direction = plan->send ? DATA_TO_TARGET : DATA_FROM_TARGET;
+		if (plan->send)
+			memcpy(command->data, plan->send, plan->length);
+	}
+	if (cmd == &controller->setup || cmd == &controller->scan.cmd)
+		controller_expect(controller, plan->what);
+	cmd->busy = true;
+	qpair_submit(cmd->qpair, &cmd->req);
+}

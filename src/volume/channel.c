@@ -1,0 +1,150 @@
+/* One thread's choice of path, and its I/O that has to wait. */
+#include "volume/private.h"
+
+#define PAUSE_LIMIT (5 * SEC)
+#define CHECK_FRACTION 16
+
+static void look_again(struct channel *channel)
+{
+	struct list due;
+
+	list_init(&due);
+	list_splice(&due, &channel->stalled);
+	timer_cancel(&channel->timer);
+	while (!list_empty(&due))
+		io_advance(list_take(&due, struct io, link), NULL);
+}
+
+static void kick_arrived(struct mail *mail)
+{
+	look_again(container_of(mail, struct channel, kick));
+}
+
+static void timer_expired(struct timer *timer)
+{
+	look_again(container_of(timer, struct channel, timer));
+}
+
+void channel_init(struct channel *channel, struct target *target, unsigned thread)
+{
+	channel->target = target;
+	channel->thread = thread;
+	channel->loop = target->pool->loops[thread];
+	list_init(&channel->stalled);
+	mail_init(&channel->kick, kick_arrived);
+	timer_init(&channel->timer, timer_expired);
+}
+
+void channels_kick(struct target *target)
+{
+	for (unsigned i = 0; i < target->pool->count; i++)
+		loop_post(target->pool->loops[i], &target->channels[i].kick);
+}
+
+void channel_stall(struct channel *channel, struct io *io, uint64_t until)
+{
+	if (list_empty(&io->link))
+		list_append(&channel->stalled, &io->link);
+	if (until != NEVER && (!timer_is_set(&channel->timer) || until < channel->timer.when))
+		timer_set(channel->loop, &channel->timer, until);
+}
+
+void channel_set_qpair(struct channel *channel, struct path *path, struct qpair *qpair)
+{
+	channel->paths[path->slot] = (struct channel_path){path, qpair};
+	channel->offered &= ~(1U << path->slot);
+	if (qpair) {
+		channel->offered |= 1U << path->slot;
+		loop_post(channel->loop, &channel->kick);
+	}
+}
+
+/* Lower is better. */
+static uint64_t cost(const struct channel *channel, unsigned slot)
+{
+	unsigned rotation = (slot - channel->turn - 1) % CONFIG_MAX_PATHS;
+
+	switch (atomic_load(&channel->target->iopolicy)) {
+	case IOPOLICY_ROUND_ROBIN:
+		return rotation;
+	case IOPOLICY_QUEUE_DEPTH:
+		return counter_get(&channel->paths[slot].qpair->load) * CONFIG_MAX_PATHS + rotation;
+	default:
+		return channel->target->rank[slot];
+	}
+}
+
+int channel_choose(struct channel *channel, struct volume *volume, struct nvme_request *req)
+{
+	unsigned best_access = ACCESS_NONE;
+	uint64_t best_cost = 0;
+	int best = -1;
+
+	for (uint32_t left = channel->offered; left; left &= left - 1) {
+		unsigned slot = (unsigned)__builtin_ctz(left);
+		struct volume_path *view = &volume->paths[slot];
+		/* A scan stores access before settled, so read them the other way round. */
+		unsigned scanned_gen = view->scanned_gen;
+		unsigned access = view->access;
+
+		if (access == ACCESS_NONE || access < best_access ||
+		    view->change_gen != scanned_gen || qpair_is_broken(channel->paths[slot].qpair))
+			continue;
+
+		uint64_t price = cost(channel, slot);
+
+		if (access == best_access && price >= best_cost)
+			continue;
+		best = (int)slot;
+		best_access = access;
+		best_cost = price;
+		req->guard = &view->change_gen;
+		req->guard_value = scanned_gen;
+	}
+	if (best >= 0)
+		channel->turn = (unsigned)best;
+	return best;
+}
+
+struct target_load target_load(const struct target *target)
+{
+	struct target_load load = {0};
+
+	for (unsigned i = 0; i < target->pool->count; i++) {
+		load.ios += counter_get(&target->channels[i].ios);
+		load.held_bytes += counter_get(&target->channels[i].held_bytes);
+		load.completions += counter_get(&target->channels[i].completions);
+	}
+	return load;
+}
+
+static bool at_cap(const struct channel *channel, struct target_load *load)
+{
+	const struct target *target = channel->target;
+	uint64_t max_ios = target->max_requests, max_bytes = target->max_waiting,
+		 share = (uint64_t)target->pool->count * CHECK_FRACTION;
+
+	/* Far below its share, a thread leaves the others' cache lines alone. */
+	if (counter_get(&channel->ios) * share < max_ios &&
+	    counter_get(&channel->held_bytes) * share < max_bytes)
+		return false;
+	*load = target_load(target);
+	return load->ios >= max_ios || load->held_bytes >= max_bytes;
+}
+
+enum pressure volume_congested(struct volume *volume, unsigned thread)
+{
+	struct channel *channel = &volume->target->channels[thread];
+	struct target_load load;
+
+	if (!at_cap(channel, &load)) {
+		channel->pressed_since = 0;
+		return PRESSURE_NONE;
+	}
+	if (!channel->pressed_since || load.completions != channel->pressed_completions) {
+		channel->pressed_since = channel->loop->now;
+		channel->pressed_completions = load.completions;
+	}
+	return channel->loop->now - channel->pressed_since < PAUSE_LIMIT ? PRESSURE_PAUSE
+									 : PRESSURE_REFUSE;
+}

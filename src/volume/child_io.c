@@ -1,0 +1,385 @@
+/*
+ * Turns a piece into commands, and decides what their outcomes mean. A piece is cut to size only
+ * when it is sent, since the limits differ from path to path and from one connection to the next.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "nvme/status.h"
+#include "volume/private.h"
+
+#define MAX_CHILDREN 32
+#define MAX_ZERO_CHILDREN 4
+#define MAX_VERIFY_CHILDREN 8
+#define MAX_RETRIES 5
+#define NONZERO_FLAGS (TRANSFER_MAX / 512) /* one for each block of the longest read */
+#define MEMORY_RETRY (10 * MSEC)
+/* However impatient the configuration, a change of ANA state takes a moment. */
+#define MIN_PATH_ERROR_TIMEOUT (2 * SEC)
+
+static bool clears(const struct io *io)
+{
+	return io->kind == IO_ZERO || io->kind == IO_DISCARD;
+}
+
+static unsigned child_limit(const struct io *io, enum child_io_step step)
+{
+	if (step == STEP_VERIFY)
+		return MAX_VERIFY_CHILDREN;
+	return clears(io) ? MAX_ZERO_CHILDREN : MAX_CHILDREN;
+}
+
+struct child_io *child_io_new(struct io *io, enum child_io_step step, uint64_t block,
+			      uint64_t count)
+{
+	struct child_io *child = &io->own_child;
+
+	if (io->children >= child_limit(io, step))
+		return NULL;
+	if (io->own_child_busy)
+		child = buffer_get(&io->channel->loop->buffers, sizeof(*child));
+	if (!child)
+		return NULL;
+	io->own_child_busy = true;
+	io->children++;
+	*child = (struct child_io){.io = io, .step = step, .block = block, .count = count};
+	list_append(&io->parked, &child->link);
+	return child;
+}
+
+void child_io_free(struct child_io *child)
+{
+	struct io *io = child->io;
+	struct buffer_cache *buffers = &io->channel->loop->buffers;
+
+	if (child->edge)
+		buffer_put(buffers, child->edge, 1U << io->volume->block_shift);
+	if (child->nonzero)
+		buffer_put(buffers, child->nonzero, NONZERO_FLAGS);
+	io->children--;
+	if (child == &io->own_child)
+		io->own_child_busy = false;
+	else
+		buffer_put(buffers, child, sizeof(*child));
+}
+
+/* What the piece's present command counts as. */
+static enum io_kind kind_of(const struct child_io *child)
+{
+	switch (child->step) {
+	case STEP_EDGE_READ:
+	case STEP_VERIFY:
+		return IO_READ;
+	case STEP_EDGE_WRITE:
+		return IO_WRITE;
+	case STEP_FLUSH:
+		return IO_FLUSH;
+	default:
+		return child->io->kind;
+	}
+}
+
+static bool writes(const struct child_io *child)
+{
+	enum io_kind kind = kind_of(child);
+
+	return kind == IO_WRITE || kind == IO_ZERO || kind == IO_DISCARD;
+}
+
+static uint64_t block_limit(const struct child_io *child, const struct qpair *qpair)
+{
+	const struct volume *volume = child->io->volume;
+	uint32_t boundary = volume->boundary;
+	uint64_t limit = qpair->max_transfer >> volume->block_shift;
+
+	if (child->method & ~ZERO_WRITE)
+		return zero_block_limit(child);
+	return boundary ? min_u64(limit, boundary - (child->block & (boundary - 1))) : limit;
+}
+
+/* Sets sending, and gives the rest to another piece where that is possible. */
+static int cut(struct child_io *child, const struct qpair *qpair)
+{
+	struct io *io = child->io;
+	unsigned shift = io->volume->block_shift;
+
+	child->sending = min_u64(child->count, block_limit(child, qpair));
+	if (child->step == STEP_EDGE_READ && !child->edge) {
+		child->edge = buffer_get(&io->channel->loop->buffers, 1U << shift);
+		return child->edge ? 0 : -ENOMEM;
+	}
+	if (child->step == STEP_VERIFY && !child->nonzero) {
+		child->nonzero = buffer_get(&io->channel->loop->buffers, NONZERO_FLAGS);
+		return child->nonzero ? 0 : -ENOMEM;
+	}
+	if (child->step == STEP_REPAIR)
+		child->sending = min_u64(child->sending, zero_repair_length(child));
+	if (child->sending == child->count || child->step != STEP_BODY)
+		return 0;
+	if (io->kind == IO_READ && !io->bounce) {
+		io->bounce = buffer_get(&io->channel->loop->buffers, child->count << shift);
+		if (!io->bounce)
+			return -ENOMEM;
+	}
+	/* A zeroing goes alone until its method has been seen to work. */
+	if ((!clears(io) || io->changed) &&
+	    child_io_new(io, STEP_BODY, child->block + child->sending,
+			 child->count - child->sending))
+		child->count = child->sending;
+	return 0;
+}
+
+static void set_data(struct command *command, uint8_t opcode, void *data, uint64_t length)
+{
+	command->sqe.opcode = opcode;
+	command->direction = opcode == nvme_cmd_read ? DATA_FROM_TARGET : DATA_TO_TARGET;
+	command->data = data;
+	command->length = (uint32_t)length;
+}
+
+static void build_block_command(struct child_io *child, struct command *command)
+{
+	const struct io *io = child->io;
+	unsigned shift = io->volume->block_shift;
+	uint64_t length = child->sending << shift;
+	uint32_t control = (uint32_t)child->sending - 1;
+
+	if (child->method & ZERO_BY_DSM) {
+		child->discard = (struct nvme_dsm_range){.nlb = htole32((uint32_t)child->sending),
+							 .slba = htole64(child->block)};
+		set_data(command, nvme_cmd_dsm, &child->discard, sizeof(child->discard));
+		command->sqe.cdw11 = htole32(NVME_DSMGMT_AD);
+		return;
+	}
+	if (child->step == STEP_VERIFY)
+		set_data(command, nvme_cmd_read, NULL, length);
+	else if (child->edge)
+		set_data(command, writes(child) ? nvme_cmd_write : nvme_cmd_read, child->edge,
+			 length);
+	else if (io->kind == IO_READ)
+		set_data(command, nvme_cmd_read,
+			 io->bounce ? io->bounce + ((child->block - io->entry.range.start) << shift)
+				    : NULL,
+			 length);
+	else if (io->kind == IO_WRITE)
+		set_data(command, nvme_cmd_write,
+			 (uint8_t *)io->data + ((child->block << shift) - io->offset), length);
+	else if (child->method == ZERO_WRITE)
+		set_data(command, nvme_cmd_write, zero_bytes, length);
+	else
+		command->sqe.opcode = nvme_cmd_write_zeroes;
+	if (child->method == ZERO_DEALLOCATING)
+		control |= ZEROES_DEALLOCATE;
+	if (io->fua && writes(child))
+		control |= RW_FUA;
+	command->sqe.cdw10 = htole32((uint32_t)child->block);
+	command->sqe.cdw11 = htole32((uint32_t)(child->block >> 32));
+	command->sqe.cdw12 = htole32(control);
+}
+
+static void child_io_done(struct nvme_request *req, const struct completion *cpl);
+
+/* 0, -ENOMEM, or another error that ends the I/O. */
+static int build(struct child_io *child, const struct qpair *qpair)
+{
+	struct io *io = child->io;
+	struct command *command = &child->req.command;
+
+	*command = (struct command){.sqe.opcode = nvme_cmd_flush};
+	child->sending = child->count;
+	if (clears(io) && kind_of(child) == io->kind) {
+		child->method = zero_choose_method(child);
+		if (!child->method)
+			return -EOPNOTSUPP;
+	}
+	if (io->kind == IO_COMMAND) {
+		*command = (struct command){.sqe = *io->sqe,
+					    .direction = io->direction,
+					    .length = (uint32_t)io->length,
+					    .data = io->data};
+		if (io->length > qpair->max_transfer)
+			return -EINVAL;
+	} else if (kind_of(child) != IO_FLUSH) {
+		if (cut(child, qpair) < 0)
+			return -ENOMEM;
+		build_block_command(child, command);
+	}
+	command->sqe.nsid = htole32(io->volume->nsid);
+	return 0;
+}
+
+uint64_t child_io_dispatch(struct child_io *child)
+{
+	struct io *io = child->io;
+	struct channel *channel = io->channel;
+
+	if (child->not_before > channel->loop->now)
+		return child->not_before;
+
+	int slot = channel_choose(channel, io->volume, &child->req);
+
+	if (slot < 0)
+		return NEVER;
+	child->path = channel->paths[slot].path;
+
+	int error = build(child, channel->paths[slot].qpair);
+
+	if (error == -ENOMEM)
+		return channel->loop->now + MEMORY_RETRY;
+	if (error) {
+		io_fail(io, error, "%s", strerror(-error));
+		return NEVER;
+	}
+	child->sent_at = channel->loop->now;
+	child->req.done = child_io_done;
+	qpair_submit(channel->paths[slot].qpair, &child->req);
+	return 0;
+}
+
+/* Returns whether the block has to be written back. */
+static bool modify_edge(struct child_io *child)
+{
+	struct io *io = child->io;
+	uint64_t base = child->block << io->volume->block_shift;
+	uint64_t from = max_u64(base, io->stretch.start);
+	uint64_t to = min_u64(base + (1U << io->volume->block_shift), io->stretch.end);
+	uint8_t *bytes = child->edge + (from - base);
+
+	if (io->kind == IO_WRITE) {
+		memcpy(bytes, (uint8_t *)io->data + (from - io->offset), to - from);
+		return true;
+	}
+	/* Writing it back would allocate a cluster of a thin volume for nothing. */
+	if (io->deallocate && memcmp(bytes, zero_bytes, to - from) == 0) {
+		io_flush_if_fua(io);
+		return false;
+	}
+	memset(bytes, 0, to - from);
+	return true;
+}
+
+/* Returns whether the piece goes on, as do succeeded, refused and mishap. */
+static bool move_on(struct child_io *child, const void *data)
+{
+	child->io->changed |= writes(child);
+	child->errors = child->path_errors = 0;
+	if (child->step == STEP_EDGE_READ) {
+		child->step = STEP_EDGE_WRITE;
+		return modify_edge(child);
+	}
+	if (child->method & ZERO_BY_DSM)
+		zero_deallocated(child);
+	if (child->step == STEP_VERIFY) {
+		zero_check_blocks(child, data);
+	} else {
+		child->block += child->sending;
+		child->count -= child->sending;
+	}
+	if (child->nonzero)
+		zero_skip_clean_blocks(child);
+	return child->count;
+}
+
+static bool succeeded(struct child_io *child, const void *data)
+{
+	struct channel *channel = child->io->channel;
+
+	stats_record(&child->path->stats[channel->thread], kind_of(child),
+		     child->sending << child->io->volume->block_shift,
+		     channel->loop->now - child->sent_at);
+	counter_add(&channel->completions, 1);
+	return move_on(child, data);
+}
+
+/* Trouble with a path is bounded by time, like an outage; any other by count alone. */
+static bool may_retry(struct child_io *child, bool path_trouble)
+{
+	const struct channel *channel = child->io->channel;
+
+	if (!path_trouble)
+		return ++child->errors <= MAX_RETRIES;
+	if (!child->path_errors++)
+		child->troubled_since = channel->loop->now;
+	if (child->path_errors <= MAX_RETRIES)
+		return true;
+	/* The volume may count as served all the while, so nothing else would end this wait. */
+	if (child->io->interrupted)
+		io_fail(child->io, -EINTR, "interrupted");
+	return channel->loop->now - child->troubled_since <
+	       max_u64(channel->target->outage_timeout, MIN_PATH_ERROR_TIMEOUT);
+}
+
+static void invalidate_path(const struct child_io *child)
+{
+	atomic_fetch_add(&child->io->volume->paths[child->path->slot].change_gen, 1);
+	loop_post(child->io->channel->target->pool->control, &child->path->rescan);
+}
+
+static bool refused(struct child_io *child, uint16_t status)
+{
+	struct io *io = child->io;
+	const struct controller *controller = child->path->controller;
+	enum status_class class = status_classify(status);
+	unsigned delay = status >> STATUS_CRD_SHIFT & 3;
+	char words[STATUS_TEXT_SIZE];
+
+	if (zero_drop_method(child, status))
+		return true;
+	counter_add(&child->path->stats[io->channel->thread].errors, 1);
+	/* The NSID may be another disk by the time it answers again, so look before retrying. */
+	if (class == STATUS_CHANGE_PATH || status_code(status) == NVME_SC_NS_WRITE_PROTECTED ||
+	    status_code(status) == NVME_SC_LBA_RANGE || status_code(status) == NVME_SC_CAP_EXCEEDED)
+		invalidate_path(child);
+	if (class != STATUS_FAIL && may_retry(child, class == STATUS_CHANGE_PATH)) {
+		if (delay)
+			child->not_before = io->channel->loop->now +
+					    controller->info.retry_delay_ms[delay - 1] * MSEC;
+		return true;
+	}
+	/* A hole depends on neither command: what is not known to be zero is zeroed. */
+	if ((child->method == ZERO_DISCARD_VERIFY || child->step == STEP_VERIFY) &&
+	    class != STATUS_CHANGE_PATH && status_errno(status) == -EIO)
+		return move_on(child, NULL);
+	io->status = status;
+	io_fail(io, status_errno(status), "%s, from %s", status_text(words, status, false),
+		controller->label);
+	return false;
+}
+
+static bool transport_error(struct child_io *child, const struct completion *cpl)
+{
+	struct io *io = child->io;
+	bool lost = cpl->disposition == DISPOSITION_LOST;
+
+	counter_add(&child->path->stats[io->channel->thread].errors, 1);
+	if (lost && writes(child)) {
+		io->changed = true;
+		io->strict |= zero_needs_strict_fence(child);
+		if (io_doubt(io, child->path->doubt))
+			child->path->lost_write = true;
+	}
+	if (io->kind != IO_COMMAND && may_retry(child, lost))
+		return true;
+	io_fail(io, -EIO,
+		lost ? "it was lost with one connection after another"
+		     : "its data arrives damaged again and again");
+	return false;
+}
+
+static void child_io_done(struct nvme_request *req, const struct completion *cpl)
+{
+	struct child_io *child = container_of(req, struct child_io, req);
+	struct io *io = child->io;
+	bool goes_on = true;
+
+	if (cpl->disposition == DISPOSITION_LOST || cpl->disposition == DISPOSITION_DATA_ERROR)
+		goes_on = transport_error(child, cpl);
+	else if (cpl->disposition == DISPOSITION_COMPLETED)
+		goes_on = status_is_success(cpl->status) ? succeeded(child, cpl->data)
+							 : refused(child, cpl->status);
+	if (goes_on)
+		list_append(&io->parked, &child->link);
+	else
+		child_io_free(child);
+	io_advance(io, cpl->data);
+}
