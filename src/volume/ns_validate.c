@@ -364,7 +364,9 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 		return;
 	}
 	log_debug("%s/ns%u: %s", target->name, identity.nsid, identity_text(text, &identity));
-	volume->paths[path->slot].change_gen = path->controller->scan.notice_pending;
+	/* A scan that is under way on any path may have read the namespace before a notice. */
+	for_each_path(other, target)
+		volume->paths[other->slot].change_gen = other->controller->scan.notice_pending;
 	volume->private_route = is_private(&found->info) ? path->route : 0;
 	update(volume, path, found, false, true);
 	/* Those that have scanned already took it for unwanted, or for a volume that is gone. */
