@@ -12,6 +12,7 @@ struct loss {
 	const struct association *association;
 	struct extent extent;
 	uint64_t deadline;
+	bool may_undo_zeros; /* a hole's Deallocate, which could land after the read-back */
 };
 
 static struct list losses = {&losses, &losses};
@@ -30,6 +31,9 @@ void losses_add(const struct exchange *exchange)
 	loss->operation = exchange->operation;
 	loss->association = association;
 	loss->extent = exchange_extent(exchange);
+	loss->may_undo_zeros = exchange->sqe.opcode == nvme_cmd_dsm &&
+			       exchange->operation->io.kind == IO_ZERO &&
+			       !sim.config.deallocate_zeroes;
 	/* TP4129. */
 	loss->deadline = sim.now + association->kato * (association->traffic_keep_alive ? 3 : 2) +
 			 association->quiesce;
@@ -46,7 +50,7 @@ static bool overlap(struct extent a, struct extent b)
 static bool must_wait(const struct operation *operation, const struct loss *loss)
 {
 	if (operation == loss->operation)
-		return sim.config.fence == FENCE_STRICT;
+		return sim.config.fence == FENCE_STRICT || loss->may_undo_zeros;
 	return operation->disk == loss->operation->disk &&
 	       operation->began > loss->operation->ended;
 }
