@@ -8,8 +8,8 @@
 
 #define LONGEST_WAIT_MS (UINT64_C(1) << 40)
 
-#define set_obstacle(client, ...) \
-	text_format((client)->obstacle, sizeof((client)->obstacle), __VA_ARGS__)
+#define set_timeout_error(client, ...) \
+	text_format((client)->timeout_error, sizeof((client)->timeout_error), __VA_ARGS__)
 
 static void succeed(struct client *client)
 {
@@ -31,13 +31,13 @@ static void reloaded(struct reload_waiter *waiter, const char *error)
 
 void handle_reload(struct client *client)
 {
-	set_obstacle(client, "the daemon is still reading its configuration; see its log");
+	set_timeout_error(client, "the daemon is still reading its configuration; see its log");
 	client->reload.done = reloaded;
 	client_wait(client, CONTROL_ACTION_LIMIT, NULL);
 	client->env->reload(client->env, &client->reload);
 }
 
-/* Each of these returns what stands in the way of I/O, or NULL. */
+/* This and target_obstacle return why I/O is not possible, or NULL. */
 static const char *volume_obstacle(const struct client *client, const struct volume *volume)
 {
 	if (!volume || !volume->user || volume->state == VOLUME_ABSENT)
@@ -81,7 +81,7 @@ static bool is_usable(struct client *client)
 	uint32_t nsid = client->nsid;
 
 	if (why) {
-		set_obstacle(client, "timed out waiting for %s: %s", client->name, why);
+		set_timeout_error(client, "timed out waiting for %s: %s", client->name, why);
 		return false;
 	}
 	if (nsid) {
@@ -95,7 +95,8 @@ static bool is_usable(struct client *client)
 		}
 	}
 	if (why)
-		set_obstacle(client, "timed out waiting for %s/ns%u: %s", client->name, nsid, why);
+		set_timeout_error(client, "timed out waiting for %s/ns%u: %s", client->name, nsid,
+				  why);
 	return !why;
 }
 
@@ -112,20 +113,20 @@ void handle_wait(struct client *client)
 	client_wait(client, limit > LONGEST_WAIT_MS ? NEVER : limit * MSEC, check_usable);
 }
 
-/* The paths that a request concerns, as they were when it came. */
-struct marks {
+/* The counters of a request's paths when it arrived, to tell its result from earlier ones. */
+struct path_snapshots {
 	unsigned count;
-	struct mark {
+	struct path_snapshot {
 		char label[sizeof(((struct controller *)0)->label)];
 		uint64_t connections;
 		unsigned attempts;
-		bool settled;
+		bool finished;
 	} paths[CONFIG_MAX_PATHS];
 	char failure[1536];
 };
 
-/* Does act to each path of the request. Returns false if it has refused the client. */
-static bool mark_paths(struct client *client, void (*act)(struct client *, struct path *))
+/* Calls act for each path of the request. Returns false if it has refused the client. */
+static bool act_on_paths(struct client *client, void (*act)(struct client *, struct path *))
 {
 	struct path *paths[CONFIG_MAX_PATHS];
 	const struct target *target = client_target(client);
@@ -138,64 +139,66 @@ static bool mark_paths(struct client *client, void (*act)(struct client *, struc
 		return false;
 	}
 
-	struct marks *marks = client->memory = calloc(1, sizeof(*marks));
+	struct path_snapshots *snapshots = client->memory = calloc(1, sizeof(*snapshots));
 
-	if (!marks) {
+	if (!snapshots) {
 		client_answer(client, NULL);
 		return false;
 	}
 	for (unsigned i = 0; i < count; i++) {
 		const struct controller *controller = paths[i]->controller;
-		struct mark *mark = &marks->paths[marks->count++];
+		struct path_snapshot *before = &snapshots->paths[snapshots->count++];
 
 		act(client, paths[i]);
-		text_copy(mark->label, sizeof(mark->label), controller->label);
-		mark->connections = controller->connections;
-		mark->attempts = controller->attempts;
+		text_copy(before->label, sizeof(before->label), controller->label);
+		before->connections = controller->connections;
+		before->attempts = controller->attempts;
 	}
 	return true;
 }
 
-static const struct controller *find_marked(const struct client *client, const struct mark *mark)
+static const struct controller *find_controller(const struct client *client,
+						const struct path_snapshot *before)
 {
 	const struct target_entry *entry = target_table_find(client->env->targets, client->name);
 
 	if (entry)
 		for_each_path(path, entry->target)
-			if (!path->leaving && !strcmp(path->controller->label, mark->label))
+			if (!path->leaving && !strcmp(path->controller->label, before->label))
 				return path->controller;
 	return NULL;
 }
 
-/* Returns whether the path's outcome is known, and sets *failure if that is bad. */
-typedef bool judge_fn(const struct controller *controller, const struct mark *mark,
-		      const char **failure);
+/* Returns whether the action on the path has ended, and sets *failure if it failed. */
+typedef bool path_result_fn(const struct controller *controller, const struct path_snapshot *before,
+			    const char **failure);
 
-/* Returns whether all went well. Refuses the client once all have settled and some did not. */
-static bool judge_paths(struct client *client, judge_fn *judge)
+/* Returns whether every path succeeded. Refuses the client once all have ended, if one failed. */
+static bool collect_results(struct client *client, path_result_fn *has_result)
 {
-	struct marks *marks = client->memory;
+	struct path_snapshots *snapshots = client->memory;
 	bool all = true;
 
-	for (struct mark *mark = marks->paths; mark < marks->paths + marks->count; mark++) {
-		const struct controller *controller = find_marked(client, mark);
+	for (struct path_snapshot *before = snapshots->paths;
+	     before < snapshots->paths + snapshots->count; before++) {
+		const struct controller *controller = find_controller(client, before);
 		const char *failure = controller ? NULL : "the path has been removed";
-		size_t used = strlen(marks->failure);
+		size_t used = strlen(snapshots->failure);
 
-		if (mark->settled)
+		if (before->finished)
 			continue;
-		mark->settled = !controller || judge(controller, mark, &failure);
-		all &= mark->settled;
-		if (!mark->settled)
-			set_obstacle(client, "%s: timed out; the path is %s", mark->label,
-				     controller_state_name(controller->state));
+		before->finished = !controller || has_result(controller, before, &failure);
+		all &= before->finished;
+		if (!before->finished)
+			set_timeout_error(client, "%s: timed out; the path is %s", before->label,
+					  controller_state_name(controller->state));
 		else if (failure)
-			text_format(marks->failure + used, sizeof(marks->failure) - used,
-				    "%s%s: %s", used ? ". " : "", mark->label, failure);
+			text_format(snapshots->failure + used, sizeof(snapshots->failure) - used,
+				    "%s%s: %s", used ? ". " : "", before->label, failure);
 	}
-	if (all && *marks->failure)
-		client_refuse(client, "%s", marks->failure);
-	return all && !*marks->failure;
+	if (all && *snapshots->failure)
+		client_refuse(client, "%s", snapshots->failure);
+	return all && !*snapshots->failure;
 }
 
 static void reconnect(struct client *client, struct path *path)
@@ -204,12 +207,12 @@ static void reconnect(struct client *client, struct path *path)
 	path_reconnect(path);
 }
 
-static bool judge_reconnect(const struct controller *controller, const struct mark *mark,
-			    const char **failure)
+static bool reconnect_has_result(const struct controller *controller,
+				 const struct path_snapshot *before, const char **failure)
 {
-	if (controller->connections > mark->connections)
+	if (controller->connections > before->connections)
 		return true;
-	if (controller->attempts > mark->attempts)
+	if (controller->attempts > before->attempts)
 		*failure = controller->last_error;
 	else if (controller->state == CONTROLLER_OFFLINE)
 		*failure = "someone has disconnected it meanwhile";
@@ -218,13 +221,13 @@ static bool judge_reconnect(const struct controller *controller, const struct ma
 
 static void check_reconnect(struct client *client)
 {
-	if (judge_paths(client, judge_reconnect))
+	if (collect_results(client, reconnect_has_result))
 		succeed(client);
 }
 
 void handle_reconnect(struct client *client)
 {
-	if (mark_paths(client, reconnect))
+	if (act_on_paths(client, reconnect))
 		client_wait(client, CONTROL_ACTION_LIMIT, check_reconnect);
 }
 
@@ -236,8 +239,8 @@ static void disconnect(struct client *client, struct path *path)
 	path_disconnect(path, get_flag(client->request, "force"));
 }
 
-static bool judge_disconnect(const struct controller *controller, const struct mark *mark,
-			     const char **failure)
+static bool disconnect_has_result(const struct controller *controller,
+				  const struct path_snapshot *before, const char **failure)
 {
 	if (controller->next == NEXT_RECONNECT)
 		*failure = "someone has reconnected it meanwhile";
@@ -246,17 +249,17 @@ static bool judge_disconnect(const struct controller *controller, const struct m
 
 static void check_disconnect(struct client *client)
 {
-	if (judge_paths(client, judge_disconnect))
+	if (collect_results(client, disconnect_has_result))
 		succeed(client);
 }
 
 void handle_disconnect(struct client *client)
 {
-	if (mark_paths(client, disconnect))
+	if (act_on_paths(client, disconnect))
 		client_wait(client, CONTROL_ACTION_LIMIT, check_disconnect);
 }
 
-/* One path's scan may set off the others', so all must be at rest together. */
+/* A scan on one path can start scans on the others, so all paths must be idle at once. */
 static bool is_scanning(const struct target *target)
 {
 	for_each_path(path, target)
@@ -266,7 +269,7 @@ static bool is_scanning(const struct target *target)
 	return false;
 }
 
-/* The target, once its scans have ended on a path that is still there. */
+/* Returns the target once no scan is running. Refuses the client if no path is live. */
 static struct target *scanned_target(struct client *client)
 {
 	struct target *target = client_target(client);
@@ -276,7 +279,7 @@ static struct target *scanned_target(struct client *client)
 			      target->name);
 		return NULL;
 	}
-	set_obstacle(client, "%s: timed out; the scan has not ended", client->name);
+	set_timeout_error(client, "%s: timed out; the scan has not ended", client->name);
 	return target && !is_scanning(target) && !target->awaits_retirement ? target : NULL;
 }
 

@@ -2,7 +2,7 @@
  * One connection to the control socket.
  *
  * A handler either answers or calls client_wait. Targets, paths and volumes may be freed between
- * two passes of the loop, so whatever waits looks them up by name each time.
+ * two passes of the loop, so a waiting handler looks them up by name each time.
  */
 #pragma once
 
@@ -17,10 +17,10 @@ struct client {
 	uint32_t nsid;    /* or 0 */
 
 	/* For a handler that waits. */
-	char obstacle[1024]; /* the error, should time run out */
-	void *memory;        /* freed with the client */
+	char timeout_error[1024]; /* the answer if the deadline passes */
+	void *memory;             /* freed with the client */
 	struct reload_waiter reload;
-	struct client **referrer; /* set to NULL when the client is answered or goes */
+	struct client **back_pointer; /* set to NULL when the client is answered or disconnects */
 
 	/* Private to control.c. */
 	struct control *control;
@@ -36,24 +36,27 @@ struct client {
 	char input[CONTROL_REQUEST_MAX + 1];
 };
 
-/* Takes over answer. Both leave the client valid until the end of this pass. */
+/*
+ * client_answer takes ownership of answer. After either, the client lives until the loop's pass
+ * ends.
+ */
 void client_answer(struct client *client, json_t *answer);
 void client_refuse(struct client *client, const char *format, ...) PRINTF_LIKE(2, 3);
-/* Runs check, if there is one, now and then until the client is answered or limit has passed. */
+/* Polls check, which may be NULL, until the client is answered or limit has passed. */
 void client_wait(struct client *client, uint64_t limit, void (*check)(struct client *));
 
-static inline bool client_sees_stop(const struct client *client)
+static inline bool daemon_is_stopping(const struct client *client)
 {
 	return client->env->phase == SERVICE_PHASE_STOPPING;
 }
 
-/* lookup.c. Those that return NULL or 0 have refused the client. */
+/* lookup.c. A lookup that returns NULL or 0 has already sent the client an error. */
 struct target *client_target(struct client *client);
 struct volume *client_volume(struct client *client);
 /* The path that the client named, or else all, in the configuration's order. Returns how many. */
 unsigned client_paths(struct client *client, const struct target *target,
 		      struct path *paths[CONFIG_MAX_PATHS]);
-/* In the configuration's order, followed by those that are leaving. */
+/* The configured paths in their order, then the paths that are being removed. */
 unsigned ordered_paths(const struct target *target, struct path *paths[CONFIG_MAX_PATHS]);
 
 /* status.c */
@@ -68,7 +71,7 @@ void handle_disconnect(struct client *client);
 void handle_rescan(struct client *client);
 void handle_accept(struct client *client);
 
-/* relay.c */
+/* passthru.c */
 void handle_id_ctrl(struct client *client);
 void handle_id_ns(struct client *client);
 void handle_smart_log(struct client *client);

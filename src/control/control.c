@@ -14,9 +14,9 @@
 #include "control/listener.h"
 
 #define MAX_CLIENTS 256
-#define MAX_WAITING 192 /* so that those who wait cannot shut out a status */
+#define MAX_WAITING 192 /* leaves slots for status, which never waits */
 #define IDLE_LIMIT (10 * SEC)
-#define CHECK_INTERVAL (25 * MSEC) /* the end of a scan, for one, raises no event */
+#define CHECK_INTERVAL (25 * MSEC) /* polled, since the end of a scan raises no event */
 #define ACCEPT_PAUSE (100 * MSEC)
 
 struct control {
@@ -51,9 +51,9 @@ static void stop_waiting(struct client *client)
 	client->control->waiting -= client->waiting;
 	client->waiting = false;
 	list_remove(&client->reload.link);
-	if (client->referrer)
-		*client->referrer = NULL;
-	client->referrer = NULL;
+	if (client->back_pointer)
+		*client->back_pointer = NULL;
+	client->back_pointer = NULL;
 }
 
 static void client_free(struct client *client)
@@ -70,7 +70,7 @@ static void client_free(struct client *client)
 	free(client);
 }
 
-/* Returns whether some is left to send. */
+/* Returns whether output is left to send. */
 static bool send_output(struct client *client)
 {
 	while (client->done <= client->length) {
@@ -114,11 +114,11 @@ void client_refuse(struct client *client, const char *format, ...)
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	put_text(answer, "error", text);
-	put_flag(answer, "stopping", client_sees_stop(client));
+	put_flag(answer, "stopping", daemon_is_stopping(client));
 	client_answer(client, answer);
 }
 
-static void look_again(struct client *client)
+static void recheck(struct client *client)
 {
 	uint64_t now = client->env->loop->now;
 
@@ -127,7 +127,7 @@ static void look_again(struct client *client)
 	if (!client->waiting)
 		return;
 	if (now >= client->deadline)
-		client_refuse(client, "%s", client->obstacle);
+		client_refuse(client, "%s", client->timeout_error);
 	else
 		set_timer(client, min_u64(client->deadline - now, CHECK_INTERVAL));
 }
@@ -138,7 +138,7 @@ void client_wait(struct client *client, uint64_t limit, void (*check)(struct cli
 	client->waiting = true;
 	client->check = check;
 	client->deadline = limit == NEVER ? NEVER : client->env->loop->now + limit;
-	look_again(client);
+	recheck(client);
 }
 
 static void dispatch(struct client *client)
@@ -163,7 +163,7 @@ static void dispatch(struct client *client)
 			      command);
 	else if (get_member(client->request, "nsid") && (!nsid || nsid >= UINT32_MAX))
 		client_refuse(client, "the NSID is out of range");
-	else if (handler->waits && client_sees_stop(client))
+	else if (handler->waits && daemon_is_stopping(client))
 		client_refuse(client, "the daemon is stopping");
 	else if (handler->waits && client->control->waiting >= MAX_WAITING)
 		client_refuse(client, "%d other requests are waiting already", MAX_WAITING);
@@ -188,7 +188,7 @@ static void read_request(struct client *client)
 
 	if (!whole && client->done < CONTROL_REQUEST_MAX)
 		return;
-	/* From here on only a hang-up is of interest, and that is always reported. */
+	/* The request is complete. epoll reports a hang-up even with an empty event mask. */
 	if (loop_rewatch(client->env->loop, &client->watch, 0) < 0)
 		client_free(client);
 	else if (whole)
@@ -212,7 +212,7 @@ static void client_expired(struct timer *timer)
 	struct client *client = container_of(timer, struct client, timer);
 
 	if (client->waiting)
-		look_again(client);
+		recheck(client);
 	else
 		client_free(client);
 }
@@ -226,17 +226,18 @@ static bool is_trusted(int fd)
 	       (peer.uid == 0 || peer.uid == geteuid());
 }
 
-/* Takes no slot, so that strangers cannot use them up. */
-static void turn_away(int fd, const char *line)
+/* Allocates no client, so that unauthorized users cannot exhaust MAX_CLIENTS. */
+static void reject_connection(int fd, const char *line)
 {
 	send(fd, line, strlen(line), MSG_NOSIGNAL);
 	close(fd);
 }
 
-static void admit(struct control *control, int fd)
+static void add_client(struct control *control, int fd)
 {
 	if (!is_trusted(fd)) {
-		turn_away(fd, "{\"error\":\"only root and the daemon's user may control it\"}\n");
+		reject_connection(
+			fd, "{\"error\":\"only root and the daemon's user may control it\"}\n");
 		return;
 	}
 
@@ -244,7 +245,7 @@ static void admit(struct control *control, int fd)
 
 	if (!client ||
 	    loop_watch(control->env->loop, &client->watch, fd, EPOLLIN, client_ready) < 0) {
-		turn_away(fd, "{\"error\":\"the daemon has too many clients\"}\n");
+		reject_connection(fd, "{\"error\":\"the daemon has too many clients\"}\n");
 		free(client);
 		return;
 	}
@@ -264,7 +265,7 @@ static void listener_ready(struct watch *watch, uint32_t events)
 	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	if (fd >= 0) {
-		admit(control, fd);
+		add_client(control, fd);
 	} else if (errno != EAGAIN && errno != ECONNABORTED) {
 		/* Out of descriptors or memory: the socket stays readable, and we would spin. */
 		loop_rewatch(loop, watch, 0);
@@ -315,10 +316,10 @@ void control_review(struct control *control)
 	if (!control)
 		return;
 	list_for_each(struct client, client, &control->clients, link) {
-		if (client->waiting && client->check && client_sees_stop(client))
+		if (client->waiting && client->check && daemon_is_stopping(client))
 			client_refuse(client, "the daemon is stopping");
 		else if (client->waiting)
-			look_again(client);
+			recheck(client);
 	}
 }
 

@@ -5,7 +5,7 @@
 #include "nvme/discoverer.h"
 
 enum service_phase {
-	SERVICE_PHASE_STARTING, /* the exports have not all resumed, and it cannot be stopped yet */
+	SERVICE_PHASE_STARTING, /* an export has yet to resume, so a stop must wait */
 	SERVICE_PHASE_SERVING,  /* not yet reported ready */
 	SERVICE_PHASE_READY,
 	SERVICE_PHASE_STOPPING,
@@ -28,7 +28,7 @@ struct control_env {
 	struct target_table *targets;
 	uint64_t started;
 	enum service_phase phase;
-	/* The waiter may be told at once. */
+	/* waiter->done may run before this returns. */
 	void (*reload)(struct control_env *env, struct reload_waiter *waiter);
 	void (*for_each_session)(struct control_env *env, discovery_session_fn *visit,
 				 void *context);
@@ -38,7 +38,7 @@ struct control;
 
 /* Logs its own failure. Leaves *control NULL if the configuration names no socket. */
 int control_start(struct control **control, struct control_env *env);
-/* Something changed that a client may be waiting for. Like control_stop, it takes NULL. */
+/* Rechecks the waiting clients after a change of state. control may be NULL. */
 void control_review(struct control *control);
-/* Once no target is left. */
+/* Closes the socket and its clients. Call it once no target is left. control may be NULL. */
 void control_stop(struct control *control);

@@ -21,8 +21,10 @@ static int new_socket(void)
 	return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 }
 
-/* Keeps two daemons that start together from replacing each other's socket. Anyone may lock a
- * directory, so this does not insist. */
+/*
+ * Keeps two daemons that start together from replacing each other's socket. Any user can lock a
+ * directory, so after a second this goes on without the lock.
+ */
 static int lock_directory(const char *directory)
 {
 	int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -57,7 +59,7 @@ static int remove_stale(const struct sockaddr_un *address)
 	return unlink(address->sun_path) < 0 ? -errno : 0;
 }
 
-static int listen_at(const struct sockaddr_un *address, struct stat *made)
+static int listen_at(const struct sockaddr_un *address, struct stat *created)
 {
 	int error = remove_stale(address);
 
@@ -68,17 +70,17 @@ static int listen_at(const struct sockaddr_un *address, struct stat *made)
 
 	if (fd < 0)
 		return -errno;
-	/* The name takes the socket's mode, so it is never open to others. */
+	/* bind gives the file the socket's mode, so others can never connect, even briefly. */
 	if (fchmod(fd, 0600) == 0 &&
 	    bind(fd, (const struct sockaddr *)address, sizeof(*address)) == 0 &&
-	    listen(fd, SOMAXCONN) == 0 && lstat(address->sun_path, made) == 0)
+	    listen(fd, SOMAXCONN) == 0 && lstat(address->sun_path, created) == 0)
 		return fd;
 	error = -errno;
 	close(fd);
 	return error;
 }
 
-int listener_open(const char *path, struct stat *made)
+int listener_open(const char *path, struct stat *created)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	char copy[sizeof(address.sun_path)];
@@ -92,7 +94,7 @@ int listener_open(const char *path, struct stat *made)
 	if (!result) {
 		int lock = lock_directory(directory);
 
-		result = listen_at(&address, made);
+		result = listen_at(&address, created);
 		if (lock >= 0)
 			close(lock);
 	}
@@ -105,12 +107,12 @@ int listener_open(const char *path, struct stat *made)
 	return result;
 }
 
-void listener_close(int fd, const char *path, const struct stat *made)
+void listener_close(int fd, const char *path, const struct stat *created)
 {
 	struct stat status;
 
-	if (lstat(path, &status) == 0 && status.st_dev == made->st_dev &&
-	    status.st_ino == made->st_ino)
+	if (lstat(path, &status) == 0 && status.st_dev == created->st_dev &&
+	    status.st_ino == created->st_ino)
 		unlink(path);
 	close(fd);
 }

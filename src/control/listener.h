@@ -3,7 +3,10 @@
 
 #include <sys/stat.h>
 
-/* Returns the listening descriptor, or a negative errno after a log line. Sets *made. */
-int listener_open(const char *path, struct stat *made);
-/* Removes the name too, unless it has become someone else's. */
-void listener_close(int fd, const char *path, const struct stat *made);
+/*
+ * Returns the listening descriptor, or a negative errno after a log line. Stats the socket into
+ * *created.
+ */
+int listener_open(const char *path, struct stat *created);
+/* Also unlinks path, unless another process has replaced the socket there. */
+void listener_close(int fd, const char *path, const struct stat *created);

@@ -6,6 +6,6 @@ libnvmf_a_SOURCES += \
 	src/control/listener.c \
 	src/control/listener.h \
 	src/control/lookup.c \
+	src/control/passthru.c \
 	src/control/protocol.h \
-	src/control/relay.c \
 	src/control/status.c

@@ -39,7 +39,7 @@ unsigned ordered_paths(const struct target *target, struct path *paths[CONFIG_MA
 	return count;
 }
 
-static bool goes_by(const struct path *path, const char *word)
+static bool path_matches(const struct path *path, const char *word)
 {
 	const struct path_config *config = &path->controller->wanted;
 	char label[PATH_LABEL_SIZE], number[16];
@@ -61,7 +61,7 @@ unsigned client_paths(struct client *client, const struct target *target,
 	unsigned total = ordered_paths(target, paths), count = 0;
 
 	for (unsigned i = 0; i < total; i++)
-		if (!paths[i]->leaving && (!*client->path || goes_by(paths[i], client->path)))
+		if (!paths[i]->leaving && (!*client->path || path_matches(paths[i], client->path)))
 			paths[count++] = paths[i];
 	if (!*client->path && !count)
 		client_refuse(client, "%s has no path", target->name);

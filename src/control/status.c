@@ -1,4 +1,6 @@
-/* What `status` and `list` tell. nvmfctl(8) describes these fields, and scripts rely on them. */
+/*
+ * The answers to `status` and `list`. nvmfctl(8) describes these fields, and scripts rely on them.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,7 @@
 
 #define MAX_HOLDERS 32
 
-struct survey {
+struct report {
 	const struct control_env *env;
 	json_t *discovery;
 	bool counters, degraded;
@@ -124,7 +126,7 @@ static void put_controller(json_t *object, const struct control_env *env,
 	put_text(object, "last_error", controller->last_error);
 }
 
-static void put_path(json_t *array, const struct survey *survey, const struct path *path)
+static void put_path(json_t *array, const struct report *report, const struct path *path)
 {
 	json_t *object = put_object(array, NULL);
 	struct io_stats stats;
@@ -133,18 +135,18 @@ static void put_path(json_t *array, const struct survey *survey, const struct pa
 		put_null(object, "number");
 	else
 		put_number(object, "number", path->target->rank[path->slot] + 1U);
-	put_controller(object, survey->env, path->controller);
+	put_controller(object, report->env, path->controller);
 	put_flag(object, "leaving", path->leaving);
 	put_asked(object, path->controller);
 	put_in_force(object, path->controller);
-	if (survey->counters) {
+	if (report->counters) {
 		path_stats(path, &stats);
 		put_counters(object, &stats);
 	}
 }
 
-/* Unlike cmdline, status takes no lock that a process stuck on our mount could hold. */
-static uint32_t identify_thread(uint32_t thread, char *name, size_t size)
+/* Reads /proc/TID/status: cmdline takes a lock that a process stuck on our mount can hold. */
+static uint32_t process_of_thread(uint32_t thread, char *name, size_t size)
 {
 	char line[128];
 
@@ -181,7 +183,7 @@ static void put_holders(json_t *parent, const struct control_env *env, const str
 		char name[64];
 		unsigned first = 0;
 
-		openers[i] = identify_thread(openers[i], name, sizeof(name));
+		openers[i] = process_of_thread(openers[i], name, sizeof(name));
 		while (openers[first] != openers[i])
 			first++;
 		if (first == i) {
@@ -193,7 +195,7 @@ static void put_holders(json_t *parent, const struct control_env *env, const str
 	}
 }
 
-static const char *volume_word(const struct volume *volume)
+static const char *volume_state_name(const struct volume *volume)
 {
 	if (volume->state != VOLUME_PRESENT)
 		return volume->state == VOLUME_ABSENT ? "absent" : "changed";
@@ -203,7 +205,7 @@ static const char *volume_word(const struct volume *volume)
 }
 
 /* Returns whether some path leads to another disk. */
-static bool put_views(json_t *parent, const struct volume *volume)
+static bool put_volume_paths(json_t *parent, const struct volume *volume)
 {
 	static const char *const matches[] = {
 		[NS_MATCH_UNKNOWN] = "unknown",     [NS_MATCH_ABSENT] = "absent",
@@ -213,7 +215,7 @@ static bool put_views(json_t *parent, const struct volume *volume)
 	struct path *paths[CONFIG_MAX_PATHS];
 	unsigned count = ordered_paths(volume->target, paths);
 	json_t *array = put_array(parent, "paths");
-	bool astray = false;
+	bool mismatch = false;
 
 	for (unsigned i = 0; i < count; i++) {
 		const struct volume_path *view = &volume->paths[paths[i]->slot];
@@ -222,15 +224,15 @@ static bool put_views(json_t *parent, const struct volume *volume)
 		put_label(object, paths[i]->controller);
 		put_text(object, "disk", matches[view->match]);
 		put_text(object, "ana", view->ana ? ana_state_name(view->ana) : NULL);
-		astray |= view->match == NS_MATCH_DIFFERENT || view->match == NS_MATCH_SHRUNK;
+		mismatch |= view->match == NS_MATCH_DIFFERENT || view->match == NS_MATCH_SHRUNK;
 	}
-	return astray;
+	return mismatch;
 }
 
-/* Returns whether it is degraded. */
-static bool put_volume(json_t *array, const struct survey *survey, struct volume *volume)
+/* Returns whether the volume is degraded. */
+static bool put_volume(json_t *array, const struct report *report, struct volume *volume)
 {
-	const struct control_env *env = survey->env;
+	const struct control_env *env = report->env;
 	json_t *object = put_object(array, NULL);
 	uint64_t deadline = volume_outage_deadline(volume);
 	struct fence_waits waits = volume_fence_waits(volume);
@@ -238,7 +240,7 @@ static bool put_volume(json_t *array, const struct survey *survey, struct volume
 	struct io_stats stats;
 
 	put_number(object, "nsid", volume->nsid);
-	put_text(object, "state", volume_word(volume));
+	put_text(object, "state", volume_state_name(volume));
 	put_number(object, "size", volume_size(volume));
 	if (up)
 		put_null(object, "outage_seconds");
@@ -258,11 +260,11 @@ static bool put_volume(json_t *array, const struct survey *survey, struct volume
 		put_holders(object, env, volume);
 	else
 		put_null(object, "holders");
-	if (survey->counters) {
+	if (report->counters) {
 		volume_stats(volume, &stats);
 		put_counters(object, &stats);
 	}
-	return put_views(object, volume) || !up || volume->state != VOLUME_PRESENT;
+	return put_volume_paths(object, volume) || !up || volume->state != VOLUME_PRESENT;
 }
 
 static json_t *put_entry(json_t *array, const struct target_config *config, const char *origin)
@@ -295,7 +297,7 @@ static void put_load(json_t *parent, struct target_load load, const struct contr
 	put_number(object, "max_bytes", config->max_waiting);
 }
 
-static void put_target(json_t *array, struct survey *survey, const struct target_entry *entry)
+static void put_target(json_t *array, struct report *report, const struct target_entry *entry)
 {
 	const struct target *target = entry->target;
 	struct path *paths[CONFIG_MAX_PATHS];
@@ -304,7 +306,7 @@ static void put_target(json_t *array, struct survey *survey, const struct target
 	json_t *list = put_array(object, "paths");
 
 	for (unsigned i = 0; i < count; i++) {
-		put_path(list, survey, paths[i]);
+		put_path(list, report, paths[i]);
 		live += !paths[i]->leaving && paths[i]->controller->state == CONTROLLER_LIVE;
 	}
 
@@ -312,15 +314,15 @@ static void put_target(json_t *array, struct survey *survey, const struct target
 
 	list = put_array(object, "namespaces");
 	list_for_each(struct volume, volume, &target->volumes, link)
-		degraded |= put_volume(list, survey, volume);
+		degraded |= put_volume(list, report, volume);
 	put_text(object, "state", !live ? "down" : degraded ? "degraded" : "live");
 	put_flag(object, "leaving", entry->target->leaving);
-	put_load(object, target_load(target), survey->env, &target->config);
-	survey->degraded |= degraded && target->stop.phase == STOP_NONE;
+	put_load(object, target_load(target), report->env, &target->config);
+	report->degraded |= degraded && target->stop.phase == STOP_NONE;
 }
 
-/* Configured, but its subsystem is still served under a name that is leaving. */
-static void put_pending(json_t *array, struct survey *survey, const struct target_config *config)
+/* A configured target that waits for the removal of another with the same subsystem. */
+static void put_pending(json_t *array, struct report *report, const struct target_config *config)
 {
 	json_t *object = put_entry(array, config, NULL);
 
@@ -328,24 +330,24 @@ static void put_pending(json_t *array, struct survey *survey, const struct targe
 	put_array(object, "namespaces");
 	put_text(object, "state", "pending");
 	put_flag(object, "leaving", false);
-	put_load(object, (struct target_load){0}, survey->env, config);
-	survey->degraded = true;
+	put_load(object, (struct target_load){0}, report->env, config);
+	report->degraded = true;
 }
 
 static void put_session(void *context, const char *name, bool referred,
 			struct discoverer *discoverer)
 {
-	struct survey *survey = context;
-	json_t *object = put_object(survey->discovery, NULL);
+	struct report *report = context;
+	json_t *object = put_object(report->discovery, NULL);
 
 	put_text(object, "name", name);
 	put_flag(object, "referred", referred);
-	put_controller(object, survey->env, discoverer->controller);
+	put_controller(object, report->env, discoverer->controller);
 	if (*discoverer->error)
 		put_text(object, "last_error", discoverer->error);
 	put_number(object, "entries", discoverer->listing.count);
-	/* A referral may well lead to a network that this host is not on. */
-	survey->degraded |= !referred && (!discoverer->has_listed || *discoverer->error);
+	/* A failed referral does not count: it may name a network that this host is not on. */
+	report->degraded |= !referred && (!discoverer->has_listed || *discoverer->error);
 }
 
 static bool is_selected(const struct client *client, const char *name)
@@ -356,41 +358,41 @@ static bool is_selected(const struct client *client, const char *name)
 void handle_status(struct client *client)
 {
 	const struct control_env *env = client->env;
-	struct survey survey = {.env = env, .counters = get_flag(client->request, "counters")};
+	struct report report = {.env = env, .counters = get_flag(client->request, "counters")};
 	json_t *answer = json_object_new_object();
 
 	put_text(answer, "version", PACKAGE_VERSION);
 	put_signed(answer, "pid", getpid());
 	put_text(answer, "state",
-		 client_sees_stop(client)            ? "stopping"
+		 daemon_is_stopping(client)          ? "stopping"
 		 : env->phase == SERVICE_PHASE_READY ? "ready"
 						     : "starting");
 	put_number(answer, "uptime_seconds", seconds_since(env, env->started));
 	put_text(answer, "mountpoint", env->config->mountpoint);
 	put_number(answer, "threads", env->targets->pool->count);
-	if (survey.counters)
+	if (report.counters)
 		put_number(answer, "uptime_ns", clock_now() - env->started);
 
 	json_t *targets = put_array(answer, "targets");
 
 	list_for_each(struct target_entry, entry, &env->targets->entries, link)
 		if (is_selected(client, entry->target->name))
-			put_target(targets, &survey, entry);
-	for (unsigned i = 0; i < env->config->target_count && !client_sees_stop(client); i++) {
+			put_target(targets, &report, entry);
+	for (unsigned i = 0; i < env->config->target_count && !daemon_is_stopping(client); i++) {
 		const struct target_config *config = &env->config->targets[i];
 
 		if (is_selected(client, config->name) &&
 		    !target_table_find(env->targets, config->name))
-			put_pending(targets, &survey, config);
+			put_pending(targets, &report, config);
 	}
 	if (*client->name && !get_length(targets) && !client_target(client)) {
 		json_object_put(answer);
 		return;
 	}
-	survey.discovery = put_array(answer, "discovery");
+	report.discovery = put_array(answer, "discovery");
 	if (!*client->name)
-		client->env->for_each_session(client->env, put_session, &survey);
-	put_flag(answer, "degraded", survey.degraded || client_sees_stop(client));
+		client->env->for_each_session(client->env, put_session, &report);
+	put_flag(answer, "degraded", report.degraded || daemon_is_stopping(client));
 	client_answer(client, answer);
 }
 
@@ -409,7 +411,7 @@ static void put_identifiers(json_t *object, const struct namespace_ids *ids)
 	}
 }
 
-/* What a live path says, else what some path said last. */
+/* Identify Controller data of a live path, or else of one that was connected before. */
 static const struct controller_info *known_info(const struct target *target)
 {
 	static const struct controller_info none;
@@ -424,7 +426,7 @@ static const struct controller_info *known_info(const struct target *target)
 	return info;
 }
 
-static void put_file(json_t *array, const struct control_env *env, const struct volume *volume)
+static void put_namespace(json_t *array, const struct control_env *env, const struct volume *volume)
 {
 	const struct target *target = volume->target;
 	const struct controller_info *info = known_info(target);
@@ -434,7 +436,7 @@ static void put_file(json_t *array, const struct control_env *env, const struct 
 	put_number(object, "nsid", volume->nsid);
 	for_each_export(export, env->targets->exports)
 		export->ops->describe(export, volume, object);
-	put_text(object, "state", volume_word(volume));
+	put_text(object, "state", volume_state_name(volume));
 	put_number(object, "size", volume_size(volume));
 	put_number(object, "block_size", 1U << volume->block_shift);
 	put_flag(object, "read_only", volume->read_only);
@@ -457,6 +459,6 @@ void handle_list(struct client *client)
 	list_for_each(struct target_entry, entry, &client->env->targets->entries, link)
 		list_for_each(struct volume, volume, &entry->target->volumes, link)
 			if (volume->user && is_selected(client, entry->target->name))
-				put_file(array, client->env, volume);
+				put_namespace(array, client->env, volume);
 	client_answer(client, answer);
 }

@@ -25,7 +25,7 @@
 
 static const struct export_ops *const export_kinds[] = {&fuse_export_ops};
 
-/* The owner of every other part. All of this belongs to the control loop. */
+/* Owns every other part of the daemon. Only the control thread touches it. */
 struct daemon {
 	struct loop loop;
 	struct config config;
@@ -47,7 +47,7 @@ struct daemon {
 	struct timer ready_timer;
 };
 
-/* Something changed that readiness, the status line, a removal or the stop may be waiting for. */
+/* Schedules a recheck of readiness, the status line, pending removals and the stop. */
 static void daemon_review(struct daemon *daemon)
 {
 	loop_defer(&daemon->loop, &daemon->review);
@@ -120,7 +120,8 @@ static void begin_stop(struct daemon *daemon)
 	discovery_stop(daemon->discovery, !daemon->handing_over);
 }
 
-/* The exports stop taking requests, the targets end those that are left, the exports answer them.
+/*
+ * Stops in order: the exports take no more, the targets end their I/O, the exports reply.
  */
 static void continue_stop(struct daemon *daemon)
 {
@@ -182,7 +183,7 @@ static void signal_ready(struct watch *watch, uint32_t events)
 		want_stop(daemon, signal.ssi_signo == SIGNAL_HAND_OVER);
 }
 
-/* Before any thread starts, so that all inherit the mask. */
+/* Must run before any thread starts, so that every thread inherits the signal mask. */
 static int watch_signals(struct daemon *daemon)
 {
 	sigset_t set;
@@ -232,7 +233,7 @@ static void config_replaced(struct reloader *reloader)
 {
 	struct daemon *daemon = container_of(reloader, struct daemon, reloader);
 
-	process_guard_secrets(&daemon->config);
+	process_protect_secrets(&daemon->config);
 	log_set_level(daemon->config.log_level);
 	discovery_configure(daemon->discovery);
 	target_table_reconcile(&daemon->targets);
@@ -280,7 +281,7 @@ static void init(struct daemon *daemon, const struct arguments *arguments, struc
 	timer_init(&daemon->ready_timer, ready_expired);
 }
 
-/* The last daemon's fences, record and descriptors. */
+/* Adopts the previous daemon's fences, state and descriptors, and starts the exports. */
 static int take_over(struct daemon *daemon)
 {
 	struct export_env *env = &daemon->export_env;
@@ -319,7 +320,7 @@ static int start(struct daemon *daemon)
 		error = take_over(daemon);
 	if (error)
 		return error;
-	systemd_leave_links(&daemon->config);
+	systemd_write_links(&daemon->config);
 	discovery_configure(daemon->discovery);
 	discovery_restore(daemon->discovery, daemon->targets.saved);
 	target_table_restore(&daemon->targets);
@@ -327,17 +328,17 @@ static int start(struct daemon *daemon)
 	return 0;
 }
 
-static void nudge(struct timer *timer)
+static void wake_loop(struct timer *timer)
 {
 }
 
 /* Returns false if a side thread is stuck, in a name lookup say, and still needs the loop. */
-static bool run_out(struct daemon *daemon)
+static bool wait_for_side_threads(struct daemon *daemon)
 {
 	uint64_t deadline = clock_now() + OFFLOAD_WAIT;
 	struct timer timer;
 
-	timer_init(&timer, nudge);
+	timer_init(&timer, wake_loop);
 	timer_set(&daemon->loop, &timer, deadline);
 	while (daemon->notifier.heartbeat.running ||
 	       (offload_pending() && daemon->loop.now < deadline))
@@ -355,7 +356,7 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	init(daemon, arguments, config);
 	log_set_level(config->log_level);
 	process_prepare();
-	process_guard_secrets(config);
+	process_protect_secrets(config);
 
 	int error = loop_init(&daemon->loop);
 
@@ -372,7 +373,7 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	daemon->stopped = daemon->notifier.stopped = true;
 	control_stop(daemon->control);
 
-	bool idle = run_out(daemon);
+	bool idle = wait_for_side_threads(daemon);
 
 	workers_stop(&daemon->workers);
 	exports_destroy(&daemon->exports);

@@ -18,7 +18,9 @@ static int load(struct fence_file *file)
 	/* A POSIX lock, since a helper process would inherit any other kind. */
 	if (fstat(file->fd, &status) < 0 || lockf(file->fd, F_TLOCK, 0) < 0)
 		return -errno;
-	/* Whoever else could write it could end fences, or raise SIGBUS here. */
+	/*
+	 * Another user who could write the file could end fences, or truncate it and cause SIGBUS.
+	 */
 	if (!S_ISREG(status.st_mode) || status.st_uid != geteuid())
 		return -EPERM;
 
@@ -31,7 +33,7 @@ static int load(struct fence_file *file)
 	return ftruncate(file->fd, 0) < 0 ? -errno : fence_table_open(&file->table, file->fd);
 }
 
-static int take(struct fence_file *file, int fd)
+static int adopt_fd(struct fence_file *file, int fd)
 {
 	file->fd = fd;
 
@@ -53,14 +55,15 @@ int fence_file_open(struct fence_file *file, const struct config *config)
 		text_format(file->path, sizeof(file->path), "%s.fences",
 			    *config->control_socket ? config->control_socket : config->mountpoint);
 
-	int error = take(file, open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
+	int error =
+		adopt_fd(file, open(file->path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
 
 	if (!error)
 		return 0;
 	log_warning("cannot use %s: %s; fences will not outlive this daemon", file->path,
 		    error == -EAGAIN ? "another daemon has it" : strerror(-error));
 	file->path[0] = '\0';
-	error = take(file, memfd_create("nvmf-fused-fences", MFD_CLOEXEC));
+	error = adopt_fd(file, memfd_create("nvmf-fused-fences", MFD_CLOEXEC));
 	if (error)
 		log_error("cannot make the table of fences: %s", strerror(-error));
 	return error;

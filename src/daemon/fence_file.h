@@ -11,7 +11,7 @@ struct fence_file {
 	char path[PATH_MAX]; /* empty if the table is in memory only */
 };
 
-/* Logs its own failure. A file that cannot be used costs a warning, not the start. */
+/* Logs its own failure. If the file cannot be used, warns and keeps the table in memory. */
 int fence_file_open(struct fence_file *file, const struct config *config);
 /* Removes the file if no fence is left. Harmless after a failed open. */
 void fence_file_close(struct fence_file *file);

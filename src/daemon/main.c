@@ -12,13 +12,13 @@
 #include "daemon/daemon.h"
 #include "export/fuse/fuse_export.h"
 
-/* The exit status is an errno. */
+/* Runs a helper process of an export, and exits with an errno. */
 static _Noreturn void run_helper(int count, char **words)
 {
 	prctl(PR_SET_NAME, "nvmf-block");
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	umask(022);
-	/* No exit handler has work here, and a leak checker's cannot run in udev's sandbox. */
+	/* Skip the exit handlers: LeakSanitizer's cannot run in udev's sandbox. */
 	_exit(-fuse_export_helper(count, words));
 }
 

@@ -11,7 +11,7 @@
 
 #include "base/log.h"
 
-/* For buffers. With the rings of a real device, a target then stays below 32 MiB. */
+/* Pinned buffers for each target. With an RDMA card's rings, the total stays below 32 MiB. */
 #define PIN_PER_TARGET ((size_t)28 * MIB)
 
 static void raise_limit(int resource)
@@ -29,7 +29,8 @@ void process_prepare(void)
 	signal(SIGPIPE, SIG_IGN);
 	raise_limit(RLIMIT_NOFILE);
 	raise_limit(RLIMIT_MEMLOCK);
-	/* Beneath a file system, reclaiming memory by writing to that file system would deadlock.
+	/*
+	 * Reclaim must not write to a file system on our own disks: that would deadlock.
 	 */
 	if (prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0) < 0 && geteuid() == 0)
 		log_warning("cannot become an I/O flusher (%s): without CAP_SYS_RESOURCE, a file "
@@ -38,7 +39,7 @@ void process_prepare(void)
 			    strerror(errno));
 }
 
-void process_guard_secrets(const struct config *config)
+void process_protect_secrets(const struct config *config)
 {
 	if (config_has_secrets(config))
 		prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
@@ -58,6 +59,6 @@ size_t process_pin_share(unsigned targets)
 
 	if (!targets || may_lock_any_amount() || getrlimit(RLIMIT_MEMLOCK, &limit) < 0)
 		return PIN_PER_TARGET;
-	/* The rest is for rings, and for discovery. */
+	/* A quarter of the limit is left for RDMA rings and discovery controllers. */
 	return min_u64(PIN_PER_TARGET, limit.rlim_cur / 4 * 3 / targets);
 }

@@ -1,11 +1,11 @@
-/* What the process asks of the kernel for itself. */
+/* Resource limits and other attributes of the process. */
 #pragma once
 
 #include "config/config.h"
 
-/* Before any thread starts. */
+/* Call it before any thread starts. */
 void process_prepare(void);
-/* Keeps the memory of a process with secrets out of core dumps, for good. */
-void process_guard_secrets(const struct config *config);
-/* How much each of so many targets may pin. */
+/* Disables core dumps, permanently, if the configuration holds a secret. */
+void process_protect_secrets(const struct config *config);
+/* The bytes that each target may pin, given the number of targets. */
 size_t process_pin_share(unsigned targets);

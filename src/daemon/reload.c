@@ -11,7 +11,7 @@ struct reload {
 	struct reloader *reloader; /* NULL once abandoned */
 	const struct arguments *arguments;
 	struct list waiters;
-	bool again; /* asked for during the reading, which may have missed the edit */
+	bool again; /* requested during this read, which may have missed the edit */
 	int result;
 	struct config config;
 	struct config_error error;

@@ -1,4 +1,4 @@
-/* Reads the configuration again, off the loop, and puts it in force if it can be. */
+/* Rereads the configuration on a side thread, and applies it if it is valid. */
 #pragma once
 
 #include "config/arguments.h"
@@ -15,7 +15,7 @@ struct reloader {
 	bool stopped;
 };
 
-/* The files are read after this call. waiter may be NULL, and may be told at once. */
+/* The files are read after this call. waiter may be NULL, and may be called before this returns. */
 void reload_start(struct reloader *reloader, struct reload_waiter *waiter);
-/* Tells the waiters, lets go of a reading that is under way, and refuses further ones. */
+/* Fails the waiters, abandons a reload in progress, and refuses later reloads. */
 void reload_stop(struct reloader *reloader);

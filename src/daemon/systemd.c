@@ -20,7 +20,7 @@ void systemd_status(struct notifier *notifier, const char *status)
 	sd_notifyf(false, "STATUS=%s", safe);
 }
 
-static void all_loops_turned(struct thread_iter *iter)
+static void feed_watchdog(struct thread_iter *iter)
 {
 	struct notifier *notifier = container_of(iter, struct notifier, heartbeat);
 	uint64_t interval;
@@ -37,7 +37,7 @@ static void watchdog_expired(struct timer *timer)
 	struct notifier *notifier = container_of(timer, struct notifier, watchdog);
 
 	if (!notifier->stopped)
-		for_each_thread(&notifier->heartbeat, NULL, all_loops_turned);
+		for_each_thread(&notifier->heartbeat, NULL, feed_watchdog);
 }
 
 int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *pool)
@@ -46,11 +46,11 @@ int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *
 
 	timer_init(&notifier->watchdog, watchdog_expired);
 	if (!error)
-		all_loops_turned(&notifier->heartbeat);
+		feed_watchdog(&notifier->heartbeat);
 	return error;
 }
 
-static void leave_link(const char *directory, const char *name, const char *target)
+static void write_link(const char *directory, const char *name, const char *target)
 {
 	char path[PATH_MAX];
 
@@ -60,12 +60,12 @@ static void leave_link(const char *directory, const char *name, const char *targ
 		log_warning("cannot link %s to %s: %s", path, target, strerror(errno));
 }
 
-void systemd_leave_links(const struct config *config)
+void systemd_write_links(const struct config *config)
 {
 	const char *directory = getenv("RUNTIME_DIRECTORY");
 
 	if (!directory)
 		return;
-	leave_link(directory, "service-socket", config->control_socket);
-	leave_link(directory, "service-mount", config->mountpoint);
+	write_link(directory, "service-socket", config->control_socket);
+	write_link(directory, "service-mount", config->mountpoint);
 }

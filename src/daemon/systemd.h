@@ -15,12 +15,12 @@ struct notifier {
 };
 
 /*
- * Tells whoever set RUNTIME_DIRECTORY (the units, scripts/bench) where the socket and the mount
- * are, whatever becomes of the configuration.
+ * Links the control socket and the mount point into RUNTIME_DIRECTORY, so that the units and
+ * scripts/bench find them even after the configuration has been edited.
  */
-void systemd_leave_links(const struct config *config);
+void systemd_write_links(const struct config *config);
 
 /* Sends STATUS= if it has changed. */
 void systemd_status(struct notifier *notifier, const char *status);
-/* Feeds the watchdog for as long as every thread's loop turns. */
+/* Feeds the watchdog for as long as every thread's event loop makes progress. */
 int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *pool);

@@ -19,8 +19,8 @@ struct worker {
 };
 
 /*
- * Programs wait for this thread, so it should not wait for them. Linux keeps the value per thread.
- * One that the operator has chosen stands, and so does 0 if we lack the right.
+ * An I/O thread should not queue behind the programs that wait for it. Linux keeps the nice
+ * value per thread. A value set by the operator is kept, and without CAP_SYS_NICE it stays 0.
  */
 static void raise_priority(void)
 {
@@ -32,7 +32,10 @@ static void *run(void *argument)
 {
 	struct loop *loop = argument;
 
-	/* One that always sleeps would preempt the program at each request, and never batch. */
+	/*
+	 * Without polling, a favoured thread would preempt its client at each request and never
+	 * batch.
+	 */
 	if (loop->spin.length)
 		raise_priority();
 	loop_run(loop);

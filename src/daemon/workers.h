@@ -10,7 +10,7 @@ struct workers {
 	unsigned running;
 };
 
-/* Logs its own failure, after which workers_stop is still due. */
+/* Logs its own failure, and workers_stop must still be called. */
 int workers_start(struct workers *workers, struct loop *control, const struct config *config);
 void workers_stop(struct workers *workers);
 /* After workers_stop. */

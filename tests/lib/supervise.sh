@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The runner's side of a case: its deadline, the clean-up after it, and the verdict. All of this
+# The runner's side of a case: its deadline, the clean-up after it, and the result. All of this
 # happens outside the case's own process, which may be stuck in a call that no signal ends.
 
 indent() {

@@ -217,7 +217,7 @@ static void serve(struct thread_iter *iter)
 	after_resumption();
 }
 
-/* A second round, as in the daemon, so that every thread has heard of the fences of the first. */
+/* A second for_each_thread, as in the daemon, so that every thread sees the fences of the first. */
 static void unanswered_taken(struct thread_iter *iter)
 {
 	for_each_thread(iter, NULL, serve);

@@ -16,21 +16,21 @@
 #include "export/target_table.h"
 #include "nvme/discovered_path.h"
 
-#define MAX_COMPLAINTS 10
+#define MAX_WARNINGS 10
 
-/* One mention of a path, in a log or among the known paths. */
+/* A path that a discovery log lists, or that the previous catalog had. */
 struct path_candidate {
 	const struct discovery_entry *entry;
 	const struct session *root;
-	enum standing standing;
-	bool seed, fresh;
+	enum listing_state state;
+	bool from_record, changed;
 };
 
 struct builder {
 	const struct discovery *discovery;
 	struct catalog catalog;
-	unsigned complaints;
-	/* The target in the making. */
+	unsigned warnings;
+	/* The target that is being built. */
 	struct path_config paths[CONFIG_MAX_PATHS], candidate;
 	const struct path_candidate *chosen[CONFIG_MAX_PATHS];
 	unsigned count;
@@ -52,10 +52,10 @@ static int compare_subsystems(const struct path_candidate *a, const struct path_
 static int compare_candidates(const void *left, const void *right)
 {
 	const struct path_candidate *a = left, *b = right;
-	const int orders[] = {
+	const int comparisons[] = {
 		compare_subsystems(a, b),
-		compare_numbers(a->standing, b->standing),
-		/* Each lies in an array, in the order of the configuration. */
+		compare_numbers(a->state, b->state),
+		/* These point into arrays, so their addresses give the configuration's order. */
 		compare_numbers((uintptr_t)a->root->config, (uintptr_t)b->root->config),
 		compare_numbers((uintptr_t)a->root->base, (uintptr_t)b->root->base),
 		compare_numbers(a->entry->transport, b->entry->transport),
@@ -64,9 +64,9 @@ static int compare_candidates(const void *left, const void *right)
 		strverscmp(a->entry->trsvcid, b->entry->trsvcid),
 	};
 
-	for (size_t i = 0; i < ARRAY_SIZE(orders); i++)
-		if (orders[i])
-			return orders[i];
+	for (size_t i = 0; i < ARRAY_SIZE(comparisons); i++)
+		if (comparisons[i])
+			return comparisons[i];
 	return 0;
 }
 
@@ -82,7 +82,7 @@ static const struct target *find_target(const struct target_table *table, const 
 	return NULL;
 }
 
-/* On that route, or with NULL, on any. */
+/* Whether the target is connected or connecting on route, or on any path if route is NULL. */
 static bool is_connected(const struct target *target, const struct path_config *route)
 {
 	if (!target)
@@ -108,22 +108,22 @@ bool catalog_is_stale(const struct discovery *discovery)
 
 		const struct target *target =
 			find_target(discovery->targets, config->nexus.nqn, config->nexus.hostnqn);
-		bool wholly = found->unlisted & 1; /* unlisted paths come last */
+		bool all_unlisted = found->unlisted & 1; /* unlisted paths come last */
 
 		for (unsigned j = 0; j < config->path_count; j++)
 			if ((found->unlisted & 1U << j) &&
-			    !is_connected(target, wholly ? NULL : &config->paths[j]))
+			    !is_connected(target, all_unlisted ? NULL : &config->paths[j]))
 				return true;
 	}
 	return false;
 }
 
-static void complain(struct builder *builder, const struct path_candidate *candidate,
-		     const struct path_config *path, const char *why)
+static void warn_skipped(struct builder *builder, const struct path_candidate *candidate,
+			 const struct path_config *path, const char *why)
 {
 	char label[PATH_LABEL_SIZE] = "";
 
-	if (!candidate->fresh || builder->complaints++ >= MAX_COMPLAINTS)
+	if (!candidate->changed || builder->warnings++ >= MAX_WARNINGS)
 		return;
 	if (path)
 		path_config_label(path, label);
@@ -143,12 +143,12 @@ static bool merge(struct builder *builder, const struct path_candidate *candidat
 		struct path_config *path = &builder->paths[i];
 		const struct path_candidate *earlier = builder->chosen[i];
 
-		if (candidate->seed && candidate->standing == STANDING_UNLISTED &&
+		if (candidate->from_record && candidate->state == PATH_UNLISTED &&
 		    same_destination(path, &builder->candidate))
 			return true;
 		if (!path_config_same_route(path, &builder->candidate))
 			continue;
-		if (earlier->standing == candidate->standing &&
+		if (earlier->state == candidate->state &&
 		    protection(&builder->candidate) > protection(path)) {
 			*path = builder->candidate;
 			builder->chosen[i] = candidate;
@@ -158,27 +158,28 @@ static bool merge(struct builder *builder, const struct path_candidate *candidat
 	return false;
 }
 
-static void consider(struct builder *builder, const struct path_candidate *candidate)
+static void add_candidate(struct builder *builder, const struct path_candidate *candidate)
 {
 	struct path_config *path = &builder->candidate;
 	const char *why = inherit_path(path, candidate->root->base, candidate->entry);
 
 	if (why) {
-		complain(builder, candidate, path, why);
+		warn_skipped(builder, candidate, path, why);
 		return;
 	}
 	if (merge(builder, candidate))
 		return;
-	if (candidate->standing == STANDING_UNLISTED) {
-		bool wholly = !builder->count || builder->chosen[0]->standing == STANDING_UNLISTED;
+	if (candidate->state == PATH_UNLISTED) {
+		bool all_unlisted = !builder->count || builder->chosen[0]->state == PATH_UNLISTED;
 
 		if (!is_connected(find_target(builder->discovery->targets, candidate->entry->nqn,
 					      candidate->root->config->nexus.hostnqn),
-				  wholly ? NULL : path))
+				  all_unlisted ? NULL : path))
 			return;
 	}
 	if (builder->count == CONFIG_MAX_PATHS) {
-		complain(builder, candidate, path, "the target has as many paths as one can have");
+		warn_skipped(builder, candidate, path,
+			     "the target has as many paths as one can have");
 		return;
 	}
 	builder->paths[builder->count] = *path;
@@ -205,7 +206,7 @@ static bool name_is_taken(const struct config *config, const char *name)
 	return false;
 }
 
-/* The plain name is for the first discovery entry's host, whether or not that finds the NQN. */
+/* Only the first discovery entry's host NQN gets the plain name, so timing cannot change names. */
 static bool choose_name(const struct config *config, struct target_config *target)
 {
 	const struct nexus_config *nexus = &target->nexus;
@@ -238,11 +239,11 @@ static int add_target(struct builder *builder)
 	target.paths = builder->paths;
 	target.path_count = builder->count;
 	if (config->target_count + catalog->target_count >= CONFIG_MAX_TARGETS) {
-		complain(builder, first, NULL, "the daemon has as many targets as it can have");
+		warn_skipped(builder, first, NULL, "the daemon has as many targets as it can have");
 		return 0;
 	}
 	if (!choose_name(config, &target)) {
-		complain(builder, first, NULL, "an entry of targets has its name");
+		warn_skipped(builder, first, NULL, "an entry of targets has its name");
 		return 0;
 	}
 
@@ -251,12 +252,13 @@ static int add_target(struct builder *builder)
 	for (unsigned i = 0; i < builder->count; i++) {
 		const struct path_candidate *candidate = builder->chosen[i];
 
-		/* The fence needs a timer on every path, also on another entry's. */
+		/* The fence needs keep-alive on every path, even one from another entry. */
 		if (target.fence != FENCE_OFF && !target.paths[i].keep_alive_tmo)
 			target.paths[i].keep_alive_tmo = origin->paths[0].keep_alive_tmo;
-		found->unlisted |= (uint32_t)(candidate->standing == STANDING_UNLISTED) << i;
-		catalog->known[catalog->known_count++] = (struct known_path){
-			*candidate->entry, candidate->root, candidate->standing, candidate->seed};
+		found->unlisted |= (uint32_t)(candidate->state == PATH_UNLISTED) << i;
+		catalog->known[catalog->known_count++] =
+			(struct known_path){*candidate->entry, candidate->root, candidate->state,
+					    candidate->from_record};
 	}
 	text_copy(found->origin, sizeof(found->origin), origin->name);
 	if (target_config_copy(&found->config, &target) < 0)
@@ -282,13 +284,13 @@ static int build(struct builder *builder, const struct path_candidate *candidate
 		builder->count = 0;
 		for (; next < count && compare_subsystems(first, &candidates[next]) == 0; next++)
 			if (!overridden)
-				consider(builder, &candidates[next]);
+				add_candidate(builder, &candidates[next]);
 		if (builder->count && add_target(builder) < 0)
 			return -ENOMEM;
 	}
-	if (builder->complaints > MAX_COMPLAINTS)
+	if (builder->warnings > MAX_WARNINGS)
 		log_warning("discovery leaves out %u more paths or targets",
-			    builder->complaints - MAX_COMPLAINTS);
+			    builder->warnings - MAX_WARNINGS);
 	return 0;
 }
 
@@ -300,8 +302,8 @@ static bool has_unread_logs(const struct discovery *discovery, const struct targ
 	return false;
 }
 
-/* Sorted, and to be freed. */
-static struct path_candidate *gather(const struct discovery *discovery, size_t *count)
+/* Returns a sorted array, which the caller frees. */
+static struct path_candidate *collect_candidates(const struct discovery *discovery, size_t *count)
 {
 	const struct catalog *catalog = &discovery->catalog;
 	size_t room = catalog->known_count + 1;
@@ -321,19 +323,19 @@ static struct path_candidate *gather(const struct discovery *discovery, size_t *
 			    strcmp(listing->entries[i].nqn, CONFIG_DISCOVERY_NQN) != 0)
 				*next++ = (struct path_candidate){.entry = &listing->entries[i],
 								  .root = session->root,
-								  .fresh = session->fresh};
-		session->fresh = false;
+								  .changed = session->changed};
+		session->changed = false;
 	}
 	for (size_t i = 0; i < catalog->known_count; i++) {
 		const struct known_path *known = &catalog->known[i];
-		bool seeded = known->standing == STANDING_SEEDED &&
-			      has_unread_logs(discovery, known->root->config);
+		bool restored = known->state == PATH_RESTORED &&
+				has_unread_logs(discovery, known->root->config);
 
 		*next++ = (struct path_candidate){
 			.entry = &known->entry,
 			.root = known->root,
-			.standing = seeded ? STANDING_SEEDED : STANDING_UNLISTED,
-			.seed = known->seed,
+			.state = restored ? PATH_RESTORED : PATH_UNLISTED,
+			.from_record = known->from_record,
 		};
 	}
 	*count = (size_t)(next - candidates);
@@ -341,8 +343,8 @@ static struct path_candidate *gather(const struct discovery *discovery, size_t *
 	return candidates;
 }
 
-/* What only a path that is no longer configured had found goes with it. */
-static void forget_orphans(struct catalog *catalog)
+/* Forgets the paths that were found through a discovery path that is no longer configured. */
+static void drop_unconfigured_paths(struct catalog *catalog)
 {
 	size_t kept = 0;
 
@@ -357,9 +359,9 @@ void catalog_rebuild(struct discovery *discovery)
 	struct builder builder = {.discovery = discovery};
 	size_t count;
 
-	forget_orphans(&discovery->catalog);
+	drop_unconfigured_paths(&discovery->catalog);
 
-	struct path_candidate *candidates = gather(discovery, &count);
+	struct path_candidate *candidates = collect_candidates(discovery, &count);
 
 	if (candidates && build(&builder, candidates, count) == 0) {
 		catalog_free(&discovery->catalog);
@@ -367,7 +369,7 @@ void catalog_rebuild(struct discovery *discovery)
 	} else {
 		log_error("no memory to follow a change in discovery");
 		catalog_free(&builder.catalog);
-		/* Or catalog_is_stale would have us try again without a pause. */
+		/* Otherwise catalog_is_stale stays true, and the rebuild is retried in a loop. */
 		for (unsigned i = 0; i < discovery->catalog.target_count; i++)
 			discovery->catalog.targets[i].unlisted = 0;
 	}
@@ -375,8 +377,8 @@ void catalog_rebuild(struct discovery *discovery)
 	explicit_bzero(&builder, sizeof(builder));
 }
 
-int catalog_seed(struct catalog *catalog, const struct session *root,
-		 const struct discovery_entry *entry)
+int catalog_restore_path(struct catalog *catalog, const struct session *root,
+			 const struct discovery_entry *entry)
 {
 	struct known_path *known =
 		reallocarray(catalog->known, catalog->known_count + 1, sizeof(*known));
@@ -384,7 +386,7 @@ int catalog_seed(struct catalog *catalog, const struct session *root,
 	if (!known)
 		return -ENOMEM;
 	catalog->known = known;
-	known[catalog->known_count++] = (struct known_path){*entry, root, STANDING_SEEDED, true};
+	known[catalog->known_count++] = (struct known_path){*entry, root, PATH_RESTORED, true};
 	return 0;
 }
 

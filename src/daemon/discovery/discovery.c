@@ -13,12 +13,12 @@
 
 #define MAX_REFERRALS 32 /* of one discovery entry */
 
-/* The search for one discovery entry's sessions. */
-struct walk {
+/* A breadth-first traversal of one discovery entry's paths and their referrals. */
+struct traversal {
 	struct discovery *discovery;
-	struct list *spare; /* sessions that nothing has led to yet */
+	struct list *unclaimed; /* existing sessions that no path or referral has claimed yet */
 	const struct target_config *config;
-	struct list reached;
+	struct list sessions;
 	unsigned referrals;
 };
 
@@ -32,7 +32,7 @@ static void listed(struct discoverer *discoverer, bool changed)
 	struct session *session = discoverer->owner;
 	struct discovery *discovery = session->discovery;
 
-	session->fresh |= changed;
+	session->changed |= changed;
 	if (changed)
 		loop_defer(discovery->targets->pool->control, &discovery->refresh);
 	notify(discovery);
@@ -49,25 +49,25 @@ static void freed(struct discoverer *discoverer)
 	struct discovery *discovery = session->discovery;
 
 	free(session);
-	discovery->dismissed--;
+	discovery->stopping--;
 	notify(discovery);
 }
 
-static void dismiss_all(struct discovery *discovery, struct list *sessions, bool orderly)
+static void stop_sessions(struct discovery *discovery, struct list *sessions, bool orderly)
 {
 	while (!list_empty(sessions)) {
 		struct session *session = list_take(sessions, struct session, link);
 
 		session->root = NULL;
-		discovery->dismissed++;
+		discovery->stopping++;
 		discoverer_stop(session->discoverer, orderly);
 	}
 }
 
-static struct session *take_spare(struct walk *walk, const struct nexus_config *nexus,
-				  const struct path_config *path)
+static struct session *reuse_session(struct traversal *traversal, const struct nexus_config *nexus,
+				     const struct path_config *path)
 {
-	list_for_each(struct session, session, walk->spare, link) {
+	list_for_each(struct session, session, traversal->unclaimed, link) {
 		// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a head for a node
 		const struct controller *controller = session->discoverer->controller;
 
@@ -76,14 +76,14 @@ static struct session *take_spare(struct walk *walk, const struct nexus_config *
 		    memcmp(controller->nexus.hostid, nexus->hostid, sizeof(nexus->hostid)) == 0 &&
 		    path_config_same_route(&controller->wanted, path)) {
 			list_remove(&session->link);
-			discoverer_configure(session->discoverer, walk->config->name, path);
+			discoverer_configure(session->discoverer, traversal->config->name, path);
 			return session;
 		}
 	}
 	return NULL;
 }
 
-static struct session *session_new(struct walk *walk, const struct nexus_config *nexus,
+static struct session *session_new(struct traversal *traversal, const struct nexus_config *nexus,
 				   const struct path_config *path)
 {
 	static const struct discoverer_events events = {listed, failed, freed};
@@ -91,36 +91,37 @@ static struct session *session_new(struct walk *walk, const struct nexus_config 
 
 	if (session)
 		session->discoverer =
-			discoverer_new(walk->discovery->targets->pool, walk->config->name, nexus,
-				       path, &events, session);
+			discoverer_new(traversal->discovery->targets->pool, traversal->config->name,
+				       nexus, path, &events, session);
 	if (!session || !session->discoverer) {
-		log_error("%s: no memory for a discovery session", walk->config->name);
+		log_error("%s: no memory for a discovery session", traversal->config->name);
 		free(session);
 		return NULL;
 	}
-	session->discovery = walk->discovery;
+	session->discovery = traversal->discovery;
 	return session;
 }
 
 /* root is NULL for a path of the configuration. */
-static void reach(struct walk *walk, const struct nexus_config *nexus,
-		  const struct path_config *path, struct session *root)
+static void add_session(struct traversal *traversal, const struct nexus_config *nexus,
+			const struct path_config *path, struct session *root)
 {
-	struct session *session = take_spare(walk, nexus, path);
+	struct session *session = reuse_session(traversal, nexus, path);
 
 	if (!session)
-		session = session_new(walk, nexus, path);
+		session = session_new(traversal, nexus, path);
 	if (!session)
 		return;
 	session->root = root ? root : session;
-	session->config = walk->config;
+	session->config = traversal->config;
 	session->base = root ? root->base : path;
-	list_append(&walk->reached, &session->link);
+	list_append(&traversal->sessions, &session->link);
 }
 
-static bool was_reached(const struct walk *walk, const char *nqn, const struct path_config *path)
+static bool has_session(const struct traversal *traversal, const char *nqn,
+			const struct path_config *path)
 {
-	list_for_each(struct session, session, &walk->reached, link) {
+	list_for_each(struct session, session, &traversal->sessions, link) {
 		const struct controller *controller = session->discoverer->controller;
 
 		if (strcmp(controller->nexus.nqn, nqn) == 0 &&
@@ -130,29 +131,29 @@ static bool was_reached(const struct walk *walk, const char *nqn, const struct p
 	return false;
 }
 
-/* Returns NULL, or why not. */
-static const char *follow(struct walk *walk, const struct session *from,
+/* Adds a session for the referral. Returns NULL, or why it cannot be followed. */
+static const char *follow(struct traversal *traversal, const struct session *from,
 			  const struct discovery_entry *referral, struct path_config *path)
 {
-	struct nexus_config nexus = walk->config->nexus;
+	struct nexus_config nexus = traversal->config->nexus;
 	const char *why = inherit_path(path, from->base, referral);
 
-	if (was_reached(walk, referral->nqn, path))
+	if (has_session(traversal, referral->nqn, path))
 		return NULL;
 	if (why)
 		return why;
-	if (walk->referrals == MAX_REFERRALS)
+	if (traversal->referrals == MAX_REFERRALS)
 		return "one discovery entry follows at most 32";
-	walk->referrals++;
+	traversal->referrals++;
 	text_copy(nexus.nqn, sizeof(nexus.nqn), referral->nqn);
-	reach(walk, &nexus, path, from->root);
+	add_session(traversal, &nexus, path, from->root);
 	return NULL;
 }
 
-static void follow_referrals(struct walk *walk, const struct session *from)
+static void follow_referrals(struct traversal *traversal, const struct session *from)
 {
 	const struct discovery_listing *listing = &from->discoverer->listing;
-	bool quiet = !from->fresh;
+	bool quiet = !from->changed;
 	char label[PATH_LABEL_SIZE];
 	struct path_config path;
 
@@ -160,7 +161,7 @@ static void follow_referrals(struct walk *walk, const struct session *from)
 		if (listing->entries[i].kind != DISCOVERY_REFERRAL)
 			continue;
 
-		const char *why = follow(walk, from, &listing->entries[i], &path);
+		const char *why = follow(traversal, from, &listing->entries[i], &path);
 
 		if (!why || quiet)
 			continue;
@@ -175,24 +176,26 @@ static void follow_referrals(struct walk *walk, const struct session *from)
 static void update(struct discovery *discovery)
 {
 	const struct config *config = discovery->config;
-	struct list spare;
+	struct list unclaimed;
 
 	task_cancel(&discovery->refresh);
-	list_init(&spare);
-	list_splice(&spare, &discovery->sessions);
+	list_init(&unclaimed);
+	list_splice(&unclaimed, &discovery->sessions);
 	for (unsigned i = 0; i < config->discovery_count; i++) {
 		const struct target_config *entry = &config->discovery[i];
-		struct walk walk = {.discovery = discovery, .spare = &spare, .config = entry};
+		struct traversal traversal = {
+			.discovery = discovery, .unclaimed = &unclaimed, .config = entry};
 
-		list_init(&walk.reached);
+		list_init(&traversal.sessions);
 		for (unsigned j = 0; j < entry->path_count; j++)
-			reach(&walk, &entry->nexus, &entry->paths[j], NULL);
-		/* The list grows as it is walked. */
-		for (struct list *at = walk.reached.next; at != &walk.reached; at = at->next)
-			follow_referrals(&walk, container_of(at, struct session, link));
-		list_splice(&discovery->sessions, &walk.reached);
+			add_session(&traversal, &entry->nexus, &entry->paths[j], NULL);
+		/* follow_referrals appends to the list during this loop. */
+		for (struct list *at = traversal.sessions.next; at != &traversal.sessions;
+		     at = at->next)
+			follow_referrals(&traversal, container_of(at, struct session, link));
+		list_splice(&discovery->sessions, &traversal.sessions);
 	}
-	dismiss_all(discovery, &spare, true);
+	stop_sessions(discovery, &unclaimed, true);
 	catalog_rebuild(discovery);
 }
 
@@ -220,19 +223,19 @@ struct discovery *discovery_new(const struct config *config, struct target_table
 void discovery_configure(struct discovery *discovery)
 {
 	list_for_each(struct session, session, &discovery->sessions, link)
-		session->fresh = true;
+		session->changed = true;
 	update(discovery);
 }
 
-static void seed(struct discovery *discovery, const char *origin,
-		 const struct discovery_entry *entry)
+static void restore_path(struct discovery *discovery, const char *origin,
+			 const struct discovery_entry *entry)
 {
-	/* Which of the entry's paths had led to it is not on record. */
+	/* The record does not say which discovery path found it, so add it under each. */
 	list_for_each(struct session, session, &discovery->sessions, link)
 		if (session->root == session && strcmp(session->config->name, origin) == 0 &&
-		    catalog_seed(&discovery->catalog, session, entry) < 0)
+		    catalog_restore_path(&discovery->catalog, session, entry) < 0)
 			log_error("%s: no memory to bring back %s", origin, entry->nqn);
-	discovery->seeded = true;
+	discovery->restored = true;
 }
 
 static void restore_routes(struct discovery *discovery, struct saved_targets *saved,
@@ -252,7 +255,7 @@ static void restore_routes(struct discovery *discovery, struct saved_targets *sa
 		text_copy(entry.nqn, sizeof(entry.nqn), target->subsystem.nqn);
 		text_copy(entry.traddr, sizeof(entry.traddr), route->route.traddr);
 		text_copy(entry.trsvcid, sizeof(entry.trsvcid), route->route.trsvcid);
-		seed(discovery, target->subsystem.origin, &entry);
+		restore_path(discovery, target->subsystem.origin, &entry);
 	}
 }
 
@@ -267,9 +270,9 @@ void discovery_restore(struct discovery *discovery, struct saved_targets *saved)
 
 void discovery_for_each(struct discovery *discovery, wanted_target_fn *visit, void *context)
 {
-	if (discovery->seeded)
+	if (discovery->restored)
 		catalog_rebuild(discovery);
-	discovery->seeded = false;
+	discovery->restored = false;
 	for (unsigned i = 0; i < discovery->catalog.target_count; i++)
 		visit(context, &discovery->catalog.targets[i].config,
 		      discovery->catalog.targets[i].origin);
@@ -288,7 +291,7 @@ bool discovery_is_settled(const struct discovery *discovery)
 	list_for_each(struct session, session, &discovery->sessions, link) {
 		const struct discoverer *discoverer = session->discoverer;
 
-		/* A referral may well lead to a network that this host is not on. */
+		/* A failed referral is not waited for: this host may not be on its network. */
 		if (!discoverer->has_listed && (session->root == session || !discoverer->error[0]))
 			return false;
 	}
@@ -305,12 +308,12 @@ void discovery_stop(struct discovery *discovery, bool orderly)
 {
 	task_cancel(&discovery->refresh);
 	catalog_free(&discovery->catalog);
-	dismiss_all(discovery, &discovery->sessions, orderly);
+	stop_sessions(discovery, &discovery->sessions, orderly);
 }
 
 bool discovery_has_stopped(const struct discovery *discovery)
 {
-	return list_empty(&discovery->sessions) && !discovery->dismissed;
+	return list_empty(&discovery->sessions) && !discovery->stopping;
 }
 
 void discovery_free(struct discovery *discovery)

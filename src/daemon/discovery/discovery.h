@@ -5,11 +5,11 @@
 
 struct discovery;
 
-/* It reconciles the table when its findings change, and raises the table's changed. */
+/* When the discovered targets change, reconciles the table and calls its ops->changed. */
 struct discovery *discovery_new(const struct config *config, struct target_table *targets);
 /* At the start and after each reload. */
 void discovery_configure(struct discovery *discovery);
-/* What the last daemon had found counts until the logs of its discovery entry have been read. */
+/* Keeps the previous daemon's discovered targets until their discovery logs have been read. */
 void discovery_restore(struct discovery *discovery, struct saved_targets *saved);
 /* Every discovered target that no explicit one overrides, in a fixed order. */
 void discovery_for_each(struct discovery *discovery, wanted_target_fn *visit, void *context);
@@ -18,10 +18,10 @@ void discovery_for_each_session(const struct discovery *discovery, discovery_ses
 				void *context);
 /* Whether every entry's logs have been read. */
 bool discovery_is_settled(const struct discovery *discovery);
-/* A path may have gone down, and with it the reason to keep one that is no longer listed. */
+/* Call it when a path may have gone down: unlisted paths are kept only while connected. */
 void discovery_review(struct discovery *discovery);
 /* Ends every session; if orderly, with a shutdown of its controller. */
 void discovery_stop(struct discovery *discovery, bool orderly);
 bool discovery_has_stopped(const struct discovery *discovery);
-/* Once it has stopped, or if it was never configured. */
+/* Call it after discovery has stopped, or if it was never configured. */
 void discovery_free(struct discovery *discovery);

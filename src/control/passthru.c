@@ -1,4 +1,5 @@
-/* Commands that go to a target for a client. The data returns in hexadecimal: nvmfctl decodes it.
+/*
+ * NVMe commands sent for a client. Their data is returned in hexadecimal.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -10,37 +11,38 @@
 #include "nvme/status.h"
 #include "volume/io.h"
 
-#define RELAY_LIMIT (10 * SEC)
-#define RELAY_DATA (16 * KIB) /* a reservation report of 255 hosts */
+#define PASSTHRU_TIMEOUT (10 * SEC)
+#define PASSTHRU_DATA (16 * KIB) /* a reservation report of 255 hosts */
 /* Keep-alives share the admin queue, and must always find room. */
 #define MAX_ADMIN_LOAD 16
 
-/* Outlives a client that goes away. */
-struct relay {
+/* One command. It outlives a client that disconnects, since the transport holds its buffer. */
+struct passthru {
 	struct client *client;
 	char label[CONFIG_NAME_SIZE + PATH_LABEL_SIZE];
 	struct nvme_request req;
 	struct remote_io remote;
 	struct sqe sqe;
-	uint8_t data[RELAY_DATA];
+	uint8_t data[PASSTHRU_DATA];
 };
 
-static struct relay *relay_new(struct client *client)
+static struct passthru *passthru_new(struct client *client)
 {
-	struct relay *relay = calloc_lines(1, sizeof(*relay));
+	struct passthru *passthru = calloc_lines(1, sizeof(*passthru));
 
-	if (!relay)
+	if (!passthru)
 		client_answer(client, NULL);
-	return relay;
+	return passthru;
 }
 
-static void await(struct relay *relay, struct client *client, const char *warning)
+static void wait_for_completion(struct passthru *passthru, struct client *client,
+				const char *warning)
 {
-	relay->client = client;
-	client->referrer = &relay->client;
-	text_format(client->obstacle, sizeof(client->obstacle), "%s: no answer from the target%s",
-		    relay->label, warning);
-	client_wait(client, RELAY_LIMIT, NULL);
+	passthru->client = client;
+	client->back_pointer = &passthru->client;
+	text_format(client->timeout_error, sizeof(client->timeout_error),
+		    "%s: no answer from the target%s", passthru->label, warning);
+	client_wait(client, PASSTHRU_TIMEOUT, NULL);
 }
 
 static void answer_data(struct client *client, const uint8_t *data, size_t length)
@@ -59,24 +61,24 @@ static void answer_data(struct client *client, const uint8_t *data, size_t lengt
 
 static void admin_done(struct nvme_request *req, const struct completion *cpl)
 {
-	struct relay *relay = container_of(req, struct relay, req);
-	struct client *client = relay->client;
-	char words[STATUS_TEXT_SIZE];
+	struct passthru *passthru = container_of(req, struct passthru, req);
+	struct client *client = passthru->client;
+	char text[STATUS_TEXT_SIZE];
 
 	if (client && cpl->disposition != DISPOSITION_COMPLETED)
-		client_refuse(client, "%s: %s", relay->label,
+		client_refuse(client, "%s: %s", passthru->label,
 			      cpl->disposition == DISPOSITION_DATA_ERROR
 				      ? "the data arrived damaged"
 				      : "the connection was lost");
 	else if (client && !status_is_success(cpl->status))
-		client_refuse(client, "%s: %s", relay->label,
-			      status_text(words, cpl->status, false));
+		client_refuse(client, "%s: %s", passthru->label,
+			      status_text(text, cpl->status, false));
 	else if (client)
-		answer_data(client, relay->data, req->command.length);
-	free(relay);
+		answer_data(client, passthru->data, req->command.length);
+	free(passthru);
 }
 
-/* The first live path, and of those the first that has the namespace. */
+/* The first live path that has the namespace, or else the first live path. */
 static struct controller *choose_controller(struct client *client)
 {
 	struct path *paths[CONFIG_MAX_PATHS], *chosen = NULL;
@@ -114,22 +116,24 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 		return;
 	}
 
-	struct relay *relay = relay_new(client);
+	struct passthru *passthru = passthru_new(client);
 
-	if (!relay)
+	if (!passthru)
 		return;
-	text_copy(relay->label, sizeof(relay->label), controller->label);
-	relay->req.command = (struct command){
-		.sqe = sqe, .direction = DATA_FROM_TARGET, .length = length, .data = relay->data};
-	relay->req.done = admin_done;
+	text_copy(passthru->label, sizeof(passthru->label), controller->label);
+	passthru->req.command = (struct command){.sqe = sqe,
+						 .direction = DATA_FROM_TARGET,
+						 .length = length,
+						 .data = passthru->data};
+	passthru->req.done = admin_done;
 
-	int error = controller_submit_admin(controller, &relay->req);
+	int error = controller_submit_admin(controller, &passthru->req);
 
 	if (error) {
-		client_refuse(client, "%s: %s", relay->label, strerror(-error));
-		free(relay);
+		client_refuse(client, "%s: %s", passthru->label, strerror(-error));
+		free(passthru);
 	} else {
-		await(relay, client, "");
+		wait_for_completion(passthru, client, "");
 	}
 }
 
@@ -155,28 +159,28 @@ void handle_smart_log(struct client *client)
 
 static void reservation_done(struct remote_io *remote, int error)
 {
-	struct relay *relay = container_of(remote, struct relay, remote);
-	struct client *client = relay->client;
-	char words[STATUS_TEXT_SIZE];
+	struct passthru *passthru = container_of(remote, struct passthru, remote);
+	struct client *client = passthru->client;
+	char text[STATUS_TEXT_SIZE];
 
 	if (client && !error)
-		answer_data(client, relay->data,
+		answer_data(client, passthru->data,
 			    remote->io.direction == DATA_FROM_TARGET ? remote->io.length : 0);
 	else if (client && remote->io.status)
-		client_refuse(client, "%s: %s", relay->label,
-			      status_text(words, remote->io.status, false));
+		client_refuse(client, "%s: %s", passthru->label,
+			      status_text(text, remote->io.status, false));
 	else if (client)
 		client_refuse(client,
 			      "%s: the path was lost, and the command may or may not have run; see "
 			      "`nvmfctl reservation report`",
-			      relay->label);
-	free(relay);
+			      passthru->label);
+	free(passthru);
 }
 
-/* The most that every live path can carry, or 0 if one of them has no reservations. */
-static uint32_t reservation_room(const struct target *target)
+/* The largest transfer that every live path allows, or 0 if a controller lacks reservations. */
+static uint32_t max_reservation_data(const struct target *target)
 {
-	uint32_t room = RELAY_DATA;
+	uint32_t room = PASSTHRU_DATA;
 
 	for_each_path(path, target) {
 		const struct controller *controller = path->controller;
@@ -189,29 +193,29 @@ static uint32_t reservation_room(const struct target *target)
 	return room;
 }
 
-static bool build_reservation(struct relay *relay, const json_t *request, uint32_t room)
+static bool build_reservation(struct passthru *passthru, const json_t *request, uint32_t room)
 {
 	const char *action = get_text(request, "action");
 	const uint64_t given[] = {htole64(get_number(request, "key")),
 				  htole64(get_number(request, "other_key"))};
-	struct io *io = &relay->remote.io;
+	struct io *io = &passthru->remote.io;
 
-	memcpy(relay->data, given, sizeof(given));
-	relay->sqe.cdw10 = htole32((uint32_t)get_number(request, "cdw10"));
+	memcpy(passthru->data, given, sizeof(given));
+	passthru->sqe.cdw10 = htole32((uint32_t)get_number(request, "cdw10"));
 	io->direction = DATA_TO_TARGET;
 	io->length = sizeof(given);
 	if (!strcmp(action, "register")) {
-		relay->sqe.opcode = nvme_cmd_resv_register;
+		passthru->sqe.opcode = nvme_cmd_resv_register;
 	} else if (!strcmp(action, "acquire")) {
-		relay->sqe.opcode = nvme_cmd_resv_acquire;
+		passthru->sqe.opcode = nvme_cmd_resv_acquire;
 	} else if (!strcmp(action, "release")) {
-		relay->sqe.opcode = nvme_cmd_resv_release;
+		passthru->sqe.opcode = nvme_cmd_resv_release;
 		io->length = sizeof(given[0]);
 	} else {
 		/* Fabrics have 128-bit host identifiers, which only the extended report holds. */
-		relay->sqe = (struct sqe){.opcode = nvme_cmd_resv_report,
-					  .cdw10 = htole32(room / 4 - 1),
-					  .cdw11 = htole32(1)};
+		passthru->sqe = (struct sqe){.opcode = nvme_cmd_resv_report,
+					     .cdw10 = htole32(room / 4 - 1),
+					     .cdw11 = htole32(1)};
 		io->direction = DATA_FROM_TARGET;
 		io->length = room;
 		return !strcmp(action, "report");
@@ -225,7 +229,8 @@ static const char *reservation_obstacle(const struct volume *volume)
 		return "the disk is gone, or has changed";
 	if (volume->service != SERVICE_UP || volume->target->stop.phase != STOP_NONE)
 		return "no path gives access to it";
-	return reservation_room(volume->target) ? NULL : "the target does not support reservations";
+	return max_reservation_data(volume->target) ? NULL
+						    : "the target does not support reservations";
 }
 
 void handle_reservation(struct client *client)
@@ -236,22 +241,24 @@ void handle_reservation(struct client *client)
 		return;
 
 	const char *why = reservation_obstacle(volume);
-	struct relay *relay = why ? NULL : relay_new(client);
+	struct passthru *passthru = why ? NULL : passthru_new(client);
 
-	if (relay && !build_reservation(relay, client->request, reservation_room(volume->target)))
+	if (passthru &&
+	    !build_reservation(passthru, client->request, max_reservation_data(volume->target)))
 		why = "reservations have no such action";
 	if (why)
 		client_refuse(client, "%s/ns%u: %s", client->name, client->nsid, why);
-	if (why || !relay) {
-		free(relay);
+	if (why || !passthru) {
+		free(passthru);
 		return;
 	}
-	text_format(relay->label, sizeof(relay->label), "%s/ns%u", client->name, client->nsid);
-	relay->remote.io.volume = volume;
-	relay->remote.io.kind = IO_COMMAND;
-	relay->remote.io.sqe = &relay->sqe;
-	relay->remote.io.data = relay->data;
-	relay->remote.done = reservation_done;
-	await(relay, client, "; the command may still take effect");
-	remote_io_submit(&relay->remote);
+	text_format(passthru->label, sizeof(passthru->label), "%s/ns%u", client->name,
+		    client->nsid);
+	passthru->remote.io.volume = volume;
+	passthru->remote.io.kind = IO_COMMAND;
+	passthru->remote.io.sqe = &passthru->sqe;
+	passthru->remote.io.data = passthru->data;
+	passthru->remote.done = reservation_done;
+	wait_for_completion(passthru, client, "; the command may still take effect");
+	remote_io_submit(&passthru->remote);
 }
