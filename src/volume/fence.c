@@ -56,6 +56,16 @@ int fence_inherit(struct volume *volume, bool writes_known)
 	return error;
 }
 
+int volume_fence_inherited_write(struct volume *volume, uint64_t offset, uint64_t length)
+{
+	unsigned shift = volume->block_shift;
+	struct fence_span span = {.start = offset >> shift,
+				  .end = (offset + length + (1U << shift) - 1) >> shift,
+				  .doubt = volume->inherited_doubt};
+
+	return ranges_restore_fence(&volume->ranges, &span);
+}
+
 bool fence_must_wait_for_retirement(struct target *target, const struct volume_identity *identity)
 {
 	list_for_each(struct volume, volume, &target->retiring, link)

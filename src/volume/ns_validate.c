@@ -194,6 +194,30 @@ void ns_validate_scan_started(struct controller *controller)
 	}
 }
 
+static void note_properties(struct volume *volume, const struct controller *controller,
+			    const struct namespace_info *info)
+{
+	struct volume_properties *properties = &volume->properties;
+	unsigned shift = volume->block_shift;
+
+	if (!volume_get_properties(volume)) {
+		text_copy(properties->model, sizeof(properties->model), controller->info.model);
+		text_copy(properties->serial, sizeof(properties->serial), controller->info.serial);
+		text_copy(properties->firmware, sizeof(properties->firmware),
+			  controller->info.firmware);
+	}
+	properties->geometry = info->geometry;
+	properties->max_command = controller->info.max_transfer;
+	properties->boundary = (uint64_t)info->boundary << shift;
+	properties->write_cache |= controller->info.write_cache;
+	properties->max_discard = controller->info.deallocate
+					  ? zero_command_limit(controller, shift, true) << shift
+					  : 0;
+	properties->max_zeroes = controller->info.write_zeroes
+					 ? zero_command_limit(controller, shift, false) << shift
+					 : 0;
+}
+
 /* Returns whether something changed that the volume's user keeps a copy of. */
 static bool take_properties(struct volume *volume, const struct path *path,
 			    const struct namespace_info *info)
@@ -202,6 +226,7 @@ static bool take_properties(struct volume *volume, const struct path *path,
 	bool grown = info->blocks > volume->blocks;
 
 	zero_set_methods(volume, &controller->info, info);
+	note_properties(volume, controller, info);
 	volume->boundary = info->boundary;
 	volume->write_protected = info->write_protected;
 	volume->removal_announced = false;

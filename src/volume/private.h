@@ -40,7 +40,9 @@ void zero_set_methods(struct volume *volume, const struct controller_info *contr
 bool zero_needs_claim(const struct io *io);
 /* For the piece's next command on its path. 0 if there is none. */
 unsigned zero_choose_method(const struct child_io *child);
-/* Of one Write Zeroes or Deallocate. */
+/* In blocks, of one Deallocate or else of one Write Zeroes. */
+uint64_t zero_command_limit(const struct controller *controller, unsigned shift, bool dsm);
+/* The same for the child's method and path. */
 uint64_t zero_block_limit(const struct child_io *child);
 /* Returns whether the status means that the target lacks the piece's method. */
 bool zero_drop_method(const struct child_io *child, uint16_t status);

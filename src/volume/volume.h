@@ -77,6 +77,19 @@ enum zero_method {
 };
 #define ZERO_BY_DSM (ZERO_DISCARD | ZERO_DISCARD_VERIFY)
 
+/* What the namespace and its controllers report, for exports that present a disk. In bytes. */
+struct volume_properties {
+	struct namespace_geometry geometry;
+	uint32_t max_command; /* the data of one read or write; the volume splits longer ones */
+	uint64_t boundary;    /* NOIOB, or 0 */
+	uint64_t max_discard, max_zeroes; /* of one command; 0 where there is no such command */
+	bool write_cache;                 /* some path has had a volatile one */
+	/* Of the first path, and escaped. */
+	char model[sizeof(((struct controller_info *)0)->model)];
+	char serial[sizeof(((struct controller_info *)0)->serial)];
+	char firmware[sizeof(((struct controller_info *)0)->firmware)];
+};
+
 struct volume_channel {
 	struct io_stats stats;
 	counter_t last_write;                 /* when, on the monotonic clock */
@@ -111,6 +124,7 @@ struct volume {
 	unsigned references; /* volume_open's */
 	struct fence_entry *fence_entry;
 	uint64_t private_route; /* if not 0, only the path with this route is known to lead to it */
+	struct volume_properties properties; /* zeroed until a path has found the disk */
 	bool write_protected;
 	bool removal_announced;
 	struct volume_identity newcomer; /* VOLUME_CHANGED: what is there instead */
@@ -148,6 +162,18 @@ struct volume_limits {
 
 /* From any thread. */
 struct volume_limits volume_get_limits(const struct volume *volume);
+
+/* For the control loop. NULL until a path has found the disk, which a restored volume awaits. */
+static inline const struct volume_properties *volume_get_properties(const struct volume *volume)
+{
+	return volume->properties.max_command ? &volume->properties : NULL;
+}
+
+/*
+ * On the control loop, for a write that the last daemon may have sent before it died, and that
+ * will come again without a mark. All writes to the range wait until it can no longer land.
+ */
+int volume_fence_inherited_write(struct volume *volume, uint64_t offset, uint64_t length);
 
 struct volume_identity volume_identity(const struct volume *volume);
 /* From any thread. 0 if nothing was ever written. */

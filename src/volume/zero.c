@@ -64,11 +64,8 @@ unsigned zero_choose_method(const struct child_io *child)
 	return methods & -methods;
 }
 
-uint64_t zero_block_limit(const struct child_io *child)
+uint64_t zero_command_limit(const struct controller *controller, unsigned shift, bool dsm)
 {
-	const struct controller *controller = child->path->controller;
-	bool dsm = child->method & ZERO_BY_DSM;
-	unsigned shift = child->io->volume->block_shift;
 	uint64_t ours = (dsm ? MAX_DISCARD_BYTES : MAX_ZEROES_BYTES) >> shift;
 
 	if (dsm)
@@ -77,6 +74,12 @@ uint64_t zero_block_limit(const struct child_io *child)
 	if (controller->max_zeroes)
 		return max_u64(1, min_u64(ours, controller->max_zeroes >> shift));
 	return ours;
+}
+
+uint64_t zero_block_limit(const struct child_io *child)
+{
+	return zero_command_limit(child->path->controller, child->io->volume->block_shift,
+				  child->method & ZERO_BY_DSM);
 }
 
 bool zero_drop_method(const struct child_io *child, uint16_t status)

@@ -203,6 +203,44 @@ static void namespace_fields_are_read(void **state)
 	assert_false(info.active || info.blocks || info.write_protected);
 }
 
+static void expect_geometry(uint32_t physical, uint32_t write, uint32_t optimal, uint32_t discard)
+{
+	struct namespace_geometry geometry = namespace().geometry;
+
+	assert_int_equal(geometry.physical_block_size, physical);
+	assert_int_equal(geometry.write_granularity, write);
+	assert_int_equal(geometry.optimal_write_size, optimal);
+	assert_int_equal(geometry.discard_granularity, discard);
+}
+
+static void preferred_sizes_count_only_where_announced(void **state)
+{
+	enum {
+		NSFEAT = 24,
+		NAWUPF = 36,
+		NPWG = 64,
+		NPDG = 68,
+		NOWS = 72
+	};
+
+	sound_namespace();
+	put(NAWUPF, 2, 5);
+	put(NPWG, 2, 7);
+	put(NPDG, 2, 15);
+	put(NOWS, 2, 31);
+	expect_geometry(4 * KIB, 4 * KIB, 0, 4 * KIB);
+	put(NSFEAT, 1, 0x10);
+	expect_geometry(4 * KIB, 32 * KIB, 128 * KIB, 64 * KIB);
+	put(NSFEAT, 1, 0x12);
+	expect_geometry(8 * KIB, 32 * KIB, 128 * KIB, 64 * KIB);
+
+	put(LBAF + 2, 1, 16);
+	put(NPWG, 2, 0xffff);
+	put(NPDG, 2, 0xffff);
+	put(NOWS, 2, 0xffff);
+	expect_geometry(64 * KIB, 64 * KIB, 0, 64 * KIB);
+}
+
 static void the_right_format_is_used(void **state)
 {
 	sound_namespace();
@@ -332,6 +370,7 @@ int main(void)
 		cmocka_unit_test(limits_are_bounded),
 		cmocka_unit_test(absurd_controllers_are_refused),
 		cmocka_unit_test(namespace_fields_are_read),
+		cmocka_unit_test(preferred_sizes_count_only_where_announced),
 		cmocka_unit_test(the_right_format_is_used),
 		cmocka_unit_test(what_could_give_wrong_bytes_is_unsupported),
 		cmocka_unit_test(a_block_must_fit_a_transfer),

@@ -8,6 +8,7 @@
 #include "wire/nvme.h"
 
 #define TRANSFER_SHIFT_MAX 20
+#define PREFERRED_SIZE_MAX (1024 * MIB)
 #define BLOCK_SHIFT_MIN 9
 #define BLOCK_SHIFT_MAX 16
 #define CAPSULE_UNIT 16
@@ -143,6 +144,33 @@ static const char *read_geometry(struct namespace_info *info, const struct nvme_
 	return NULL;
 }
 
+/* The field counts blocks from 0. Returns otherwise for a size that no host could use. */
+static uint32_t preferred_size(__le16 field, unsigned block_shift, uint32_t otherwise)
+{
+	uint64_t bytes = (le16toh(field) + UINT64_C(1)) << block_shift;
+
+	return bytes <= PREFERRED_SIZE_MAX ? (uint32_t)bytes : otherwise;
+}
+
+static struct namespace_geometry read_preferences(const struct nvme_id_ns *id, unsigned shift)
+{
+	uint32_t block = 1U << shift, atomic = block;
+	struct namespace_geometry geometry = {block, block, 0, block};
+
+	if (!(id->nsfeat & NVME_NS_FEAT_IO_OPT))
+		return geometry;
+	geometry.write_granularity = preferred_size(id->npwg, shift, block);
+	geometry.discard_granularity = preferred_size(id->npdg, shift, block);
+	if (id->nows)
+		geometry.optimal_write_size = preferred_size(id->nows, shift, 0);
+	/* File systems rely on a physical block surviving a power failure whole (NAWUPF). */
+	if ((id->nsfeat & NVME_NS_FEAT_NATOMIC) && !id->nabo)
+		atomic = preferred_size(id->nawupf, shift, block);
+	atomic = (uint32_t)min_u64(atomic, geometry.write_granularity);
+	geometry.physical_block_size = atomic & -atomic;
+	return geometry;
+}
+
 void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *data)
 {
 	struct nvme_id_ns id;
@@ -159,6 +187,7 @@ void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *
 	info->block_shift = BLOCK_SHIFT_MIN;
 	info->unsupported = read_geometry(info, &id);
 	info->boundary = boundary & (boundary - 1) ? 0 : boundary;
+	info->geometry = read_preferences(&id, info->block_shift);
 	info->ana_group = le32toh(id.anagrpid);
 	info->shared = id.nmic & NVME_NS_NMIC_SHARED;
 	info->write_protected = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;

@@ -32,6 +32,14 @@ struct namespace_ids {
 	uint8_t uuid[16], nguid[16], eui64[8];
 };
 
+/* What the namespace prefers (NSFEAT.OPTPERF), in bytes. */
+struct namespace_geometry {
+	uint32_t physical_block_size; /* a power of two that is written atomically */
+	uint32_t write_granularity;   /* NPWG, or one block */
+	uint32_t optimal_write_size;  /* NOWS, or 0 */
+	uint32_t discard_granularity; /* NPDG, or one block */
+};
+
 struct namespace_info {
 	uint32_t nsid;
 	bool active; /* if not, the rest is zero */
@@ -41,6 +49,7 @@ struct namespace_info {
 	uint64_t blocks;      /* blocks << block_shift fits an off_t */
 	unsigned block_shift; /* 9 to 16 */
 	uint32_t boundary;    /* NOIOB in blocks if a power of two, else 0 */
+	struct namespace_geometry geometry;
 	uint32_t ana_group;
 	bool shared; /* NMIC: it may be attached to several controllers */
 	bool write_protected;
