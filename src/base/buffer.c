@@ -25,14 +25,14 @@
  */
 #define LARGEST (BUFFER_CLASSES - 1)
 #define HUGE_PAGE ((size_t)2 * MIB)
-#define HOME_SIZE (3 * HUGE_PAGE)
-#define HOME_USED (HOME_SIZE - HOME_SIZE % BUFFER_MAX)
+#define HUGE_RESERVE (3 * HUGE_PAGE)
+#define HUGE_RESERVE_USED (HUGE_RESERVE - HUGE_RESERVE % BUFFER_MAX)
 
 static const struct {
 	unsigned size, reserve;
-} shapes[BUFFER_CLASSES] = {
+} class_sizes[BUFFER_CLASSES] = {
 	{KIB, 256},    {4 * KIB, 64},  {16 * KIB, 8},
-	{64 * KIB, 4}, {256 * KIB, 2}, {BUFFER_MAX, HOME_SIZE / BUFFER_MAX},
+	{64 * KIB, 4}, {256 * KIB, 2}, {BUFFER_MAX, HUGE_RESERVE / BUFFER_MAX},
 };
 
 static unsigned class_of(size_t size)
@@ -40,7 +40,7 @@ static unsigned class_of(size_t size)
 	unsigned index = 0;
 
 	assert(size <= BUFFER_MAX);
-	while (shapes[index].size < size)
+	while (class_sizes[index].size < size)
 		index++;
 	return index;
 }
@@ -54,7 +54,7 @@ static uint8_t *map(size_t size)
 
 static void *allocate(unsigned index)
 {
-	size_t size = shapes[index].size;
+	size_t size = class_sizes[index].size;
 
 	if (index == LARGEST)
 		return map(size);
@@ -63,9 +63,9 @@ static void *allocate(unsigned index)
 
 static void release(void *buffer, unsigned index)
 {
-	ASAN_UNPOISON_MEMORY_REGION(buffer, shapes[index].size);
+	ASAN_UNPOISON_MEMORY_REGION(buffer, class_sizes[index].size);
 	if (index == LARGEST)
-		munmap(buffer, shapes[index].size);
+		munmap(buffer, class_sizes[index].size);
 	else
 		free(buffer);
 }
@@ -98,12 +98,12 @@ void buffer_put(struct buffer_cache *cache, void *buffer, size_t size)
 	*(void **)buffer = class->first;
 	class->first = buffer;
 	class->count++;
-	ASAN_POISON_MEMORY_REGION((void **)buffer + 1, shapes[index].size - sizeof(void *));
+	ASAN_POISON_MEMORY_REGION((void **)buffer + 1, class_sizes[index].size - sizeof(void *));
 }
 
 static int reserve_largest(struct buffer_cache *cache)
 {
-	const size_t mapped = HOME_SIZE + HUGE_PAGE;
+	const size_t mapped = HUGE_RESERVE + HUGE_PAGE;
 	uint8_t *memory = map(mapped);
 
 	if (!memory)
@@ -111,28 +111,28 @@ static int reserve_largest(struct buffer_cache *cache)
 
 	size_t lead = round_up((uintptr_t)memory, HUGE_PAGE) - (uintptr_t)memory;
 
-	cache->home = memory + lead;
+	cache->huge_pages = memory + lead;
 	if (lead)
 		munmap(memory, lead);
-	munmap(cache->home + HOME_SIZE, mapped - lead - HOME_SIZE);
-	madvise(cache->home, HOME_SIZE, MADV_HUGEPAGE);
-	memset(cache->home, 0xff, HOME_USED);
-	for (size_t at = 0; at < HOME_USED; at += BUFFER_MAX)
-		buffer_put(cache, cache->home + at, BUFFER_MAX);
+	munmap(cache->huge_pages + HUGE_RESERVE, mapped - lead - HUGE_RESERVE);
+	madvise(cache->huge_pages, HUGE_RESERVE, MADV_HUGEPAGE);
+	memset(cache->huge_pages, 0xff, HUGE_RESERVE_USED);
+	for (size_t at = 0; at < HUGE_RESERVE_USED; at += BUFFER_MAX)
+		buffer_put(cache, cache->huge_pages + at, BUFFER_MAX);
 	return 0;
 }
 
 int buffer_cache_reserve(struct buffer_cache *cache)
 {
-	assert(!cache->home);
+	assert(!cache->huge_pages);
 	for (unsigned i = 0; i < LARGEST; i++) {
-		while (cache->classes[i].count < shapes[i].reserve) {
+		while (cache->classes[i].count < class_sizes[i].reserve) {
 			void *buffer = allocate(i);
 
 			if (!buffer)
 				return -ENOMEM;
-			memset(buffer, 0xff, shapes[i].size);
-			buffer_put(cache, buffer, shapes[i].size);
+			memset(buffer, 0xff, class_sizes[i].size);
+			buffer_put(cache, buffer, class_sizes[i].size);
 		}
 	}
 	return reserve_largest(cache);
@@ -141,20 +141,21 @@ int buffer_cache_reserve(struct buffer_cache *cache)
 bool buffer_cache_has_surplus(const struct buffer_cache *cache)
 {
 	for (unsigned i = 0; i < BUFFER_CLASSES; i++)
-		if (cache->classes[i].count > shapes[i].reserve)
+		if (cache->classes[i].count > class_sizes[i].reserve)
 			return true;
 	return false;
 }
 
-/* Frees up to count buffers of a class, but none of those at home. */
-static void shed(struct buffer_cache *cache, unsigned index, unsigned count)
+/* Frees up to count buffers of a class, except those in the huge-page reserve. */
+static void free_surplus(struct buffer_cache *cache, unsigned index, unsigned count)
 {
 	struct buffer_class *class = &cache->classes[index];
 
 	for (void **link = &class->first; count && *link;) {
 		void **buffer = *link;
 
-		if (cache->home && (uintptr_t)buffer - (uintptr_t)cache->home < HOME_SIZE) {
+		if (cache->huge_pages &&
+		    (uintptr_t)buffer - (uintptr_t)cache->huge_pages < HUGE_RESERVE) {
 			link = buffer;
 			continue;
 		}
@@ -171,11 +172,11 @@ void buffer_cache_trim(struct buffer_cache *cache)
 
 	for (unsigned i = 0; i < BUFFER_CLASSES; i++) {
 		struct buffer_class *class = &cache->classes[i];
-		unsigned surplus = class->count - min_u64(class->count, shapes[i].reserve);
+		unsigned surplus = class->count - min_u64(class->count, class_sizes[i].reserve);
 		unsigned count = min_u64(class->unused, surplus);
 
-		shed(cache, i, count);
-		freed += (size_t)count * shapes[i].size;
+		free_surplus(cache, i, count);
+		freed += (size_t)count * class_sizes[i].size;
 		class->unused = class->count;
 	}
 	if (freed >= MIB)
@@ -186,8 +187,8 @@ void buffer_cache_destroy(struct buffer_cache *cache)
 {
 	for (unsigned i = 0; i < BUFFER_CLASSES; i++)
 		while (cache->classes[i].first)
-			release(take(&cache->classes[i], shapes[i].size), i);
-	if (cache->home)
-		munmap(cache->home + HOME_USED, HOME_SIZE - HOME_USED);
-	cache->home = NULL;
+			release(take(&cache->classes[i], class_sizes[i].size), i);
+	if (cache->huge_pages)
+		munmap(cache->huge_pages + HUGE_RESERVE_USED, HUGE_RESERVE - HUGE_RESERVE_USED);
+	cache->huge_pages = NULL;
 }

@@ -17,7 +17,7 @@ struct buffer_cache {
 		unsigned count;
 		unsigned unused; /* the lowest count since the last trim */
 	} classes[BUFFER_CLASSES];
-	uint8_t *home; /* where the reserve of the largest class lies */
+	uint8_t *huge_pages; /* where the reserve of the largest class lies */
 };
 
 /* Aligned to a page if larger than one, else to a cache line. NULL if memory is short. */

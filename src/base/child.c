@@ -17,7 +17,7 @@ static void expired(struct timer *timer)
 	child->result(child, -ETIMEDOUT);
 }
 
-static void let_go(struct child *child)
+static void stop_watching(struct child *child)
 {
 	loop_unwatch(child->loop, &child->exit);
 	close(child->exit.fd);
@@ -34,7 +34,7 @@ static void exited(struct watch *watch, uint32_t events)
 
 	if (!reaped)
 		return;
-	let_go(child);
+	stop_watching(child);
 	if (!overdue)
 		child->result(child,
 			      reaped > 0 && WIFEXITED(status) ? -WEXITSTATUS(status) : -ECANCELED);
@@ -62,7 +62,9 @@ static int spawn(pid_t *pid, char *const *arguments)
 	posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
 	posix_spawn_file_actions_init(&actions);
 
-	/* Waiting on the mount with /dev/fuse open, it would keep itself waiting for ever. */
+	/*
+	 * A helper that blocks on the mount must not hold /dev/fuse, or the session never aborts.
+	 */
 	int error = posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
 
 	if (!error)
@@ -112,5 +114,5 @@ void child_abandon(struct child *child)
 	if (!child->pid)
 		return;
 	kill(child->pid, SIGKILL);
-	let_go(child);
+	stop_watching(child);
 }

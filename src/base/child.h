@@ -14,7 +14,9 @@ struct child {
 	struct timer deadline;
 	/* Called once: when it has ended, or with -ETIMEDOUT when it has been killed. */
 	void (*result)(struct child *child, int error);
-	/* Called last. A process that waits in the kernel outlives its killing. */
+	/*
+	 * Called last, once the process is reaped. One in uninterruptible sleep survives SIGKILL.
+	 */
 	void (*gone)(struct child *child);
 };
 

@@ -25,7 +25,7 @@ struct timer {
 	void (*expired)(struct timer *timer);
 };
 
-/* Work for the end of this pass: how submissions are batched, and how a stack is unwound. */
+/* Work for the end of this pass, to batch submissions or to get out of a callback first. */
 struct task {
 	struct list link;
 	void (*run)(struct task *task);
@@ -38,7 +38,7 @@ struct mail {
 	void (*deliver)(struct mail *mail);
 };
 
-/* A source of work without a descriptor to tell of it, polled on every pass while active. */
+/* A source of work that has no descriptor, polled on every pass while active. */
 struct poller {
 	struct list link;
 	/* Returns whether it found work. */
@@ -53,14 +53,14 @@ struct poller {
 
 struct loop {
 	uint64_t now;  /* as of the start of this pass */
-	uint64_t idle; /* all the time so far that it has spent asleep, or spinning in vain */
+	uint64_t idle; /* total time spent asleep or polling without result */
 	struct spin spin;
 	struct buffer_cache buffers;
 
 	int epoll;
 	bool stopping;
 	struct list timers, tasks, pollers;
-	struct list idle_tasks; /* tasks that wait for one */
+	struct list idle_tasks; /* see loop_defer_to_idle */
 	uint64_t idle_deadline;
 	struct epoll_event events[LOOP_EVENTS];
 	int event_count;

@@ -6,8 +6,8 @@
 #include "base/loop.h"
 
 /*
- * A job cannot be stopped, so it must own all that work touches. Whoever loses interest marks
- * that in the enclosing struct, and lets done free it.
+ * A job cannot be cancelled, so it must own all that work touches. To abandon one, set a flag in
+ * the enclosing struct and let done free it.
  */
 struct offload {
 	void (*work)(struct offload *job); /* on the new thread, at low priority */

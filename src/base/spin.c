@@ -7,21 +7,21 @@ void spin_note_pass(struct spin *spin, uint64_t now, bool worked)
 	spin->waiting = !worked;
 }
 
-/* A single delay costs little. Where they recur, trying again becomes rare. */
+/* The back-off starts short, and doubles while long yields recur. */
 void spin_note_yield(struct spin *spin, uint64_t from, uint64_t to)
 {
 	if (to - from < SPIN_LONG_YIELD)
 		return;
-	if (from < spin->abstain_until + spin->abstain_for)
-		spin->abstain_for = min_u64(2 * spin->abstain_for, SPIN_ABSTAIN_MOST);
+	if (from < spin->backoff_until + spin->backoff)
+		spin->backoff = min_u64(2 * spin->backoff, SPIN_BACKOFF_MAX);
 	else
-		spin->abstain_for = SPIN_ABSTAIN_LEAST;
-	spin->abstain_until = to + spin->abstain_for;
+		spin->backoff = SPIN_BACKOFF_MIN;
+	spin->backoff_until = to + spin->backoff;
 }
 
-/* Never straight after work: more is likely, and preparing to sleep costs more than a look. */
+/* Always poll once more after work: more is likely, and a poll costs less than arming to sleep. */
 bool spin_is_over(const struct spin *spin, uint64_t now)
 {
 	return spin->waiting &&
-	       (now < spin->abstain_until || now - spin->wait_began >= spin->length);
+	       (now < spin->backoff_until || now - spin->wait_began >= spin->length);
 }

@@ -10,7 +10,7 @@ struct thread_msg {
 	struct thread_iter *iter;
 };
 
-static void visit_arrived(struct mail *mail)
+static void msg_arrived(struct mail *mail)
 {
 	struct thread_msg *msg = container_of(mail, struct thread_msg, mail);
 	struct thread_iter *iter = msg->iter;
@@ -39,7 +39,7 @@ int thread_iter_init(struct thread_iter *iter, const struct thread_pool *pool)
 	mail_init(&iter->finish, finish_arrived);
 	for (unsigned i = 0; i < pool->count; i++) {
 		iter->msgs[i].iter = iter;
-		mail_init(&iter->msgs[i].mail, visit_arrived);
+		mail_init(&iter->msgs[i].mail, msg_arrived);
 	}
 	return 0;
 }

@@ -7,12 +7,12 @@ struct thread_pool {
 	struct loop *control;
 	struct loop **loops;
 	unsigned count;
-	unsigned spares; /* so many, at the end, have no processor to themselves */
+	unsigned spares; /* the last so many threads have no processor of their own */
 };
 
 /*
- * Runs each on every I/O thread, then done on the control loop. Whatever a thread posted before
- * its turn has been queued by then, so a round is also a barrier.
+ * Runs each on every I/O thread, then done on the control loop. It is also a barrier: mail that a
+ * thread posted before it ran each is queued before done runs.
  */
 struct thread_iter {
 	const struct thread_pool *pool;
@@ -26,7 +26,7 @@ struct thread_iter {
 
 int thread_iter_init(struct thread_iter *iter, const struct thread_pool *pool);
 void thread_iter_destroy(struct thread_iter *iter);
-/* Either callback may be NULL. done may start the round again, or destroy it. */
+/* Either callback may be NULL. done may reuse the iterator, or destroy it. */
 void for_each_thread(struct thread_iter *iter, void (*each)(struct thread_iter *, unsigned),
 		     void (*done)(struct thread_iter *));
 

@@ -1,10 +1,10 @@
-/* One thread's choice of path, and its I/O that has to wait. */
+/* One thread's view of a target: path selection, stalled I/O, and the caps on waiting I/O. */
 #include "volume/private.h"
 
 #define PAUSE_LIMIT (5 * SEC)
 #define CHECK_FRACTION 16
 
-static void look_again(struct channel *channel)
+static void retry_stalled(struct channel *channel)
 {
 	struct list due;
 
@@ -17,12 +17,12 @@ static void look_again(struct channel *channel)
 
 static void kick_arrived(struct mail *mail)
 {
-	look_again(container_of(mail, struct channel, kick));
+	retry_stalled(container_of(mail, struct channel, kick));
 }
 
 static void timer_expired(struct timer *timer)
 {
-	look_again(container_of(timer, struct channel, timer));
+	retry_stalled(container_of(timer, struct channel, timer));
 }
 
 void channel_init(struct channel *channel, struct target *target, unsigned thread)
@@ -52,9 +52,9 @@ void channel_stall(struct channel *channel, struct io *io, uint64_t until)
 void channel_set_qpair(struct channel *channel, struct path *path, struct qpair *qpair)
 {
 	channel->paths[path->slot] = (struct channel_path){path, qpair};
-	channel->offered &= ~(1U << path->slot);
+	channel->qpair_mask &= ~(1U << path->slot);
 	if (qpair) {
-		channel->offered |= 1U << path->slot;
+		channel->qpair_mask |= 1U << path->slot;
 		loop_post(channel->loop, &channel->kick);
 	}
 }
@@ -62,7 +62,7 @@ void channel_set_qpair(struct channel *channel, struct path *path, struct qpair 
 /* Lower is better. */
 static uint64_t cost(const struct channel *channel, unsigned slot)
 {
-	unsigned rotation = (slot - channel->turn - 1) % CONFIG_MAX_PATHS;
+	unsigned rotation = (slot - channel->last_slot - 1) % CONFIG_MAX_PATHS;
 
 	switch (atomic_load(&channel->target->iopolicy)) {
 	case IOPOLICY_ROUND_ROBIN:
@@ -80,10 +80,10 @@ int channel_choose(struct channel *channel, struct volume *volume, struct nvme_r
 	uint64_t best_cost = 0;
 	int best = -1;
 
-	for (uint32_t left = channel->offered; left; left &= left - 1) {
+	for (uint32_t left = channel->qpair_mask; left; left &= left - 1) {
 		unsigned slot = (unsigned)__builtin_ctz(left);
 		struct volume_path *view = &volume->paths[slot];
-		/* A scan stores access before settled, so read them the other way round. */
+		/* A scan stores access before scanned_gen, so read them in the opposite order. */
 		unsigned scanned_gen = view->scanned_gen;
 		unsigned access = view->access;
 
@@ -91,18 +91,18 @@ int channel_choose(struct channel *channel, struct volume *volume, struct nvme_r
 		    view->change_gen != scanned_gen || qpair_is_broken(channel->paths[slot].qpair))
 			continue;
 
-		uint64_t price = cost(channel, slot);
+		uint64_t path_cost = cost(channel, slot);
 
-		if (access == best_access && price >= best_cost)
+		if (access == best_access && path_cost >= best_cost)
 			continue;
 		best = (int)slot;
 		best_access = access;
-		best_cost = price;
+		best_cost = path_cost;
 		req->guard = &view->change_gen;
 		req->guard_value = scanned_gen;
 	}
 	if (best >= 0)
-		channel->turn = (unsigned)best;
+		channel->last_slot = (unsigned)best;
 	return best;
 }
 
@@ -124,7 +124,7 @@ static bool at_cap(const struct channel *channel, struct target_load *load)
 	uint64_t max_ios = target->max_requests, max_bytes = target->max_waiting,
 		 share = (uint64_t)target->pool->count * CHECK_FRACTION;
 
-	/* Far below its share, a thread leaves the others' cache lines alone. */
+	/* Summing touches other threads' cache lines, so skip it while far below the caps. */
 	if (counter_get(&channel->ios) * share < max_ios &&
 	    counter_get(&channel->held_bytes) * share < max_bytes)
 		return false;
@@ -138,13 +138,13 @@ enum pressure volume_congested(struct volume *volume, unsigned thread)
 	struct target_load load;
 
 	if (!at_cap(channel, &load)) {
-		channel->pressed_since = 0;
+		channel->congested_since = 0;
 		return PRESSURE_NONE;
 	}
-	if (!channel->pressed_since || load.completions != channel->pressed_completions) {
-		channel->pressed_since = channel->loop->now;
-		channel->pressed_completions = load.completions;
+	if (!channel->congested_since || load.completions != channel->congested_completions) {
+		channel->congested_since = channel->loop->now;
+		channel->congested_completions = load.completions;
 	}
-	return channel->loop->now - channel->pressed_since < PAUSE_LIMIT ? PRESSURE_PAUSE
-									 : PRESSURE_REFUSE;
+	return channel->loop->now - channel->congested_since < PAUSE_LIMIT ? PRESSURE_PAUSE
+									   : PRESSURE_REFUSE;
 }

@@ -1,6 +1,6 @@
 /*
- * Turns a piece into commands, and decides what their outcomes mean. A piece is cut to size only
- * when it is sent, since the limits differ from path to path and from one connection to the next.
+ * Turns a child I/O into commands, and handles their completions. A child is split only when it is
+ * sent, since the limits differ from path to path and from one connection to the next.
  */
 #include <errno.h>
 #include <string.h>
@@ -14,7 +14,7 @@
 #define MAX_RETRIES 5
 #define NONZERO_FLAGS (TRANSFER_MAX / 512) /* one for each block of the longest read */
 #define MEMORY_RETRY (10 * MSEC)
-/* However impatient the configuration, a change of ANA state takes a moment. */
+/* An ANA transition takes time, so path errors are retried this long even with a timeout of 0. */
 #define MIN_PATH_ERROR_TIMEOUT (2 * SEC)
 
 static bool clears(const struct io *io)
@@ -43,7 +43,7 @@ struct child_io *child_io_new(struct io *io, enum child_io_step step, uint64_t b
 	io->own_child_busy = true;
 	io->children++;
 	*child = (struct child_io){.io = io, .step = step, .block = block, .count = count};
-	list_append(&io->parked, &child->link);
+	list_append(&io->queued, &child->link);
 	return child;
 }
 
@@ -63,7 +63,7 @@ void child_io_free(struct child_io *child)
 		buffer_put(buffers, child, sizeof(*child));
 }
 
-/* What the piece's present command counts as. */
+/* The kind of the child's present command, which may differ from its parent's. */
 static enum io_kind kind_of(const struct child_io *child)
 {
 	switch (child->step) {
@@ -97,8 +97,8 @@ static uint64_t block_limit(const struct child_io *child, const struct qpair *qp
 	return boundary ? min_u64(limit, boundary - (child->block & (boundary - 1))) : limit;
 }
 
-/* Sets sending, and gives the rest to another piece where that is possible. */
-static int cut(struct child_io *child, const struct qpair *qpair)
+/* Sets child->sending to what fits in one command, and moves the rest to a new child if it can. */
+static int split(struct child_io *child, const struct qpair *qpair)
 {
 	struct io *io = child->io;
 	unsigned shift = io->volume->block_shift;
@@ -121,7 +121,7 @@ static int cut(struct child_io *child, const struct qpair *qpair)
 		if (!io->bounce)
 			return -ENOMEM;
 	}
-	/* A zeroing goes alone until its method has been seen to work. */
+	/* A zeroing sends one command at a time until its method has succeeded once. */
 	if ((!clears(io) || io->changed) &&
 	    child_io_new(io, STEP_BODY, child->block + child->sending,
 			 child->count - child->sending))
@@ -200,7 +200,7 @@ static int build(struct child_io *child, const struct qpair *qpair)
 		if (io->length > qpair->max_transfer)
 			return -EINVAL;
 	} else if (kind_of(child) != IO_FLUSH) {
-		if (cut(child, qpair) < 0)
+		if (split(child, qpair) < 0)
 			return -ENOMEM;
 		build_block_command(child, command);
 	}
@@ -241,8 +241,8 @@ static bool modify_edge(struct child_io *child)
 {
 	struct io *io = child->io;
 	uint64_t base = child->block << io->volume->block_shift;
-	uint64_t from = max_u64(base, io->stretch.start);
-	uint64_t to = min_u64(base + (1U << io->volume->block_shift), io->stretch.end);
+	uint64_t from = max_u64(base, io->segment.start);
+	uint64_t to = min_u64(base + (1U << io->volume->block_shift), io->segment.end);
 	uint8_t *bytes = child->edge + (from - base);
 
 	if (io->kind == IO_WRITE) {
@@ -258,8 +258,8 @@ static bool modify_edge(struct child_io *child)
 	return true;
 }
 
-/* Returns whether the piece goes on, as do succeeded, refused and mishap. */
-static bool move_on(struct child_io *child, const void *data)
+/* Returns whether the child has more to send, as do the three handlers below. */
+static bool advance_child(struct child_io *child, const void *data)
 {
 	child->io->changed |= writes(child);
 	child->errors = child->path_errors = 0;
@@ -280,7 +280,7 @@ static bool move_on(struct child_io *child, const void *data)
 	return child->count;
 }
 
-static bool succeeded(struct child_io *child, const void *data)
+static bool handle_success(struct child_io *child, const void *data)
 {
 	struct channel *channel = child->io->channel;
 
@@ -288,24 +288,24 @@ static bool succeeded(struct child_io *child, const void *data)
 		     child->sending << child->io->volume->block_shift,
 		     channel->loop->now - child->sent_at);
 	counter_add(&channel->completions, 1);
-	return move_on(child, data);
+	return advance_child(child, data);
 }
 
-/* Trouble with a path is bounded by time, like an outage; any other by count alone. */
-static bool may_retry(struct child_io *child, bool path_trouble)
+/* Path errors are retried until the outage timeout, other errors MAX_RETRIES times. */
+static bool may_retry(struct child_io *child, bool path_error)
 {
 	const struct channel *channel = child->io->channel;
 
-	if (!path_trouble)
+	if (!path_error)
 		return ++child->errors <= MAX_RETRIES;
 	if (!child->path_errors++)
-		child->troubled_since = channel->loop->now;
+		child->first_path_error = channel->loop->now;
 	if (child->path_errors <= MAX_RETRIES)
 		return true;
-	/* The volume may count as served all the while, so nothing else would end this wait. */
+	/* The volume can stay SERVICE_UP meanwhile, so check_service would miss an interrupt. */
 	if (child->io->interrupted)
 		io_fail(child->io, -EINTR, "interrupted");
-	return channel->loop->now - child->troubled_since <
+	return channel->loop->now - child->first_path_error <
 	       max_u64(channel->target->outage_timeout, MIN_PATH_ERROR_TIMEOUT);
 }
 
@@ -315,7 +315,7 @@ static void invalidate_path(const struct child_io *child)
 	loop_post(child->io->channel->target->pool->control, &child->path->rescan);
 }
 
-static bool refused(struct child_io *child, uint16_t status)
+static bool handle_error_status(struct child_io *child, uint16_t status)
 {
 	struct io *io = child->io;
 	const struct controller *controller = child->path->controller;
@@ -326,7 +326,7 @@ static bool refused(struct child_io *child, uint16_t status)
 	if (zero_drop_method(child, status))
 		return true;
 	counter_add(&child->path->stats[io->channel->thread].errors, 1);
-	/* The NSID may be another disk by the time it answers again, so look before retrying. */
+	/* These statuses may mean that the NSID is now another disk, so rescan before any retry. */
 	if (class == STATUS_CHANGE_PATH || status_code(status) == NVME_SC_NS_WRITE_PROTECTED ||
 	    status_code(status) == NVME_SC_LBA_RANGE || status_code(status) == NVME_SC_CAP_EXCEEDED)
 		invalidate_path(child);
@@ -336,17 +336,17 @@ static bool refused(struct child_io *child, uint16_t status)
 					    controller->info.retry_delay_ms[delay - 1] * MSEC;
 		return true;
 	}
-	/* A hole depends on neither command: what is not known to be zero is zeroed. */
+	/* If the Deallocate or the read-back fails, the hole is still made by zeroing. */
 	if ((child->method == ZERO_DISCARD_VERIFY || child->step == STEP_VERIFY) &&
 	    class != STATUS_CHANGE_PATH && status_errno(status) == -EIO)
-		return move_on(child, NULL);
+		return advance_child(child, NULL);
 	io->status = status;
 	io_fail(io, status_errno(status), "%s, from %s", status_text(words, status, false),
 		controller->label);
 	return false;
 }
 
-static bool transport_error(struct child_io *child, const struct completion *cpl)
+static bool handle_transport_error(struct child_io *child, const struct completion *cpl)
 {
 	struct io *io = child->io;
 	bool lost = cpl->disposition == DISPOSITION_LOST;
@@ -370,15 +370,15 @@ static void child_io_done(struct nvme_request *req, const struct completion *cpl
 {
 	struct child_io *child = container_of(req, struct child_io, req);
 	struct io *io = child->io;
-	bool goes_on = true;
+	bool more = true;
 
 	if (cpl->disposition == DISPOSITION_LOST || cpl->disposition == DISPOSITION_DATA_ERROR)
-		goes_on = transport_error(child, cpl);
+		more = handle_transport_error(child, cpl);
 	else if (cpl->disposition == DISPOSITION_COMPLETED)
-		goes_on = status_is_success(cpl->status) ? succeeded(child, cpl->data)
-							 : refused(child, cpl->status);
-	if (goes_on)
-		list_append(&io->parked, &child->link);
+		more = status_is_success(cpl->status) ? handle_success(child, cpl->data)
+						      : handle_error_status(child, cpl->status);
+	if (more)
+		list_append(&io->queued, &child->link);
 	else
 		child_io_free(child);
 	io_advance(io, cpl->data);

@@ -3,10 +3,10 @@
 
 #include "base/util.h"
 
-/* In place of a loss's number: nothing can show that it is over before its deadline. */
+/* As doubt.loss: the controller is unknown, so only the deadline can end the doubt. */
 #define LOSS_UNKNOWN UINT64_MAX
 
-/* Zeroed, it is over. Both fields keep their meaning from one daemon to the next. */
+/* A zeroed doubt has expired. Both fields stay valid across a restart of the daemon. */
 struct doubt {
 	uint64_t until; /* the deadline of TP4129, on CLOCK_MONOTONIC */
 	uint64_t loss;  /* lost controllers are numbered in ascending order */
@@ -18,7 +18,7 @@ static inline bool doubt_lasts(struct doubt doubt, uint64_t first_loss, uint64_t
 	return doubt.until > now && doubt.loss >= first_loss;
 }
 
-/* Lasts as long as either. */
+/* A doubt that lasts until both have ended. */
 static inline struct doubt doubt_merge(struct doubt a, struct doubt b)
 {
 	return (struct doubt){max_u64(a.until, b.until), max_u64(a.loss, b.loss)};

@@ -118,7 +118,7 @@ void fence_path_changed(struct path *path)
 	if (!path->releasing)
 		return;
 	path->releasing = false;
-	/* Without a write in doubt, nobody needs to know what becomes of the controller. */
+	/* If no write was lost with the controller, drop its entry: no fence depends on it. */
 	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_CONTROLLER, subsystem_of(target))
 		if (!path->lost_write && entry->controller.doubt.loss == path->doubt.loss)
 			entry->controller.doubt.until = 0;
@@ -126,7 +126,7 @@ void fence_path_changed(struct path *path)
 }
 
 /* NULL unless the path has a live controller of the Linux target. */
-static struct fenced_controller *witness_of(const struct path *path)
+static struct fenced_controller *live_linux_controller(const struct path *path)
 {
 	bool live = path->entry && path->controller->state == CONTROLLER_LIVE;
 
@@ -135,13 +135,13 @@ static struct fenced_controller *witness_of(const struct path *path)
 
 static bool in_same_kernel(const struct path *path, const struct fenced_controller *lost)
 {
-	const struct fenced_controller *witness = witness_of(path);
+	const struct fenced_controller *live = live_linux_controller(path);
 
-	return witness && witness->instance == lost->instance &&
-	       (witness->address == lost->address || witness->node == lost->node);
+	return live && live->instance == lost->instance &&
+	       (live->address == lost->address || live->node == lost->node);
 }
 
-/* The path's kernel had this ID free at some moment after every loss numbered below before_loss. */
+/* Records proof that this ID was free in the path's kernel after all losses below before_loss. */
 static void forget_controller(const struct path *path, uint16_t cntlid, uint64_t before_loss)
 {
 	struct target *target = path->target;
@@ -167,13 +167,16 @@ static void start_probe(struct path *path, uint16_t cntlid, uint64_t node)
 	path->probe_began = fence_table_next_number(path->target->fences);
 }
 
-/* Asks whether the path's kernel has the controller of an older node, each node once. */
+/*
+ * Finds out which paths end in the same kernel (node), by probing this path for the live controller
+ * of another. Each older node is tried once.
+ */
 static void compare_nodes(struct path *path)
 {
-	const struct fenced_controller *own = witness_of(path), *next = NULL;
+	const struct fenced_controller *own = live_linux_controller(path), *next = NULL;
 
 	for_each_path(other, path->target) {
-		const struct fenced_controller *candidate = witness_of(other);
+		const struct fenced_controller *candidate = live_linux_controller(other);
 
 		if (own && candidate && candidate->instance == own->instance &&
 		    candidate->cntlid != own->cntlid && candidate->node > path->compared_node &&
@@ -189,9 +192,9 @@ static void merge_nodes(struct path *path, uint16_t cntlid, uint64_t node)
 	uint64_t own = path->entry->controller.node;
 	bool still_live = false;
 
-	/* Otherwise the ID that the target knew may have been a newer controller's. */
+	/* If that controller has gone since, the probe may have found a new one with its ID. */
 	for_each_path(other, path->target) {
-		const struct fenced_controller *live = witness_of(other);
+		const struct fenced_controller *live = live_linux_controller(other);
 
 		still_live |= live && live->node == node && live->cntlid == cntlid;
 	}
@@ -207,7 +210,7 @@ void fence_probed(struct controller *controller, uint16_t cntlid, enum probe_res
 {
 	struct path *path = controller->owner;
 
-	if (!witness_of(path))
+	if (!live_linux_controller(path))
 		return;
 	if (path->probe_node)
 		path->compared_node = path->probe_node;
@@ -218,7 +221,7 @@ void fence_probed(struct controller *controller, uint16_t cntlid, enum probe_res
 	fence_review(path->target);
 }
 
-/* Returns whether some path could ask after a lost controller. */
+/* Returns whether any path can probe for a lost controller. Sends the probes if they are due. */
 static bool probe_lost_controllers(struct target *target, bool due)
 {
 	bool possible = false;
@@ -226,7 +229,9 @@ static bool probe_lost_controllers(struct target *target, bool due)
 	for_each_path(path, target) {
 		const struct fenced_controller *next = NULL;
 
-		/* In turn, so that one which lingers does not hide the others. */
+		/*
+		 * Round-robin by ID, so that a controller that lingers does not starve the others.
+		 */
 		for_each_fence_entry(entry, target->fences, FENCE_ENTRY_CONTROLLER,
 				     subsystem_of(target)) {
 			const struct fenced_controller *lost = &entry->controller;
@@ -267,7 +272,7 @@ static void review(struct target *target, bool due)
 	if (target->fence != FENCE_RANGE || target->stop.phase != STOP_NONE)
 		return;
 	for_each_path(path, target)
-		if (witness_of(path))
+		if (live_linux_controller(path))
 			forget_controller(path, path->controller->cntlid, path->attempt_began);
 	publish_first_loss(target);
 	if (!probe_lost_controllers(target, due)) {

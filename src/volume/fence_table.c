@@ -100,7 +100,7 @@ void fence_table_release(struct fence_table *table, struct fence_entry *entry)
 {
 	uint32_t index = (uint32_t)(entry - table->file->entries);
 
-	/* The doubts must be in the file before it shows the entry as settled. */
+	/* Store the doubts before clearing held, since the process may die in between. */
 	atomic_signal_fence(memory_order_seq_cst);
 	entry->held = false;
 	if (has_expired(entry, clock_now()))

@@ -1,16 +1,17 @@
 /*
- * An I/O from submission to its one completion: its turn among overlapping writes, its parts, and
- * its fence.
+ * An I/O from submission to completion: its order among overlapping writes, its parts, and its
+ * fence.
  *
  * A write or zeroing has a body of whole blocks, and perhaps an edge at either end that needs a
- * read-modify-write. One with an edge claims its range, as does a zeroing that reads back or
- * spares written bytes; any other only enters it. A discard has only a body.
+ * read-modify-write. An I/O with an edge claims its range exclusively (volume/ranges.h), as does a
+ * zeroing that reads back or spares written bytes. A plain write only registers its range. A
+ * discard has only a body.
  *
  * When a write is lost with its connection, the I/O also claims its range as a fence, and keeps
- * that until the lost command can no longer land. It is sent again, or answered with an error,
- * once the fence is granted: all earlier writes to the range are over and all later ones wait, so
- * the lost command can only repeat what is there. Where the grant does not come, as between two
- * lost writes that overlap, the deadline ends the wait.
+ * that until the lost command can no longer land. The write is sent again, or fails, once the fence
+ * is granted: earlier writes to the range have then ended and later ones wait, so the lost command
+ * can only repeat what is there. Two lost writes that overlap block each other's fences, and wait
+ * for the deadline.
  */
 #include <assert.h>
 #include <errno.h>
@@ -114,12 +115,12 @@ static void body_of(const struct io *io, uint64_t *start, uint64_t *end)
 	*start = io->entry.range.start;
 	*end = io->entry.range.end;
 	if (modifies(io)) {
-		*start = (io->stretch.start + (1U << shift) - 1) >> shift;
-		*end = io->stretch.end >> shift;
+		*start = (io->segment.start + (1U << shift) - 1) >> shift;
+		*end = io->segment.end >> shift;
 	}
 }
 
-static unsigned parts_of_stretch(const struct io *io)
+static unsigned parts_of_segment(const struct io *io)
 {
 	unsigned shift = io->volume->block_shift;
 	uint64_t start, end;
@@ -130,26 +131,26 @@ static unsigned parts_of_stretch(const struct io *io)
 
 	if (io->kind == IO_DISCARD)
 		return parts;
-	if (start << shift != io->stretch.start)
+	if (start << shift != io->segment.start)
 		parts |= TODO_HEAD;
-	if (end << shift != io->stretch.end && end >= start)
+	if (end << shift != io->segment.end && end >= start)
 		parts |= TODO_TAIL;
 	return parts;
 }
 
-static void next_stretch(struct io *io)
+static void next_segment(struct io *io)
 {
 	uint64_t end = io->offset + io->length;
 
-	io->todo &= ~TODO_NEXT_STRETCH;
-	io->stretch = (struct byte_range){io->stretch.end, end};
-	if (written_first_gap(&io->volume->trackers, io->spare, &io->stretch) < 0)
+	io->todo &= ~TODO_NEXT_SEGMENT;
+	io->segment = (struct byte_range){io->segment.end, end};
+	if (written_first_gap(&io->volume->trackers, io->spare, &io->segment) < 0)
 		io_fail(io, -EIO,
 			"since the truncation, others have written to more than %u separate "
 			"places, too many to tell their data from the old; open the file again",
 			WRITTEN_EXTENTS);
-	else if (io->stretch.start < end)
-		io->todo |= parts_of_stretch(io) | (io->stretch.end < end ? TODO_NEXT_STRETCH : 0);
+	else if (io->segment.start < end)
+		io->todo |= parts_of_segment(io) | (io->segment.end < end ? TODO_NEXT_SEGMENT : 0);
 }
 
 void io_flush_if_fua(struct io *io)
@@ -162,8 +163,8 @@ static void start_parts(struct io *io)
 {
 	unsigned shift = io->volume->block_shift;
 
-	if (!io->children && (io->todo & ~TODO_FLUSH) == TODO_NEXT_STRETCH)
-		next_stretch(io);
+	if (!io->children && (io->todo & ~TODO_FLUSH) == TODO_NEXT_SEGMENT)
+		next_segment(io);
 	if (io->todo & TODO_BODY) {
 		uint64_t start, end;
 
@@ -177,15 +178,15 @@ static void start_parts(struct io *io)
 	if (io->kind == IO_ZERO && io->children)
 		return;
 	if ((io->todo & TODO_HEAD) &&
-	    child_io_new(io, STEP_EDGE_READ, io->stretch.start >> shift, 1))
+	    child_io_new(io, STEP_EDGE_READ, io->segment.start >> shift, 1))
 		io->todo &= ~TODO_HEAD;
-	if ((io->todo & TODO_TAIL) && child_io_new(io, STEP_EDGE_READ, io->stretch.end >> shift, 1))
+	if ((io->todo & TODO_TAIL) && child_io_new(io, STEP_EDGE_READ, io->segment.end >> shift, 1))
 		io->todo &= ~TODO_TAIL;
 	if (io->todo == TODO_FLUSH && !io->children && child_io_new(io, STEP_FLUSH, 0, 0))
 		io->todo = 0;
 }
 
-/* For an I/O that would otherwise wait. */
+/* Fails an I/O that is about to stall, if the volume's state does not let it wait. */
 static void check_service(struct io *io)
 {
 	enum volume_service service = io->volume->service;
@@ -204,7 +205,7 @@ static bool must_hold_for_fence(const struct io *io)
 	       (!io->fenced || (io->strict && !io->error));
 }
 
-/* A write's own fence is granted at once unless another overlaps it, so that is not a wait. */
+/* For the statistics. A write's own fence counts only if it is strict or another overlaps it. */
 static bool waits_for_fence(const struct io *io)
 {
 	bool held = must_hold_for_fence(io);
@@ -236,7 +237,7 @@ static void account_fence_wait(struct io *io, bool waiting)
 	counter_add(&own->fence_waiting, waiting ? 1 : -1);
 }
 
-/* Returns 0 if nothing waits, else when to look again. */
+/* Submits the I/O's queued children. Returns 0 if none is left, else when to try again. */
 static uint64_t dispatch(struct io *io)
 {
 	uint64_t again = 0;
@@ -248,8 +249,8 @@ static uint64_t dispatch(struct io *io)
 		return io->doubt.until;
 	start_parts(io);
 	list_init(&waiting);
-	while (!list_empty(&io->parked) && !io->error) {
-		struct child_io *child = list_take(&io->parked, struct child_io, link);
+	while (!list_empty(&io->queued) && !io->error) {
+		struct child_io *child = list_take(&io->queued, struct child_io, link);
 		uint64_t when = child_io_dispatch(child);
 
 		if (when) {
@@ -257,7 +258,7 @@ static uint64_t dispatch(struct io *io)
 			again = again ? min_u64(again, when) : when;
 		}
 	}
-	list_splice(&io->parked, &waiting);
+	list_splice(&io->queued, &waiting);
 	return again;
 }
 
@@ -266,13 +267,13 @@ void io_advance(struct io *io, const void *data)
 	bool ended = io->volume->service == SERVICE_ENDED;
 	uint64_t again = 0;
 
-	if (!io->error && (io->todo || !list_empty(&io->parked)))
+	if (!io->error && (io->todo || !list_empty(&io->queued)))
 		again = ended ? NEVER : dispatch(io);
 	if (again)
 		check_service(io);
 	if (io->error) {
-		while (!list_empty(&io->parked))
-			child_io_free(list_take(&io->parked, struct child_io, link));
+		while (!list_empty(&io->queued))
+			child_io_free(list_take(&io->queued, struct child_io, link));
 		io->todo = 0;
 		again = !ended && must_hold_for_fence(io) ? io->doubt.until : 0;
 	}
@@ -304,8 +305,7 @@ bool io_doubt(struct io *io, struct doubt doubt)
 	io->strict |= mode == FENCE_STRICT;
 	io->doubt = doubt_merge(io->doubt, doubt);
 	ranges_note_fence(ranges, io->entry.range, doubt);
-	/* Without memory for a fence it is never granted, and the I/O waits for the doubt to end.
-	 */
+	/* If there is no memory for the fence, the I/O waits for the doubt to end. */
 	if (!io->fence)
 		io->fence = ranges_fence(ranges, io->channel->thread, io->entry.range,
 					 fence_granted, io);
@@ -325,15 +325,15 @@ static void entry_ready(struct task *task)
 	admit(container_of(task, struct io, entry.ready));
 }
 
-static void take_turn(struct io *io)
+static void lock_range(struct io *io)
 {
 	struct volume *volume = io->volume;
 	struct channel *channel = io->channel;
 	struct range *range = &io->entry.range;
 
 	/* What to spare is known only once the claim is granted. */
-	io->stretch = (struct byte_range){io->offset, io->offset + (io->spare ? 0 : io->length)};
-	io->todo = io->spare ? TODO_NEXT_STRETCH : parts_of_stretch(io);
+	io->segment = (struct byte_range){io->offset, io->offset + (io->spare ? 0 : io->length)};
+	io->todo = io->spare ? TODO_NEXT_SEGMENT : parts_of_segment(io);
 	if (!io->todo)
 		return;
 	range->owner = ++channel->serial * CONFIG_MAX_THREADS + channel->thread;
@@ -346,7 +346,7 @@ static void take_turn(struct io *io)
 		if (!io->claim)
 			io_fail(io, -ENOMEM, "no memory");
 	}
-	/* Strictly, because what was sent may have held other bytes than we would send now. */
+	/* The last daemon may have sent other bytes than we would, so wait out the whole doubt. */
 	if (io->inherited_doubt && io_doubt(io, volume->inherited_doubt))
 		io->strict = true;
 }
@@ -361,7 +361,7 @@ void volume_submit(struct io *io, unsigned thread)
 	io->channel = channel;
 	io->started = channel->loop->now;
 	list_init(&io->link);
-	list_init(&io->parked);
+	list_init(&io->queued);
 	volume->channels[thread].ios++;
 	counter_add(&channel->ios, 1);
 	counter_add(&channel->held_bytes, (int64_t)io->held);
@@ -375,7 +375,7 @@ void volume_submit(struct io *io, unsigned thread)
 	} else if (volume->read_only) {
 		io_fail(io, -EROFS, "the volume is read-only");
 	} else {
-		take_turn(io);
+		lock_range(io);
 	}
 	io_advance(io, NULL);
 }

@@ -8,13 +8,13 @@
 struct child_io {
 	struct nvme_request req;
 	struct io *io;
-	struct list link; /* on the I/O's parked list */
+	struct list link; /* on the parent's queued list */
 	enum child_io_step {
 		STEP_BODY,
 		STEP_EDGE_READ,
 		STEP_EDGE_WRITE,
 		STEP_VERIFY, /* reads back what was deallocated */
-		STEP_REPAIR, /* zeroes what that found */
+		STEP_REPAIR, /* zeroes the blocks that did not read as zeros */
 		STEP_FLUSH
 	} step;
 	enum zero_method method;
@@ -25,7 +25,7 @@ struct child_io {
 	uint8_t *nonzero; /* a flag for each of the blocks that were last read back */
 	uint64_t checked_start, checked_count;
 	struct nvme_dsm_range discard;
-	uint64_t sent_at, not_before, troubled_since;
+	uint64_t sent_at, not_before, first_path_error;
 	unsigned errors, path_errors; /* since its last success */
 };
 
@@ -58,14 +58,14 @@ struct io {
 	uint16_t status; /* of the command that made it fail, if one did */
 
 	struct channel *channel;
-	struct list link; /* on the lane's stalled list */
-	struct list parked;
+	struct list link; /* on the channel's stalled list */
+	struct list queued;
 	struct range_entry entry;
 	struct claim *claim, *fence;
 	uint64_t started;
 	struct doubt doubt;
 	bool fence_waiting, fence_counted;
-	struct byte_range stretch; /* of a modification: all of it, or what is not spared next */
+	struct byte_range segment; /* the bytes to modify now: all, or up to the next spared */
 	uint64_t verify_next, verify_end; /* deallocated blocks that are still to be read back */
 	uint8_t *bounce;                  /* where the commands of a split read land */
 	int error;
@@ -84,7 +84,7 @@ struct io {
 int volume_clip(const struct volume *volume, enum io_kind kind, uint64_t offset, uint64_t *length);
 /* On that I/O thread. Fails with -EROFS too, and with -ENOSPC if it reaches beyond the end. */
 void volume_submit(struct io *io, unsigned thread);
-/* It ends with -EINTR if and when it would wait out an outage. */
+/* Interrupts the I/O: it ends with -EINTR instead of waiting out an outage. */
 void volume_cancel(struct io *io);
 
 enum pressure {
@@ -93,7 +93,7 @@ enum pressure {
 	PRESSURE_REFUSE, /* at a cap, and nothing has completed for too long: fail new requests */
 };
 
-/* On that I/O thread: how near its target is to the caps, max_requests and max_waiting. */
+/* On that I/O thread: whether the volume's target is at max_requests or max_waiting. */
 enum pressure volume_congested(struct volume *volume, unsigned thread);
 
 /* An I/O on behalf of the control loop. It never waits out an outage, and io.done is not used. */

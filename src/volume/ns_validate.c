@@ -49,9 +49,9 @@ static bool is_wanted(const struct target_config *config, uint32_t nsid)
 	return !config->namespace_count;
 }
 
-/* The UUID that the configuration demands, if this is not it. */
-static const uint8_t *broken_pin(const struct target_config *config, uint32_t nsid,
-				 const struct namespace_ids *ids)
+/* The UUID that the configuration demands for the NSID, or NULL if these identifiers satisfy it. */
+static const uint8_t *pin_mismatch(const struct target_config *config, uint32_t nsid,
+				   const struct namespace_ids *ids)
 {
 	for (unsigned i = 0; i < config->pin_count; i++) {
 		const struct namespace_config *pin = &config->pins[i];
@@ -81,8 +81,7 @@ static const struct path *path_with_route(const struct target *target, uint64_t 
 	return NULL;
 }
 
-/* Whether every earlier path is known to lack the namespace. volume is NULL if there is none yet.
- */
+/* Whether every earlier path is known to lack the namespace. volume may be NULL. */
 static bool is_first_to_have(const struct path *path, const struct volume *volume)
 {
 	struct target *target = path->target;
@@ -111,7 +110,7 @@ void ns_validate_path_removed(struct target *target)
 		target_rescan(target);
 }
 
-static enum volume_state judge_state(const struct volume *volume)
+static enum volume_state state_from_paths(const struct volume *volume)
 {
 	bool changed = false, vanished = false, absent = false, unknown = false;
 
@@ -127,14 +126,14 @@ static enum volume_state judge_state(const struct volume *volume)
 	}
 	if (changed)
 		return VOLUME_CHANGED;
-	/* A namespace may be attached to some controllers only, and those may just be away. */
+	/* A namespace may be attached only to controllers that are disconnected right now. */
 	return vanished || (absent && !unknown) ? VOLUME_ABSENT : volume->state;
 }
 
 static void review(struct volume *volume, bool changed)
 {
 	struct target *target = volume->target;
-	enum volume_state state = judge_state(volume);
+	enum volume_state state = state_from_paths(volume);
 	bool read_only = target->config.read_only || volume->write_protected;
 
 	if (state != volume->state && state == VOLUME_ABSENT)
@@ -153,7 +152,7 @@ void ns_validate_all(struct target *target)
 {
 	list_for_each(struct volume, volume, &target->volumes, link) {
 		if (is_wanted(&target->config, volume->nsid) &&
-		    !broken_pin(&target->config, volume->nsid, &volume->ids))
+		    !pin_mismatch(&target->config, volume->nsid, &volume->ids))
 			review(volume, false);
 		else
 			volume_retire(volume);
@@ -218,9 +217,9 @@ static void note_properties(struct volume *volume, const struct controller *cont
 					 : 0;
 }
 
-/* Returns whether something changed that the volume's user keeps a copy of. */
-static bool take_properties(struct volume *volume, const struct path *path,
-			    const struct namespace_info *info)
+/* Returns whether the size or the fence time changed, both of which the restart record holds. */
+static bool update_properties(struct volume *volume, const struct path *path,
+			      const struct namespace_info *info)
 {
 	const struct controller *controller = path->controller;
 	bool grown = info->blocks > volume->blocks;
@@ -241,7 +240,7 @@ static bool take_properties(struct volume *volume, const struct path *path,
 	return true;
 }
 
-static void report_newcomer(struct volume *volume, const struct path *path, enum ns_match match)
+static void report_replacement(struct volume *volume, const struct path *path, enum ns_match match)
 {
 	struct volume_identity ours = volume_identity(volume);
 	char was[IDENTITY_TEXT_SIZE], is[IDENTITY_TEXT_SIZE];
@@ -251,15 +250,15 @@ static void report_newcomer(struct volume *volume, const struct path *path, enum
 		"disk back%s, or run `nvmfctl accept %s/ns%u` to serve the new one",
 		path->controller->label, volume->nsid,
 		match == NS_MATCH_SHRUNK ? "smaller" : "a different disk",
-		identity_text(was, &ours), identity_text(is, &volume->newcomer),
+		identity_text(was, &ours), identity_text(is, &volume->replacement),
 		match == NS_MATCH_SHRUNK
 			? ""
 			: " (a Linux target invents a new UUID unless device_uuid is set)",
 		volume->target->name, volume->nsid);
 }
 
-/* The other paths may not have heard yet. */
-static void doubt_other_paths(struct volume *volume, const struct path *path)
+/* Other paths may not have had the change notice yet, so suspend them until they have rescanned. */
+static void invalidate_other_paths(struct volume *volume, const struct path *path)
 {
 	for_each_path(other, volume->target) {
 		if (other != path && volume->paths[other->slot].match == NS_MATCH_SAME) {
@@ -269,8 +268,8 @@ static void doubt_other_paths(struct volume *volume, const struct path *path)
 	}
 }
 
-static enum ns_match judge(const struct volume *volume, const struct path *path,
-			   const struct found_namespace *found)
+static enum ns_match match_namespace(const struct volume *volume, const struct path *path,
+				     const struct found_namespace *found)
 {
 	if (!found)
 		return NS_MATCH_ABSENT;
@@ -300,7 +299,7 @@ static void update(struct volume *volume, struct path *path, const struct found_
 		   bool announced, bool changed)
 {
 	struct volume_path *view = &volume->paths[path->slot];
-	enum ns_match match = judge(volume, path, found);
+	enum ns_match match = match_namespace(volume, path, found);
 
 	/* Another path may have seen it grow since this scan read its size. */
 	if (match == NS_MATCH_SHRUNK && found->info.blocks >= view->sampled_blocks) {
@@ -312,7 +311,7 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	view->ana = found ? found->ana : 0;
 	if (match == NS_MATCH_SAME) {
 		view->ever_same = true;
-		changed |= take_properties(volume, path, &found->info);
+		changed |= update_properties(volume, path, &found->info);
 		if (is_private(&found->info) && !volume->private_route) {
 			volume->private_route = path->route;
 			changed = true;
@@ -324,10 +323,10 @@ static void update(struct volume *volume, struct path *path, const struct found_
 				    "that it is the same disk on every path",
 				    path->controller->label, volume->nsid);
 	} else if (found) {
-		volume->newcomer = identity_of(&found->info);
+		volume->replacement = identity_of(&found->info);
 		volume->removal_announced = false;
 		if (match != view->match)
-			report_newcomer(volume, path, match);
+			report_replacement(volume, path, match);
 	} else if (view->match == NS_MATCH_SAME || view->vanished) {
 		/* A failed command may start a scan before the announcement is in. */
 		changed |= announced && !volume->removal_announced;
@@ -335,9 +334,9 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	}
 	view->vanished = !found && (view->vanished || view->match == NS_MATCH_SAME);
 	if (match != NS_MATCH_SAME && match != view->match)
-		doubt_other_paths(volume, path);
+		invalidate_other_paths(volume, path);
 	view->match = match;
-	view->overtaken = path->controller->scan.notice_pending;
+	view->scan_stale = path->controller->scan.notice_pending;
 	view->scanned_gen = view->sampled_gen;
 	review(volume, changed);
 }
@@ -359,7 +358,7 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 {
 	struct target *target = path->target;
 	struct volume_identity identity = identity_of(&found->info);
-	const uint8_t *pin = broken_pin(&target->config, identity.nsid, &identity.ids);
+	const uint8_t *pin = pin_mismatch(&target->config, identity.nsid, &identity.ids);
 	const char *why = found->info.unsupported;
 	char text[IDENTITY_TEXT_SIZE], uuid[UUID_TEXT_SIZE], reason[256];
 	struct volume *volume = NULL;
@@ -394,7 +393,7 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 		volume->paths[other->slot].change_gen = other->controller->scan.notice_pending;
 	volume->private_route = is_private(&found->info) ? path->route : 0;
 	update(volume, path, found, false, true);
-	/* Those that have scanned already took it for unwanted, or for a volume that is gone. */
+	/* Earlier scans on other paths had no volume to validate, so repeat them. */
 	for_each_path(other, target)
 		if (other != path)
 			controller_rescan(other->controller);
@@ -447,7 +446,7 @@ struct volume *target_restore_volume(struct target *target, const struct volume_
 {
 	if (!is_wanted(&target->config, identity->nsid) ||
 	    target_find_volume(target, identity->nsid) ||
-	    broken_pin(&target->config, identity->nsid, &identity->ids))
+	    pin_mismatch(&target->config, identity->nsid, &identity->ids))
 		return NULL;
 
 	struct volume *volume = volume_new(target, identity, writes_known);
@@ -474,15 +473,15 @@ int target_accept_volume(struct volume *volume)
 
 	if (volume->state != VOLUME_CHANGED)
 		return -EALREADY;
-	if (broken_pin(&target->config, volume->nsid, &volume->newcomer.ids))
+	if (pin_mismatch(&target->config, volume->nsid, &volume->replacement.ids))
 		return -EPERM;
 	log_info("%s/ns%u: the change is accepted", target->name, volume->nsid);
-	if (!same_disk(volume, &volume->newcomer) || !volume->newcomer.blocks ||
+	if (!same_disk(volume, &volume->replacement) || !volume->replacement.blocks ||
 	    (volume->private_route && !path_with_route(target, volume->private_route))) {
 		target_forget_volume(volume);
 		return 0;
 	}
-	volume->blocks = min_u64(volume->blocks, volume->newcomer.blocks);
+	volume->blocks = min_u64(volume->blocks, volume->replacement.blocks);
 	target->events->volume_changed(volume);
 	target_rescan(target);
 	return 0;

@@ -3,54 +3,54 @@
 
 #include "volume/io.h"
 
-/* The parts of an I/O that have no piece yet, in the order in which a zeroing does them. */
+/* The parts of an I/O that have no child yet, in the order in which a zeroing does them. */
 enum {
 	TODO_BODY = 1,
 	TODO_VERIFY = 2,
 	TODO_HEAD = 4,
 	TODO_TAIL = 8,
-	TODO_NEXT_STRETCH = 16,
+	TODO_NEXT_SEGMENT = 16,
 	TODO_FLUSH = 32
 };
 
 /* io.c */
-/* For a change that no command with FUA has covered. */
+/* Adds a Flush if the caller wants FUA and no command with that bit has covered the change. */
 void io_flush_if_fua(struct io *io);
-/* Does whatever the I/O can do now, which may be to end. Nobody may touch it afterwards. */
+/* Sends what can be sent now. The I/O may complete, so the caller must not touch it afterwards. */
 void io_advance(struct io *io, const void *data);
 void io_fail(struct io *io, int error, const char *format, ...) PRINTF_LIKE(3, 4);
-/* One of its writes may still land. Returns whether that made it raise a fence. */
+/* A write of this I/O was lost and may still land. Returns whether a fence was raised for it. */
 bool io_doubt(struct io *io, struct doubt doubt);
 
-/* child_io.c. Neither ends the I/O. */
-/* A parked piece, or NULL if the I/O has enough or memory is short. */
+/* child_io.c. None of these completes the parent I/O. */
+/* A new child on the I/O's queued list. NULL at the limit of children, or if memory is short. */
 struct child_io *child_io_new(struct io *io, enum child_io_step step, uint64_t block,
 			      uint64_t count);
 void child_io_free(struct child_io *child);
-/* Returns 0 if it is no longer parked, else when to try again; NEVER means on the next kick. */
+/* Returns 0 if the child was submitted, else when to try again; NEVER means on the next kick. */
 uint64_t child_io_dispatch(struct child_io *child);
 
 /* zero.c */
-/* Enough for any one command. Never written. */
+/* Zeros for the largest Write. Never modified. */
 extern uint8_t zero_bytes[TRANSFER_MAX];
 /* On the control loop, after a scan. */
 void zero_set_methods(struct volume *volume, const struct controller_info *controller,
 		      const struct namespace_info *info);
 /* Whether a zeroing must keep all other writes out of its range. */
 bool zero_needs_claim(const struct io *io);
-/* For the piece's next command on its path. 0 if there is none. */
+/* The best method that the child's path supports, or 0 if there is none. */
 unsigned zero_choose_method(const struct child_io *child);
 /* In blocks, of one Deallocate or else of one Write Zeroes. */
 uint64_t zero_command_limit(const struct controller *controller, unsigned shift, bool dsm);
 /* The same for the child's method and path. */
 uint64_t zero_block_limit(const struct child_io *child);
-/* Returns whether the status means that the target lacks the piece's method. */
+/* If the status means that the target lacks the child's method, disables it and returns true. */
 bool zero_drop_method(const struct child_io *child, uint16_t status);
-/* Whether the piece's lost command could undo what the I/O does after repeating it. */
+/* Whether the child's lost command could undo what the I/O does after repeating it. */
 bool zero_needs_strict_fence(const struct child_io *child);
-/* The piece's Deallocate has been answered. */
+/* Called when the child's Deallocate has completed: schedules the read-back and the Flush. */
 void zero_deallocated(const struct child_io *child);
-/* Makes as many STEP_VERIFY pieces as the I/O may have. */
+/* Creates STEP_VERIFY children, up to their limit. */
 void zero_start_verify(struct io *io);
 /* Takes what STEP_VERIFY has read, or NULL if the blocks cannot be read. */
 void zero_check_blocks(struct child_io *child, const uint8_t *data);
@@ -60,11 +60,11 @@ uint64_t zero_repair_length(const struct child_io *child);
 
 /* channel.c */
 void channel_init(struct channel *channel, struct target *target, unsigned thread);
-/* The slot of the path that the policy prefers, or -1. Sets the order's guard. */
+/* The slot of the path that the policy prefers, or -1. Sets the request's guard. */
 int channel_choose(struct channel *channel, struct volume *volume, struct nvme_request *req);
 void channel_stall(struct channel *channel, struct io *io, uint64_t until);
 void channel_set_qpair(struct channel *channel, struct path *path, struct qpair *qpair);
-/* From any thread: has the stalled I/O of all lanes look again. */
+/* From any thread: makes every channel retry its stalled I/O. */
 void channels_kick(struct target *target);
 
 /* volume.c */
@@ -72,7 +72,7 @@ void channels_kick(struct target *target);
 struct volume *volume_new(struct target *target, const struct volume_identity *identity,
 			  bool writes_known);
 void volume_retire(struct volume *volume);
-/* Works out the service from the paths. Returns whether it changed. */
+/* Derives volume->service from the state of the paths. Returns whether it changed. */
 bool volume_review_service(struct volume *volume);
 
 /* ns_validate.c */
@@ -95,7 +95,7 @@ bool fence_must_wait_for_retirement(struct target *target, const struct volume_i
 /* Before a connection's first I/O, and when its queues have stopped. */
 int fence_add_controller(struct path *path);
 void fence_lose_controller(struct path *path, uint64_t safe_at);
-/* The controller has entered a state in which no lost command is on its way back. */
+/* Called when the controller's state changes and all its lost commands have been returned. */
 void fence_path_changed(struct path *path);
 /* After a change of configuration or of paths: ends the fences that it can, and looks for proof. */
 void fence_review(struct target *target);

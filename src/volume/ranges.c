@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* A claim's presence on one thread. */
+/* A claim's entry in one thread's list. */
 struct claim_part {
 	struct range_entry entry;
 	struct claim *claim;
@@ -305,8 +305,7 @@ int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span)
 		return -ENOMEM;
 	claim->doubt = span->doubt;
 	ranges_note_fence(ranges, range, span->doubt);
-	/* Not by mail: a thread may take its first write to this volume before it reads its mail.
-	 */
+	/* Entered directly: a thread may get its first write before it reads its mail. */
 	for (unsigned i = 0; i < ranges->pool->count; i++)
 		ranges_enter(ranges, i, &claim->parts[i].entry);
 	list_append(&ranges->channels[0].fences, &claim->link);
@@ -339,7 +338,7 @@ bool ranges_review_fences(struct ranges *ranges)
 	struct fence_span *span = ranges->span;
 	bool had_time = span->doubt.until > clock_now();
 
-	/* So that the file holds no fence that is over. */
+	/* Clear an expired fence, so that the next daemon does not inherit it. */
 	if (!lasts(ranges, span))
 		span->doubt.until = 0;
 	pthread_mutex_unlock(&ranges->lock);

@@ -26,19 +26,19 @@ struct range_entry {
 	uint64_t sequence;
 	unsigned blockers;
 	bool is_claim, is_fence;
-	struct task ready; /* runs once no blocker is left, unless the entry began with none */
+	struct task ready; /* runs when the last blocker leaves */
 };
 
 struct range_channel {
 	alignas(CACHE_LINE) struct list writes;
 	struct list claims;
-	struct list fences; /* claims of this thread's that only wait for their doubt to end */
+	struct list fences; /* this thread's fences whose I/O has completed */
 	uint64_t sequence;
 	struct ranges *ranges;
 	struct mail review;
 };
 
-/* One range that covers all of a volume's live fences, for whoever serves the disk next. */
+/* One range that covers all of a volume's live fences. The disk's next volume inherits it. */
 struct fence_span {
 	uint64_t start, end;
 	struct doubt doubt;
@@ -50,7 +50,7 @@ struct ranges {
 	const _Atomic uint64_t *first_loss; /* see doubt_lasts */
 	pthread_mutex_t lock;
 	struct fence_span *span; /* under the lock */
-	bool wait_reported;      /* likewise; since the span last began afresh */
+	bool wait_reported;      /* under the lock; cleared when a new span starts */
 };
 
 struct claim;
@@ -69,11 +69,11 @@ struct claim *ranges_claim(struct ranges *ranges, unsigned thread, struct range 
 /* The same, for a write in doubt. */
 struct claim *ranges_fence(struct ranges *ranges, unsigned thread, struct range range,
 			   void (*granted)(void *context), void *context);
-/* Granted or not. granted will not run any more. */
+/* Releases a claim, granted or not. Its callback will not run afterwards. */
 void ranges_release(struct claim *claim);
 /* The same, but the range stays held while the doubt lasts. */
 void ranges_release_after(struct claim *claim, struct doubt doubt);
-/* Whether a fence of another owner overlaps the range, as far as this thread has heard. */
+/* Whether a fence of another owner overlaps the range, among those announced to this thread. */
 bool ranges_is_fenced(const struct ranges *ranges, unsigned thread, struct range range);
 
 /* These three are for any thread. */
@@ -85,10 +85,10 @@ bool ranges_report_wait(struct ranges *ranges);
 
 /* These three are for the control loop. The first two, before any thread knows the volume. */
 int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span);
-/* After the last of them: hands the restored fences to thread 0, which ends them. */
+/* After the last ranges_restore_fence: has thread 0 start the timers of those fences. */
 void ranges_start_restored_fences(struct ranges *ranges);
 /* After first_loss has grown. Returns whether any fence had time left. */
 bool ranges_review_fences(struct ranges *ranges);
 
-/* On that thread, for a volume that is going: drops its fences, and tells whether all is gone. */
+/* On that thread, for a removed volume: drops its fences. Returns whether no claim was left. */
 bool ranges_clear(struct ranges *ranges, unsigned thread);

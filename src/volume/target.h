@@ -8,9 +8,9 @@
 struct path {
 	struct target *target;
 	struct controller *controller;
-	unsigned slot; /* its index wherever something is kept for each path */
-	bool leaving;  /* no longer configured */
-	bool expected; /* its connection is new or was ended on purpose, and has not failed yet */
+	unsigned slot;          /* its index wherever something is kept for each path */
+	bool leaving;           /* no longer configured */
+	bool expected;          /* connecting for the first time or on purpose; no failure yet */
 	struct io_stats *stats; /* for each thread */
 	struct mail rescan;
 	uint64_t route; /* a hash of its two ends as configured; never 0 */
@@ -18,12 +18,12 @@ struct path {
 
 	/* For the fence. */
 	struct fence_entry *entry;           /* while its queues may carry I/O */
-	struct doubt doubt;                  /* of the connection that it lost last */
-	bool releasing;                      /* that connection's commands are on their way back */
+	struct doubt doubt;                  /* of the connection lost last */
+	bool releasing;                      /* that connection's commands are being returned */
 	atomic_bool lost_write;              /* and a write was among them */
-	uint64_t compared_node;              /* the latest node that its own was compared with */
+	uint64_t compared_node;              /* the last node that compare_nodes has probed for */
 	uint64_t probe_node;                 /* what the present probe compares with, or 0 */
-	uint64_t attempt_began, probe_began; /* the number of the next loss, at those times */
+	uint64_t attempt_began, probe_began; /* the next loss number when each began */
 	uint16_t probed_cntlid;
 };
 
@@ -32,15 +32,15 @@ struct channel {
 	alignas(CACHE_LINE) struct target *target;
 	struct loop *loop;
 	unsigned thread;
-	uint32_t offered; /* the slots that have a qpair */
-	unsigned turn;
+	uint32_t qpair_mask; /* a bit for each slot that has a qpair */
+	unsigned last_slot;
 	uint64_t serial;
 	struct list stalled; /* I/O that waits for a path, a range or a time */
 	struct mail kick;
 	struct timer timer;
 	struct log_limit errors;
 	counter_t ios, held_bytes, completions;
-	uint64_t pressed_since, pressed_completions;
+	uint64_t congested_since, congested_completions;
 	struct channel_path {
 		struct path *path;
 		struct qpair *qpair;
@@ -50,8 +50,9 @@ struct channel {
 struct target_events {
 	/* A volume is new, or its state, size, service or write protection changed. */
 	void (*volume_changed)(struct volume *volume);
-	/* From now on nobody may start I/O on it. Threads that already hold it may finish their
-	 * pass. */
+	/*
+	 * No new I/O may start on the volume. Threads may still use it until the end of their pass.
+	 */
 	void (*volume_removed)(struct volume *volume);
 	void (*paths_changed)(struct target *target);
 	/* The target is about to be freed. */
@@ -78,8 +79,8 @@ struct target {
 	struct path *paths[CONFIG_MAX_PATHS];
 	struct list volumes;    /* by NSID */
 	struct list retiring;   /* volumes that are no longer served, but not yet freed */
-	bool awaits_retirement; /* a scan has left a namespace out until one of those is */
-	bool awaits_scan; /* a scan has left one out until an earlier path has had its first */
+	bool awaits_retirement; /* a scan skipped a namespace until one of those is freed */
+	bool awaits_scan;       /* a scan skipped one until an earlier path has scanned */
 	struct fence_table *fences;
 	struct timer probe_timer;
 	uint64_t probe_delay;
@@ -141,7 +142,9 @@ struct volume *target_restore_volume(struct target *target, const struct volume_
 				     uint64_t private_route, bool writes_known);
 /* Removes the volume and ends its I/O. Whatever has its NSID becomes a new volume. */
 void target_forget_volume(struct volume *volume);
-/* Settles VOLUME_CHANGED in favour of the newcomer. -EALREADY in another state, -EPERM if pinned.
+/*
+ * Resolves VOLUME_CHANGED by serving the replacement. -EALREADY in any other state, -EPERM if the
+ * uuid key forbids it.
  */
 int target_accept_volume(struct volume *volume);
 /* When the I/O of a volume in an outage starts to fail, or NEVER. */

@@ -1,10 +1,10 @@
-/* A volume's lifetime, and the clock of its outages. */
+/* A volume's lifetime, and the timeout of its outages. */
 #include <stdlib.h>
 
 #include "volume/private.h"
 
 #define RETIRE_POLL (2 * MSEC)
-/* The least wait while a path is known to be on its way: twice the usual ANA transition time. */
+/* The least timeout while a path is expected back: twice the usual ANA transition time. */
 #define TRANSITION_GRACE (20 * SEC)
 
 struct volume_identity volume_identity(const struct volume *volume)
@@ -60,16 +60,19 @@ struct fence_waits volume_fence_waits(const struct volume *volume)
 	return waits;
 }
 
-/* An overtaken path counts as down, or endless announcements could hold I/O for ever. */
+/*
+ * A path whose last scan was already stale counts as down, so that the outage timer runs. Otherwise
+ * a target that keeps announcing changes could hold I/O for ever.
+ */
 static bool serves(const struct volume *volume, const struct path *path)
 {
 	const struct volume_path *view = &volume->paths[path->slot];
 
 	return path->controller->state == CONTROLLER_LIVE && view->access != ACCESS_NONE &&
-	       !view->overtaken;
+	       !view->scan_stale;
 }
 
-static bool is_on_its_way(const struct volume *volume, const struct path *path)
+static bool is_expected_back(const struct volume *volume, const struct path *path)
 {
 	return path->expected || (path->controller->state == CONTROLLER_LIVE &&
 				  volume->paths[path->slot].match == NS_MATCH_SAME);
@@ -84,7 +87,7 @@ uint64_t volume_outage_deadline(const struct volume *volume)
 	if (volume->service == SERVICE_UP || outage_timeout == NEVER)
 		return NEVER;
 	for_each_path(path, target)
-		grace |= is_on_its_way(volume, path);
+		grace |= is_expected_back(volume, path);
 	return volume->outage_since + max_u64(outage_timeout, grace ? TRANSITION_GRACE : 0);
 }
 
@@ -152,7 +155,10 @@ static void retire_on_thread(struct thread_iter *iter, unsigned thread)
 		volume->busy = true;
 }
 
-/* Two idle rounds in a row: mail that a thread sent just before the first may arrive after it. */
+/*
+ * Frees the volume once all threads were idle in two checks in a row. One is not enough: mail that
+ * a thread sent just before a check may arrive after it.
+ */
 static void retire_checked(struct thread_iter *iter)
 {
 	struct volume *volume = container_of(iter, struct volume, iter);
@@ -199,7 +205,7 @@ void volume_retire(struct volume *volume)
 	timer_cancel(&volume->outage_timer);
 	target->events->volume_removed(volume);
 	volume->service = SERVICE_ENDED;
-	/* So that nothing in a backlog goes to whichever disk has the NSID next. */
+	/* Invalidates queued commands, which must not reach the next disk under this NSID. */
 	for (unsigned i = 0; i < CONFIG_MAX_PATHS; i++)
 		atomic_fetch_add(&volume->paths[i].change_gen, 1);
 	channels_kick(target);

@@ -1,6 +1,6 @@
 /*
  * A namespace as a range of bytes. The control loop owns a volume; I/O threads read its atomic
- * fields, and each writes only its own lane.
+ * fields, and each writes only its own volume_channel.
  */
 #pragma once
 
@@ -22,8 +22,8 @@ enum volume_state {
 /* Whether I/O can be sent, and if not, what becomes of it. */
 enum volume_service {
 	SERVICE_UP,
-	SERVICE_OUTAGE,  /* it waits */
-	SERVICE_FAILING, /* the wait has run out */
+	SERVICE_OUTAGE,  /* I/O waits for a path */
+	SERVICE_FAILING, /* the outage has timed out, so I/O fails */
 	SERVICE_ENDED,   /* the volume is going away */
 };
 
@@ -47,16 +47,16 @@ enum path_access {
 struct volume_path {
 	atomic_uchar access;
 	/*
-	 * Anyone who suspects that the NSID has changed its meaning counts up doubts. The path is
-	 * used only while settled has caught up, which takes a scan that began after that.
+	 * Any thread that suspects a namespace change increments change_gen. The path carries I/O
+	 * only while scanned_gen equals it, which takes a scan that began after the increment.
 	 */
 	atomic_uint change_gen, scanned_gen;
-	unsigned sampled_gen;    /* doubts, when the present scan began */
+	unsigned sampled_gen;    /* change_gen when the present scan began */
 	uint64_t sampled_blocks; /* the volume's size then */
 	uint8_t match, ana;
 	bool ever_same;
-	bool vanished;  /* it went during this connection */
-	bool overtaken; /* another change was announced during its last scan */
+	bool vanished;   /* the namespace was removed during this connection */
+	bool scan_stale; /* another change was announced during the last scan */
 };
 
 /* What makes a disk the same disk. */
@@ -108,8 +108,7 @@ struct volume {
 	atomic_uint zero_methods; /* those that the namespace allows and has not refused */
 	atomic_bool can_discard;
 	atomic_bool read_only;
-	atomic_bool
-		resuming; /* inherited, and its first path is still on its way: not yet absent */
+	atomic_bool resuming; /* restored after a restart; no path is up yet */
 	_Atomic enum volume_state state;
 	_Atomic enum volume_service service;
 	struct volume_channel *channels;
@@ -123,11 +122,11 @@ struct volume {
 	void *user, *exports[MAX_EXPORTS];
 	unsigned references; /* volume_open's */
 	struct fence_entry *fence_entry;
-	uint64_t private_route; /* if not 0, only the path with this route is known to lead to it */
+	uint64_t private_route; /* if not 0, the only route known to reach this disk */
 	struct volume_properties properties; /* zeroed until a path has found the disk */
 	bool write_protected;
 	bool removal_announced;
-	struct volume_identity newcomer; /* VOLUME_CHANGED: what is there instead */
+	struct volume_identity replacement; /* VOLUME_CHANGED: what the NSID is now */
 	uint64_t outage_since;
 	struct timer outage_timer;
 	struct thread_iter iter;
@@ -147,7 +146,7 @@ static inline uint64_t volume_size(const struct volume *volume)
  */
 void volume_open(struct volume *volume);
 void volume_close(struct volume *volume);
-/* Whether it should exist as far as the configuration and the target are concerned. */
+/* Whether the volume is still configured, and the target has not announced its removal. */
 bool volume_is_wanted(const struct volume *volume);
 
 /* What an export may promise its clients. */

@@ -94,7 +94,7 @@ static struct byte_range first_gap(const struct written_set *set, struct byte_ra
 	uint64_t count = min_u64(set->count, WRITTEN_EXTENTS);
 	struct byte_range gap;
 
-	/* A start that has moved makes the ends seen so far useless, so look again. */
+	/* The extents are unsorted, so repeat the search whenever the gap's start has moved. */
 	do {
 		gap = range;
 		for (uint64_t i = 0; i < count; i++) {

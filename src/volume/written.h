@@ -56,7 +56,7 @@ void written_reset(struct write_trackers *trackers, struct written_set *set, uin
 
 void written_note(struct write_trackers *trackers, struct byte_range range);
 /*
- * Narrows range to its first stretch that was not written, which is empty if there is none.
+ * Narrows range to its first part that was not written, which is empty if there is none.
  * -EOVERFLOW if the set has missed a write that may lie in the range.
  */
 int written_first_gap(struct write_trackers *trackers, const struct written_set *set,

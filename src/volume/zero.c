@@ -16,7 +16,7 @@
 #define MAX_ZEROES_BYTES (32 * MIB)
 #define MAX_DISCARD_BYTES (1024 * MIB)
 /* No thin volume allocates in smaller units, so a shorter run of zeros is not worth sparing. */
-#define LEAST_CLUSTER (4 * KIB)
+#define MIN_CLUSTER (4 * KIB)
 
 uint8_t zero_bytes[TRANSFER_MAX];
 
@@ -55,10 +55,10 @@ unsigned zero_choose_method(const struct child_io *child)
 		methods &= ~(ZERO_DEALLOCATING | ZERO_PLAIN);
 	if (!info->deallocate)
 		methods &= ~ZERO_BY_DSM;
-	/* The method may have appeared after the I/O took its turn. */
+	/* A read-back needs a claim, and the method may have been enabled after submission. */
 	if (!io->claim)
 		methods &= ~ZERO_DISCARD_VERIFY;
-	/* Half a hole is neither of the two results that the caller was promised. */
+	/* Once part of the range has changed, refusing is no longer an option, so write zeros. */
 	if (!io->never_write || io->changed)
 		methods |= ZERO_WRITE;
 	return methods & -methods;
@@ -97,7 +97,7 @@ bool zero_drop_method(const struct child_io *child, uint16_t status)
 
 bool zero_needs_strict_fence(const struct child_io *child)
 {
-	/* A late Deallocate may uncover old data, and the next stretch may share an edge block. */
+	/* A late Deallocate may uncover old data, and the next segment may share an edge block. */
 	return child->method == ZERO_DISCARD_VERIFY ||
 	       (child->step == STEP_EDGE_WRITE && child->io->spare);
 }
@@ -144,7 +144,7 @@ void zero_check_blocks(struct child_io *child, const uint8_t *data)
 		if (memcmp(data + (i << shift), zero_bytes, 1U << shift) == 0)
 			continue;
 
-		bool joins = after_last && (i - after_last) << shift < LEAST_CLUSTER;
+		bool joins = after_last && (i - after_last) << shift < MIN_CLUSTER;
 		uint64_t first = joins ? after_last : i;
 
 		after_last = i + 1;
@@ -152,7 +152,7 @@ void zero_check_blocks(struct child_io *child, const uint8_t *data)
 	}
 }
 
-/* How many checked blocks from the piece's position on are all zero, or all not. */
+/* How many checked blocks from the child's position on are all zero, or all not. */
 static uint64_t run_length(const struct child_io *child, bool nonzero)
 {
 	uint64_t done = child->block - child->checked_start, left = child->checked_count - done;

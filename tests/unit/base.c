@@ -168,7 +168,7 @@ static void trimming_keeps_the_first_reserve(void **state)
 	uint8_t *buffers[16];
 
 	assert_int_equal(buffer_cache_reserve(&cache), 0);
-	assert_int_equal((uintptr_t)cache.home % (2 * MIB), 0);
+	assert_int_equal((uintptr_t)cache.huge_pages % (2 * MIB), 0);
 
 	unsigned reserve = largest->count;
 
@@ -182,7 +182,7 @@ static void trimming_keeps_the_first_reserve(void **state)
 	for (unsigned i = 0; i < reserve; i++)
 		assert_ptr_equal(buffer_get(&cache, BUFFER_MAX), buffers[i]);
 
-	/* And one that ends in another cache takes none of its neighbours along. */
+	/* Freeing one of them from another cache must not unmap its neighbours. */
 	buffer_put(&other, buffers[1], BUFFER_MAX);
 	buffer_cache_destroy(&other);
 	for (unsigned i = 0; i < reserve; i++)
@@ -197,7 +197,8 @@ static void lists_keep_their_order(void **state)
 		_Alignas(CACHE_LINE) int value;
 		struct list link;
 	} items[4];
-	_Alignas(CACHE_LINE) struct list first, second; /* so that no item could lie around them */
+	_Alignas(CACHE_LINE) struct list first,
+		second; /* so that a head's container is misaligned */
 	int digits = 0;
 
 	list_init(&first);

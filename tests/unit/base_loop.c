@@ -309,8 +309,7 @@ static void *send_pings(void *argument)
 	return NULL;
 }
 
-/* One at a time, so that each races with the loop's falling asleep and no later one hides a loss.
- */
+/* One mail at a time, so that a later one cannot hide a lost wake-up. */
 static void mail_always_wakes_the_loop(void **state)
 {
 	pthread_t thread;

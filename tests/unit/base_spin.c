@@ -46,7 +46,7 @@ static uint64_t pause_after_yield(struct spin *spin, uint64_t *now, uint64_t las
 	}
 }
 
-static void abstains_ever_longer_beside_a_busy_program(void **state)
+static void backs_off_ever_longer_beside_a_busy_program(void **state)
 {
 	struct spin spin = {.length = LENGTH};
 	uint64_t now = SEC;
@@ -65,7 +65,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(spins_from_the_end_of_the_work),
 		cmocka_unit_test(looks_once_with_no_length),
-		cmocka_unit_test(abstains_ever_longer_beside_a_busy_program),
+		cmocka_unit_test(backs_off_ever_longer_beside_a_busy_program),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

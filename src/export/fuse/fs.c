@@ -172,7 +172,7 @@ int fs_open(struct fs *fs, const struct thread_pool *pool, const struct fs_event
 		error = start_session(fs, inherited);
 	} else {
 		if (fd >= 0) {
-			/* Another holder of the descriptor would keep the waiters waiting. */
+			/* Abort the old session: systemd's copy of fd would keep it alive. */
 			if (is_alive(fd))
 				mount_remove(record->mountpoint[0] ? record->mountpoint
 								   : mountpoint);
@@ -184,7 +184,7 @@ int fs_open(struct fs *fs, const struct thread_pool *pool, const struct fs_event
 	}
 	if (error)
 		return error;
-	/* For an old session the kernel ignores the answer, but libfuse has learnt the terms. */
+	/* libfuse needs INIT even for an inherited session, where the kernel ignores the reply. */
 	reader_pass_on(fs, (const struct fuse_in_header *)record->init);
 	fs->can_resend = kernel_can_resend(record);
 	return fcntl(fs->fd, F_SETFL, O_NONBLOCK) < 0 ? -errno : 0;
@@ -236,7 +236,7 @@ static void stop_on_thread(struct thread_iter *iter, unsigned thread)
 
 void fs_stop_reading(struct fs *fs, bool hand_over, void (*then)(struct fs *fs))
 {
-	fs->handing_over = fs->tree.keeping = hand_over;
+	fs->handing_over = fs->tree.handing_over = hand_over;
 	fs->then = then;
 	for_each_thread(&fs->iter, stop_on_thread, call_then);
 }
@@ -268,7 +268,7 @@ void fs_settle(struct fs *fs, void (*then)(struct fs *fs))
 	settle(&fs->timer);
 }
 
-/* Only so that a leak checker can reach it. */
+/* Keeps the session reachable, so that LeakSanitizer does not report it. */
 static struct fuse_session *volatile handed_over_session;
 
 void fs_close(struct fs *fs)

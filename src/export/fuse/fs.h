@@ -3,11 +3,11 @@
 
 #include "export/fuse/handle.h"
 
-/* An open for writing of a guarded file, waiting for fs_answer_open. */
-struct open_question {
+/* An open for writing that waits until the file's loop device is known to be unclaimed. */
+struct open_check {
 	uint64_t ino;
 	uint32_t opener;  /* a thread ID */
-	struct list link; /* for whoever is to answer */
+	struct list link; /* for the handler of check_open */
 	struct mail mail;
 	int answer;
 };
@@ -17,7 +17,7 @@ struct fs;
 struct fs_events {
 	/* A file has been closed for the last time or has stale pages, or a loop device changed. */
 	void (*files_changed)(struct fs *fs);
-	void (*may_open)(struct fs *fs, struct open_question *question);
+	void (*check_open)(struct fs *fs, struct open_check *check);
 	/* Someone else has unmounted it. */
 	void (*lost)(struct fs *fs);
 };
@@ -25,7 +25,7 @@ struct fs_events {
 /* How much of the last daemon's work this one continues. */
 enum inheritance {
 	INHERIT_NOTHING, /* a new mount, though files may keep their owners, modes and times */
-	INHERIT_ORDERLY, /* the mount, with every write in doubt behind a fence */
+	INHERIT_ORDERLY, /* the mount; writes in doubt are already fenced */
 	INHERIT_CRASH,   /* the same, but any write that the kernel repeats is in doubt */
 };
 
@@ -60,16 +60,16 @@ static inline bool fs_continues(const struct fs *fs)
 	return fs->inheritance != INHERIT_NOTHING;
 }
 
-/* Starts to read requests, once the tree has all that it is to inherit. */
+/* Starts to read requests. The last daemon's files must be in the tree by now. */
 void fs_serve(struct fs *fs, void (*then)(struct fs *fs));
-/* Reads no more requests. To hand over is to leave those that do not finish to the successor. */
+/* Reads no more requests. With hand_over, unfinished ones stay unanswered, for the successor. */
 void fs_stop_reading(struct fs *fs, bool hand_over, void (*then)(struct fs *fs));
 /* Once the volumes have gone: waits until no thread has a request left. */
 void fs_settle(struct fs *fs, void (*then)(struct fs *fs));
-/* After the I/O threads have ended. Unless handing over, unmounts and frees every waiter. */
+/* After the I/O threads have ended. Unless handing over, aborts all requests and unmounts. */
 void fs_close(struct fs *fs);
 
 /* Tells the kernel that a file's attributes have changed. */
 void fs_invalidate(struct fs *fs, const struct node *file);
 /* error is 0 or a negative errno. */
-void fs_answer_open(struct open_question *question, int error);
+void fs_answer_open(struct open_check *check, int error);

@@ -6,7 +6,7 @@
 #include "export/fuse/fs.h"
 #include "export/fuse/loop_devices.h"
 
-/* What a handover leaves undone is repeated for the successor if the kernel can; else it fails. */
+/* How long a handover waits for requests: longer if the kernel cannot resend the unfinished. */
 #define HANDOVER_DRAIN (100 * MSEC)
 #define HANDOVER_DRAIN_WITHOUT_RESEND (20 * SEC)
 
@@ -67,9 +67,9 @@ static void files_changed(struct fs *fs)
 	loop_defer(fs->pool->control, &of_fs(fs)->review);
 }
 
-static void may_open(struct fs *fs, struct open_question *question)
+static void check_open(struct fs *fs, struct open_check *check)
 {
-	loop_devices_may_open(of_fs(fs)->loop_devices, question);
+	loop_devices_check_open(of_fs(fs)->loop_devices, check);
 }
 
 static void mount_lost(struct fs *fs)
@@ -85,7 +85,7 @@ static void mount_lost(struct fs *fs)
 static int start(struct export *export)
 {
 	static const struct fs_events events = {
-		.files_changed = files_changed, .may_open = may_open, .lost = mount_lost};
+		.files_changed = files_changed, .check_open = check_open, .lost = mount_lost};
 	struct fuse_export *fuse = of_export(export);
 	struct fs *fs = &fuse->fs;
 	const struct export_env *env = export->env;
@@ -145,7 +145,7 @@ static int add(struct export *export, struct volume *volume)
 		return -ENOSPC;
 	volume_open(volume);
 	volume->exports[export->index] = file;
-	/* The last daemon's final writes had not reached the saved time. */
+	/* After a crash the saved mtime may predate the last writes. */
 	if (inherited && fuse->fs.inheritance != INHERIT_ORDERLY)
 		file->saved->file.mtime = file->saved->file.ctime = tree_now();
 	if (inherited && fs_continues(&fuse->fs))

@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 
-/* A handle is its index under the serial, so that a stale one never names a newer open. */
+/* A handle combines the serial and the index, so that a stale one never matches a newer open. */
 static uint64_t handle_of(const struct tree *tree, const struct saved_handle *saved)
 {
 	return saved->serial * RECORD_HANDLES + (uint64_t)(saved - tree->record->handles);
@@ -62,7 +62,7 @@ uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uin
 	unsigned index = record->handle_limit;
 
 	for (unsigned i = record->handle_limit; i-- > 0;) {
-		/* The last daemon got this far with the same request. */
+		/* A resent OPEN that the last daemon had already recorded. */
 		if (record->handles[i].ino && record->handles[i].serial == request)
 			return handle_of(tree, &record->handles[i]);
 		if (!record->handles[i].ino)
@@ -182,7 +182,7 @@ uint64_t handle_latest(struct tree *tree, uint64_t ino, uint32_t opener)
 	return handle;
 }
 
-/* In this order, so that the set never lacks a write beyond the mark. */
+/* The mark moves first: after a crash in between, the set still has every write beyond it. */
 static void set_mark(struct tree *tree, struct saved_handle *saved, uint64_t mark)
 {
 	saved->mark = mark;
@@ -232,7 +232,9 @@ void handle_gap_done(struct tree *tree, const struct mark_move *move, bool zeroe
 
 	struct saved_handle *saved = find(tree, move->handle);
 
-	/* Only now, so that after a crash the repeated request still finds the gap. */
+	/*
+	 * The mark moves after the zeroing, so that a request resent after a crash finds the gap.
+	 */
 	if (saved && zeroed)
 		set_mark(tree, saved, move->start);
 	if (saved)

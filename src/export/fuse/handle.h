@@ -15,24 +15,24 @@
 
 /* Needs the tree's lock. Returns the handle, or 0 if there is no room. */
 uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uint32_t opener);
-/* Returns whether that was the file's last. */
+/* Returns whether that was the file's last handle. */
 bool handle_close(struct tree *tree, uint64_t handle);
 /*
- * Takes over the last daemon's handles, once its files have been; or forgets them all. No export
- * may write before this, or the marks would miss those writes.
+ * Takes over the last daemon's handles after its files, or drops them all. No export may write
+ * before this, or the marks would miss those writes.
  */
 void handles_adopt(struct tree *tree, bool keep);
 /* Stores the threads that opened the file, and returns how many it stored. */
 unsigned handle_openers(struct tree *tree, const struct node *file, uint32_t *openers,
 			unsigned room);
-/* O_TRUNC comes without a handle, and means that thread's latest. 0 if it has none. */
+/* The thread's latest handle for the file, or 0. The SETATTR of O_TRUNC names no handle. */
 uint64_t handle_latest(struct tree *tree, uint64_t ino, uint32_t opener);
 
 struct mark_move {
 	uint64_t handle;
 	uint64_t start,
 		end;    /* what lies before start must be zeros or written; end is the new mark */
-	bool truncates; /* so it sets a mark where there is none, and may move one back */
+	bool truncates; /* creates the mark, or moves it back */
 	const struct written_set *written; /* MARK_GAP: what the zeroing must spare */
 	struct loop *loop;
 	struct mail retry;

@@ -1,6 +1,7 @@
 /*
- * Decides what the helper process is to do for each file, and when. A file has one helper at a
- * time. One that overruns its deadline gives up its turn, so a dead target holds up no other.
+ * Schedules the helper processes that attach, check and detach loop devices. A file has one helper
+ * at a time. An overdue helper no longer counts against MAX_HELPERS, so a dead target cannot hold
+ * up the others.
  */
 #include "export/fuse/loop_devices.h"
 
@@ -32,7 +33,7 @@ enum job {
 	JOB_DROP_PAGES,
 };
 
-struct shape {
+struct wanted_state {
 	bool wanted, read_only;
 	uint64_t size;
 };
@@ -42,12 +43,13 @@ struct block_device {
 	struct loop_devices *all;
 	struct node *file; /* NULL once forgotten, while its helper lingers */
 	char path[sizeof(LINK_DIRECTORY) + LINK_NAME_SIZE];
-	struct shape shape;
-	bool in_step;   /* the kernel has that shape, or a helper is seeing to it */
+	struct wanted_state wanted_state;
+	bool in_sync;   /* the kernel has that state, or a helper is applying it */
 	bool may_exist; /* a loop device may be attached */
 	bool named;
 	bool stale_pages;
-	struct list questions, checking; /* a check answers only what was asked before it began */
+	struct list waiting_opens,
+		checking; /* opens that wait for the next check, and for this one */
 	enum job job;
 	struct child child;
 	struct timer retry;
@@ -70,10 +72,10 @@ static void schedule(struct loop_devices *all)
 	loop_defer(all->loop, &all->dispatch);
 }
 
-static void answer_all(struct list *questions, int error)
+static void answer_all(struct list *waiting_opens, int error)
 {
-	while (!list_empty(questions))
-		fs_answer_open(list_take(questions, struct open_question, link), error);
+	while (!list_empty(waiting_opens))
+		fs_answer_open(list_take(waiting_opens, struct open_check, link), error);
 }
 
 static const char *explain(int error)
@@ -101,9 +103,10 @@ static const char *explain(int error)
 static void report_failure(struct block_device *device, enum job job, int error)
 {
 	/* Most first failures are udev looking at the device, or a name that is still cached. */
-	bool passing = error == -EBUSY || error == -EAGAIN || error == -ENOENT || error == -ESTALE;
+	bool transient =
+		error == -EBUSY || error == -EAGAIN || error == -ENOENT || error == -ESTALE;
 
-	if (error == device->last_error || (passing && device->retry_delay < RETRY_LAST))
+	if (error == device->last_error || (transient && device->retry_delay < RETRY_LAST))
 		return;
 	device->last_error = error;
 	log_warning("%s cannot be %s yet: %s", device->path,
@@ -113,7 +116,7 @@ static void report_failure(struct block_device *device, enum job job, int error)
 		    explain(error));
 }
 
-static void shaping_ended(struct block_device *device, enum job job, int error)
+static void state_job_ended(struct block_device *device, enum job job, int error)
 {
 	struct loop_devices *all = device->all;
 	bool named = job == JOB_ATTACH ? device->named || !error || error == -EBUSY
@@ -124,12 +127,12 @@ static void shaping_ended(struct block_device *device, enum job job, int error)
 	device->named = named;
 	if (job != JOB_ATTACH && !error)
 		device->may_exist = false;
-	device->file->guarded = device->may_exist || device->shape.wanted;
+	device->file->guarded = device->may_exist || device->wanted_state.wanted;
 	if (!error) {
 		device->last_error = 0;
-	} else if (device->in_step) {
+	} else if (device->in_sync) {
 		report_failure(device, job, error);
-		device->in_step = false;
+		device->in_sync = false;
 		timer_set(all->loop, &device->retry,
 			  clock_now() + (all->stopping ? RETRY_STOPPING : device->retry_delay));
 		device->retry_delay = min_u64(2 * device->retry_delay, RETRY_LAST);
@@ -151,7 +154,7 @@ static void job_ended(struct child *child, int error)
 			log_warning("%s is taken to be in use: %s", device->path, explain(error));
 		answer_all(&device->checking, error ? -EBUSY : 0);
 	} else if (job != JOB_DROP_PAGES) {
-		shaping_ended(device, job, error);
+		state_job_ended(device, job, error);
 	} else if (error && error != -ENOENT && !device->all->stopping) {
 		log_warning(
 			"%s/ns%u: cannot drop cached pages, which may hide zeros until the file "
@@ -181,21 +184,21 @@ static void start_job(struct block_device *device, enum job job)
 			       ino,
 			       size,
 			       block_size,
-			       device->shape.read_only ? "ro" : "rw",
+			       device->wanted_state.read_only ? "ro" : "rw",
 			       NULL};
 
 	text_format(name, sizeof(name), "ns%u", file->volume->nsid);
 	text_format(ino, sizeof(ino), "%" PRIu64, (uint64_t)file->ino);
-	text_format(size, sizeof(size), "%" PRIu64, device->shape.size);
+	text_format(size, sizeof(size), "%" PRIu64, device->wanted_state.size);
 	text_format(block_size, sizeof(block_size), "%u", 1U << file->volume->block_shift);
 	device->job = job;
 	device->may_exist |= job == JOB_ATTACH;
 	if (job == JOB_CHECK)
-		list_splice(&device->checking, &device->questions);
+		list_splice(&device->checking, &device->waiting_opens);
 	else if (job == JOB_DROP_PAGES)
 		device->stale_pages = false;
 	else
-		device->in_step = true;
+		device->in_sync = true;
 
 	int error = child_start(&device->child, words, HELPER_LIMIT);
 
@@ -203,16 +206,16 @@ static void start_job(struct block_device *device, enum job job)
 		job_ended(&device->child, error);
 }
 
-static enum job shaping_due(const struct block_device *device)
+static enum job state_job_due(const struct block_device *device)
 {
 	const struct loop_devices *all = device->all;
 	const struct volume *volume = device->file->volume;
 
-	if (device->in_step || timer_is_set(&device->retry))
+	if (device->in_sync || timer_is_set(&device->retry))
 		return JOB_NONE;
 	if (all->stopping && (all->handing_over || !timer_is_set(&all->stop_timer)))
 		return JOB_NONE;
-	if (!device->shape.wanted)
+	if (!device->wanted_state.wanted)
 		return !device->may_exist ? JOB_NONE : all->stopping ? JOB_ABANDON : JOB_DETACH;
 	/* Attaching reads the partition table. */
 	return volume->state == VOLUME_PRESENT && volume->service == SERVICE_UP ? JOB_ATTACH
@@ -221,9 +224,9 @@ static enum job shaping_due(const struct block_device *device)
 
 static enum job job_due(const struct block_device *device)
 {
-	enum job job = shaping_due(device);
+	enum job job = state_job_due(device);
 
-	if (job == JOB_NONE && !list_empty(&device->questions))
+	if (job == JOB_NONE && !list_empty(&device->waiting_opens))
 		job = JOB_CHECK;
 	return job == JOB_NONE && device->stale_pages ? JOB_DROP_PAGES : job;
 }
@@ -248,7 +251,7 @@ static void dispatch(struct task *task)
 		running += device->job != JOB_NONE;
 	list_for_each(struct block_device, device, &all->devices, link) {
 		if (child_is_overdue(&device->child))
-			answer_all(&device->questions, -EBUSY);
+			answer_all(&device->waiting_opens, -EBUSY);
 		if (device->child.pid)
 			continue;
 		if (!device->file) {
@@ -260,7 +263,7 @@ static void dispatch(struct task *task)
 			list_append(&started, &device->link);
 		}
 	}
-	/* To the back, so that every file gets its turn. */
+	/* Move the devices just served to the back, for fairness. */
 	list_splice(&all->devices, &started);
 	if (all->sweep_wanted && !all->sweeper.pid && !all->stopping) {
 		all->sweep_wanted = false;
@@ -293,7 +296,7 @@ static struct block_device *device_for(struct loop_devices *all, struct node *fi
 	device->all = all;
 	device->file = file;
 	name_path(device->path, sizeof(device->path), file);
-	list_init(&device->questions);
+	list_init(&device->waiting_opens);
 	list_init(&device->checking);
 	child_init(&device->child, all->loop, job_ended, helper_gone);
 	timer_init(&device->retry, retry_expired);
@@ -317,26 +320,26 @@ void loop_devices_inherit(struct loop_devices *all, struct node *file)
 		file->block_device->may_exist = file->block_device->named = true;
 }
 
-static void reshape(struct block_device *device, struct shape shape)
+static void set_wanted_state(struct block_device *device, struct wanted_state wanted_state)
 {
-	device->shape = shape;
-	device->in_step = false;
+	device->wanted_state = wanted_state;
+	device->in_sync = false;
 	device->retry_delay = RETRY_FIRST;
 	timer_cancel(&device->retry);
 }
 
 /* A loop device keeps its file open, so if nobody does, someone has detached it. */
-static bool was_taken_away(const struct block_device *device)
+static bool was_detached_externally(const struct block_device *device)
 {
-	return device->shape.wanted && device->in_step && device->job == JOB_NONE &&
+	return device->wanted_state.wanted && device->in_sync && device->job == JOB_NONE &&
 	       !tree_is_open(&device->all->fs->tree, device->file);
 }
 
 void loop_devices_update(struct loop_devices *all, struct node *file)
 {
 	bool wanted = file->volume->target->config.block_device && volume_is_wanted(file->volume);
-	struct shape shape = {wanted, wanted && file->volume->read_only,
-			      wanted ? volume_size(file->volume) : 0};
+	struct wanted_state wanted_state = {wanted, wanted && file->volume->read_only,
+					    wanted ? volume_size(file->volume) : 0};
 
 	if (all->stopping || (!wanted && !file->block_device))
 		return;
@@ -345,9 +348,10 @@ void loop_devices_update(struct loop_devices *all, struct node *file)
 
 	if (!device)
 		return;
-	if (shape.wanted != device->shape.wanted || shape.read_only != device->shape.read_only ||
-	    shape.size != device->shape.size || was_taken_away(device))
-		reshape(device, shape);
+	if (wanted_state.wanted != device->wanted_state.wanted ||
+	    wanted_state.read_only != device->wanted_state.read_only ||
+	    wanted_state.size != device->wanted_state.size || was_detached_externally(device))
+		set_wanted_state(device, wanted_state);
 	file->guarded = device->may_exist || wanted;
 	if (job_due(device) != JOB_NONE)
 		schedule(device->all);
@@ -365,7 +369,7 @@ void loop_devices_forget(struct loop_devices *all, struct node *file)
 
 	if (!device)
 		return;
-	answer_all(&device->questions, answer_for_lost_file(all));
+	answer_all(&device->waiting_opens, answer_for_lost_file(all));
 	answer_all(&device->checking, answer_for_lost_file(all));
 	timer_cancel(&device->retry);
 	child_hurry(&device->child);
@@ -375,21 +379,21 @@ void loop_devices_forget(struct loop_devices *all, struct node *file)
 	schedule(device->all);
 }
 
-void loop_devices_may_open(struct loop_devices *all, struct open_question *question)
+void loop_devices_check_open(struct loop_devices *all, struct open_check *check)
 {
 	list_for_each(struct block_device, device, &all->devices, link) {
-		if (!device->file || device->file->ino != question->ino)
+		if (!device->file || device->file->ino != check->ino)
 			continue;
 		if (!device->may_exist ||
-		    (device->child.pid && question->opener == (uint32_t)device->child.pid)) {
-			fs_answer_open(question, 0);
+		    (device->child.pid && check->opener == (uint32_t)device->child.pid)) {
+			fs_answer_open(check, 0);
 		} else {
-			list_append(&device->questions, &question->link);
+			list_append(&device->waiting_opens, &check->link);
 			schedule(device->all);
 		}
 		return;
 	}
-	fs_answer_open(question, answer_for_lost_file(all));
+	fs_answer_open(check, answer_for_lost_file(all));
 }
 
 void loop_devices_drop_pages(struct loop_devices *all, struct node *file)
@@ -409,16 +413,16 @@ const char *loop_devices_name(const struct node *file)
 
 static bool is_settled(const struct block_device *device)
 {
-	bool asked = !list_empty(&device->questions) || !list_empty(&device->checking);
+	bool asked = !list_empty(&device->waiting_opens) || !list_empty(&device->checking);
 
 	if (!device->file)
 		return true;
 	if (!device->all->stopping)
 		return device->job != JOB_ATTACH &&
-		       (child_is_overdue(&device->child) || shaping_due(device) != JOB_ATTACH);
+		       (child_is_overdue(&device->child) || state_job_due(device) != JOB_ATTACH);
 	if (!device->all->handing_over)
 		return !device->may_exist;
-	/* The successor sees to the rest. */
+	/* The successor finishes any other job, and gets waiting opens if the kernel resends. */
 	return !asked || device->all->fs->can_resend;
 }
 
@@ -450,7 +454,7 @@ void loop_devices_stop(struct loop_devices *all, bool hand_over)
 	if (hand_over)
 		return;
 	list_for_each(struct block_device, device, &all->devices, link)
-		reshape(device, (struct shape){0});
+		set_wanted_state(device, (struct wanted_state){0});
 	schedule(all);
 }
 

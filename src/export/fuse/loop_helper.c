@@ -24,7 +24,7 @@
 #include "export/fuse/fuse_export.h"
 #include "export/fuse/loop_ioctl.h"
 
-/* For this long the kernel may vouch for a file from its cache, though it or its daemon is gone. */
+/* The kernel caches a file's attributes this long, even after the file or its daemon has gone. */
 #define ATTRIBUTES_EXPIRE_US 1100000
 
 struct helper_job {
@@ -35,40 +35,40 @@ struct helper_job {
 	bool read_only;
 };
 
-struct survey {
-	const struct helper_job *job; /* NULL: all of our devices, and none is looked for */
+struct device_scan {
+	const struct helper_job *job; /* NULL: only detach stale devices, of any name */
 	dev_t mount;
 	struct loop_device found;
-	unsigned others; /* that seem to be alive */
+	unsigned others; /* live devices of that name on other mounts */
 };
 
-static int examine(struct survey *survey, struct loop_device *device)
+static int examine(struct device_scan *scan, struct loop_device *device)
 {
 	int error = loop_device_open(device);
 
 	if (error && error != -ESTALE)
 		return error == -ENXIO ? 0 : error;
 
-	bool on_our_mount = !error && survey->job && device->status.lo_device == survey->mount;
+	bool on_our_mount = !error && scan->job && device->status.lo_device == scan->mount;
 
-	if (on_our_mount && device->status.lo_inode == survey->job->ino && survey->found.fd < 0) {
-		survey->found = *device;
+	if (on_our_mount && device->status.lo_inode == scan->job->ino && scan->found.fd < 0) {
+		scan->found = *device;
 	} else if (error || on_our_mount) {
-		loop_device_let_go(device);
+		loop_device_detach(device);
 	} else {
-		survey->others += !(device->status.lo_flags & LO_FLAGS_AUTOCLEAR);
+		scan->others += !(device->status.lo_flags & LO_FLAGS_AUTOCLEAR);
 		loop_device_close(device);
 	}
 	return 0;
 }
 
-static int survey_once(struct survey *survey)
+static int scan_once(struct device_scan *scan)
 {
 	static const char prefix[] = "/sys/block/loop";
 	glob_t attached;
 	int error = glob("/sys/block/loop*/loop", GLOB_NOSORT, NULL, &attached);
 
-	survey->others = 0;
+	scan->others = 0;
 	if (error)
 		return error == GLOB_NOMATCH ? 0 : -ENOMEM;
 	for (size_t i = 0; !error && i < attached.gl_pathc; i++) {
@@ -76,28 +76,28 @@ static int survey_once(struct survey *survey)
 			.number = strtoul(attached.gl_pathv[i] + strlen(prefix), NULL, 10)};
 
 		if (loop_device_identify(&device) &&
-		    (!survey->job || strcmp(device.name, survey->job->name) == 0))
-			error = examine(survey, &device);
+		    (!scan->job || strcmp(device.name, scan->job->name) == 0))
+			error = examine(scan, &device);
 	}
 	globfree(&attached);
 	return error;
 }
 
-/* Finds the file's device, and lets go of stale ones of the same name. */
-static int survey_for(struct survey *survey, const struct helper_job *job)
+/* Finds the file's loop device, and detaches stale ones of the same name. */
+static int scan_for(struct device_scan *scan, const struct helper_job *job)
 {
 	struct stat root;
 
-	*survey = (struct survey){.job = job, .found.fd = -1};
+	*scan = (struct device_scan){.job = job, .found.fd = -1};
 	if (job && stat(job->mountpoint, &root) == 0)
-		survey->mount = root.st_dev;
+		scan->mount = root.st_dev;
 
-	int error = survey_once(survey);
+	int error = scan_once(scan);
 
-	if (error || !survey->others || survey->found.fd >= 0)
+	if (error || !scan->others || scan->found.fd >= 0)
 		return error;
 	usleep(ATTRIBUTES_EXPIRE_US);
-	return survey_once(survey);
+	return scan_once(scan);
 }
 
 /* Also refreshes the size that the loop driver will see. */
@@ -118,7 +118,7 @@ static int open_file(const struct helper_job *job, int flags)
 
 static int create(const struct helper_job *job, struct loop_device *device)
 {
-	/* Without a name it would only be in the way. */
+	/* Attach nothing if the link in /dev/nvmf cannot be made. */
 	if (access(LINK_DIRECTORY, W_OK) < 0 && (errno != ENOENT || access("/dev", W_OK) < 0))
 		return -errno;
 
@@ -164,16 +164,16 @@ static bool has_wrong_mode(const struct helper_job *job, const struct loop_devic
 /* -EBUSY: it is there, but in use, and so cannot change between read-only and writable. */
 static int attach(const struct helper_job *job)
 {
-	struct survey survey;
-	struct loop_device *device = &survey.found;
-	int error = survey_for(&survey, job);
+	struct device_scan scan;
+	struct loop_device *device = &scan.found;
+	int error = scan_for(&scan, job);
 
 	if (!error && device->fd >= 0 && has_wrong_mode(job, device) &&
-	    loop_device_check_unclaimed(device) == 0 && loop_device_let_go(device) < 0)
-		error = survey_for(&survey, job);
+	    loop_device_check_unclaimed(device) == 0 && loop_device_detach(device) < 0)
+		error = scan_for(&scan, job);
 	if (!error && device->fd < 0) {
 		loop_device_drop_stray_name(job->name);
-		error = survey.others ? -EEXIST : create(job, device);
+		error = scan.others ? -EEXIST : create(job, device);
 		if (error == -EBUSY)
 			error = -EAGAIN;
 	}
@@ -186,22 +186,22 @@ static int attach(const struct helper_job *job)
 
 static int check_unclaimed(const struct helper_job *job)
 {
-	struct survey survey;
-	int error = survey_for(&survey, job);
+	struct device_scan scan;
+	int error = scan_for(&scan, job);
 
-	return error || survey.found.fd < 0 ? error : loop_device_check_unclaimed(&survey.found);
+	return error || scan.found.fd < 0 ? error : loop_device_check_unclaimed(&scan.found);
 }
 
-static int let_go(const struct helper_job *job, bool even_if_claimed)
+static int detach_device(const struct helper_job *job, bool even_if_claimed)
 {
-	struct survey survey;
-	struct loop_device *device = &survey.found;
-	int error = survey_for(&survey, job);
+	struct device_scan scan;
+	struct loop_device *device = &scan.found;
+	int error = scan_for(&scan, job);
 
 	loop_device_drop_stray_name(job->name);
 	if (error || device->fd < 0)
 		return error;
-	/* While it is on its way out, a claim of ours could only disturb. */
+	/* Skip the check for a device that is already detaching: our O_EXCL could fail others. */
 	if (!(device->status.lo_flags & LO_FLAGS_AUTOCLEAR))
 		error = loop_device_check_unclaimed(device);
 	if (error && !even_if_claimed)
@@ -209,20 +209,20 @@ static int let_go(const struct helper_job *job, bool even_if_claimed)
 	/* The last chance for a file system on it to write out what it has cached. */
 	if (error)
 		ioctl(device->fd, BLKFLSBUF);
-	return loop_device_let_go(device);
+	return loop_device_detach(device);
 }
 
 static int detach(const struct helper_job *job)
 {
-	return let_go(job, false);
+	return detach_device(job, false);
 }
 
 static int abandon(const struct helper_job *job)
 {
-	return let_go(job, true);
+	return detach_device(job, true);
 }
 
-/* The daemon never asks the kernel to keep pages across an open. */
+/* Opening the file drops its cached pages, since the daemon never sets FOPEN_KEEP_CACHE. */
 static int drop_pages(const struct helper_job *job)
 {
 	int fd = open_file(job, O_RDONLY);
@@ -235,7 +235,7 @@ static int drop_pages(const struct helper_job *job)
 
 static int sweep(void)
 {
-	struct survey survey;
+	struct device_scan scan;
 	glob_t names;
 
 	if (glob(LINK_DIRECTORY "/*-ns*", GLOB_PERIOD, NULL, &names) == 0) {
@@ -245,7 +245,7 @@ static int sweep(void)
 				loop_device_drop_stray_name(strrchr(names.gl_pathv[i], '/') + 1);
 		globfree(&names);
 	}
-	return survey_for(&survey, NULL);
+	return scan_for(&scan, NULL);
 }
 
 static int print_name(const char *kernel_name)

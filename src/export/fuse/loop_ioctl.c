@@ -58,7 +58,7 @@ bool loop_device_identify(struct loop_device *device)
 	if (!file)
 		return false;
 	*file++ = '\0';
-	/* " (deleted)" follows once the file has been out of sight, even if it has returned. */
+	/* The kernel appends " (deleted)" once the name has vanished, even if it is back. */
 	file[strcspn(file, " ")] = '\0';
 
 	const char *directory = strrchr(text, '/');
@@ -87,7 +87,7 @@ int loop_device_open(struct loop_device *device)
 	if (device->fd < 0)
 		return device->fd;
 
-	/* Only while it is open can nobody else detach it and reuse the number. */
+	/* Identify it again: until we opened it, the number could have been reused. */
 	int error = loop_device_identify(&now) && strcmp(now.name, device->name) == 0 ? 0 : -ENXIO;
 
 	if (!error && ioctl(device->fd, LOOP_GET_STATUS64, &device->status) < 0)
@@ -249,7 +249,7 @@ int loop_device_publish(struct loop_device *device)
 	return error;
 }
 
-int loop_device_let_go(struct loop_device *device)
+int loop_device_detach(struct loop_device *device)
 {
 	struct loop_device after = {.number = device->number};
 	char autoclear[8] = "";
@@ -265,7 +265,7 @@ int loop_device_let_go(struct loop_device *device)
 	loop_device_close(device);
 	if (error || !loop_device_identify(&after) || strcmp(after.name, device->name) != 0)
 		return error;
-	/* Only once: udev's own look at it would otherwise keep it in use. */
+	/* Only once: udev opens the device on each event, which would keep it in use. */
 	if (autoclear[0] != '1')
 		announce(device->number);
 	return -EBUSY;

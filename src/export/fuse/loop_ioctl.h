@@ -25,9 +25,9 @@ void loop_device_close(struct loop_device *device);
 int loop_device_create(struct loop_device *device, int file, unsigned block_size, bool read_only);
 /* -EBUSY if it, or a partition, is mounted or otherwise claimed. */
 int loop_device_check_unclaimed(const struct loop_device *device);
-/* Makes the name lead to it, and keeps it attached if it was let go. */
+/* Points the link in /dev/nvmf at the device, and cancels a pending detach. */
 int loop_device_publish(struct loop_device *device);
-/* Takes the name away and closes it. It detaches with its last user: -EBUSY if that is not us. */
-int loop_device_let_go(struct loop_device *device);
+/* Removes the link and closes the device. -EBUSY if another user delays the detach. */
+int loop_device_detach(struct loop_device *device);
 /* Removes the name if it leads to a device that is no longer ours. */
 void loop_device_drop_stray_name(const char *name);

@@ -186,7 +186,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info
 	reply_attributes(request, lock_tree(request), ino);
 }
 
-/* A new size has been dealt with by now, and the answer holds the real one. */
+/* request.c has already handled a truncation. The reply carries the volume's real size. */
 static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, int which,
 		       struct fuse_file_info *file)
 {

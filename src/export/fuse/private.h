@@ -20,13 +20,13 @@ enum reader_load {
 	LOAD_LARGE_WRITES
 };
 
-/* Whether a thread takes part in reading, and what that is judged by. */
+/* Whether a thread reads from /dev/fuse, and the load measurements that decide it. */
 struct reader_scaling {
 	uint64_t since, idle_then;    /* the start of the present measurement */
-	enum reader_load load;        /* the worst since */
+	enum reader_load load;        /* the highest in this measurement */
 	unsigned samples, busy_total; /* since the last review */
 	struct timer review;
-	struct mail call;
+	struct mail activate;
 	alignas(CACHE_LINE) atomic_bool on;
 };
 
@@ -38,9 +38,9 @@ struct reader {
 	struct watch watch;
 	bool open, paused, watching;
 	struct reader_scaling scaling;
-	uint8_t *buffer; /* BUFFER_MAX bytes for the next message; a large write takes it along */
-	struct list requests; /* read, and not yet answered */
-	uint64_t pressed_ino; /* while paused: a file of the target that is at its cap */
+	uint8_t *buffer;        /* BUFFER_MAX bytes for the next message; a large write keeps it */
+	struct list requests;   /* read, and not yet answered */
+	uint64_t congested_ino; /* while paused: a file of the target that is at its cap */
 	struct timer pause;
 	struct log_limit errors;
 };
@@ -50,25 +50,25 @@ struct reader {
 
 /* reader.c, on the reader's thread. */
 void reader_init(struct reader *reader, struct fs *fs, unsigned thread);
-/* Reads what the kernel repeats for us, so that its fences stand before any new write is seen. */
+/* Reads the requests that the kernel resends, so that their fences precede any new write. */
 void reader_take_resent(struct reader *reader);
 void reader_start(struct reader *reader);
 void reader_stop(struct reader *reader);
 /* Watches the device, or stops to, as the reader's state demands. */
 void reader_update(struct reader *reader);
-/* How near the target of this file is to its caps. */
-enum pressure reader_pressure(struct reader *reader, uint64_t ino);
+/* volume_congested for the file's volume. */
+enum pressure reader_congestion(struct reader *reader, uint64_t ino);
 void reader_pause(struct reader *reader, uint64_t ino);
 void reader_reply(struct reader *reader, uint64_t unique, int error, const void *data, size_t size);
-/* Has libfuse deal with a message. */
+/* Passes a message to libfuse, which calls name_operations. */
 void reader_pass_on(struct fs *fs, const struct fuse_in_header *message);
 
 /* reader_scaling.c, on the reader's thread. */
 void reader_scaling_init(struct reader *reader);
-/* It has just read requests. */
+/* Called after each batch of requests. */
 void reader_scaling_note(struct reader *reader, enum reader_load load);
 
-/* request.c. Returns false for a message that is libfuse's business. */
+/* request.c. Returns false for a message that libfuse should handle. */
 bool request_take(struct reader *reader, const struct fuse_in_header *message);
 void request_interrupt(struct reader *reader, uint64_t unique);
 
@@ -78,8 +78,8 @@ extern const struct fuse_lowlevel_ops name_operations;
 extern _Thread_local uint64_t current_unique;
 
 /* mount.c */
-/* Whether one of our kind is mounted there. It is not asked anything. */
+/* Whether an nvmf-fused is mounted there. Sends no request to the mount, which may hang. */
 bool mount_exists(const char *mountpoint);
 int mount_prepare(struct fs *fs, const char *mountpoint);
-/* Ends every request on it, and unmounts, if the mount there is one of our kind. */
+/* If an nvmf-fused is mounted there, aborts its requests and unmounts it. */
 void mount_remove(const char *mountpoint);

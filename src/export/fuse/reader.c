@@ -7,7 +7,7 @@
 
 #include "export/fuse/private.h"
 
-/* After either, the loop gets a turn to send what has been read, and to look for completions. */
+/* After either limit, return to the loop to submit the batch and poll for completions. */
 #define READ_BATCH 16
 #define READ_BATCH_DATA (512 * KIB)
 #define PAUSE_POLL MSEC
@@ -18,7 +18,7 @@ void reader_reply(struct reader *reader, uint64_t unique, int error, const void 
 		.len = (uint32_t)(sizeof(header) + size), .error = error, .unique = unique};
 	struct iovec parts[] = {{&header, sizeof(header)}, {(void *)data, size}};
 
-	/* These two mean that the mount has gone, which reading will tell. */
+	/* ENOENT and ENODEV mean that the mount has gone, which the next read reports. */
 	if (writev(reader->fs->fd, parts, size ? 2 : 1) < 0 && errno != ENOENT && errno != ENODEV)
 		log_limited(&reader->errors, "cannot answer a request: %s", strerror(errno));
 }
@@ -44,7 +44,10 @@ static void interruption_arrived(struct mail *mail)
 	free(interruption);
 }
 
-/* Any thread may have the request. It lists what it reads before it next looks at its mail. */
+/*
+ * Any thread may hold the request, so tell them all. A thread lists each request before it next
+ * reads mail, so the interrupt cannot arrive too early.
+ */
 static void interrupt(struct fs *fs, const struct fuse_interrupt_in *in)
 {
 	for (unsigned i = 0; i < fs->pool->count; i++) {
@@ -60,7 +63,7 @@ static void interrupt(struct fs *fs, const struct fuse_interrupt_in *in)
 }
 
 /*
- * With every page present. If we are killed while the kernel has to fault one in to hand us a
+ * Touches every page of the buffer. If we are killed while the kernel faults one in to copy a
  * request, it fails that request with EIO instead of keeping it for our successor.
  */
 static uint8_t *get_buffer(struct reader *reader)
@@ -121,7 +124,7 @@ static uint32_t data_moved(const struct fuse_in_header *message)
 static void device_ready(struct watch *watch, uint32_t events)
 {
 	struct reader *reader = container_of(watch, struct reader, watch);
-	/* A request that finds us idle is probably alone: send it without looking for more. */
+	/* A request on an idle thread is probably alone: submit it without reading for more. */
 	bool idle = list_empty(&reader->requests), full = false;
 	enum reader_load load = LOAD_SERIAL;
 	const struct fuse_in_header *message;
@@ -149,7 +152,7 @@ void reader_take_resent(struct reader *reader)
 			      message->opcode == FUSE_FORGET ||
 			      message->opcode == FUSE_BATCH_FORGET;
 
-		/* Our own fences reach us by mail, like anyone's. */
+		/* Fences are announced by mail, so deliver it before the first new request. */
 		if (!resent)
 			loop_dispatch(reader->loop);
 		handle(reader, message);
@@ -195,11 +198,11 @@ void reader_pause(struct reader *reader, uint64_t ino)
 		loop_unwatch(reader->loop, &reader->watch);
 	reader->watching = false;
 	reader->paused = true;
-	reader->pressed_ino = ino;
+	reader->congested_ino = ino;
 	timer_set(reader->loop, &reader->pause, reader->loop->now + PAUSE_POLL);
 }
 
-enum pressure reader_pressure(struct reader *reader, uint64_t ino)
+enum pressure reader_congestion(struct reader *reader, uint64_t ino)
 {
 	struct volume *volume = tree_volume(&reader->fs->tree, ino);
 
@@ -210,7 +213,7 @@ static void pause_expired(struct timer *timer)
 {
 	struct reader *reader = container_of(timer, struct reader, pause);
 
-	if (reader_pressure(reader, reader->pressed_ino) == PRESSURE_PAUSE) {
+	if (reader_congestion(reader, reader->congested_ino) == PRESSURE_PAUSE) {
 		timer_set(reader->loop, timer, reader->loop->now + PAUSE_POLL);
 		return;
 	}

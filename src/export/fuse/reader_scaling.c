@@ -1,20 +1,20 @@
 /*
  * How many threads read requests.
  *
- * EPOLLEXCLUSIVE passes over a thread that is not asleep, so each request that a spinning thread
- * takes would also wake another, which would then spin in turn. Instead only thread 0 is always on
- * duty. A thread that has no time to spare calls the next, which leaves when it has little to do.
+ * EPOLLEXCLUSIVE skips a thread that is not asleep, so each request that a spinning thread takes
+ * would also wake another, which would then spin too. Instead only thread 0 always reads. A
+ * saturated thread activates the next, which stops reading when its load is low.
  *
- * A spare thread serves large writes only, whose two copies saturate a thread. Sharing other
- * requests would halve their batches, and it has no processor of its own to make up for that.
+ * A spare thread has no processor of its own. It is activated only for large writes, whose two
+ * copies saturate a thread; for other requests it would only halve the batches.
  */
 #include "export/fuse/private.h"
 
-#define CALL_AFTER MSEC
-#define CALL_ABOVE_PERCENT 90
-#define LEAVE_AFTER (20 * MSEC)
-/* Well under half of the above, or a thread would leave only to be called again. */
-#define LEAVE_BELOW_PERCENT 30
+#define ACTIVATE_AFTER MSEC
+#define ACTIVATE_ABOVE_PERCENT 90
+#define DEACTIVATE_AFTER (20 * MSEC)
+/* Well under half of the above, or a thread would stop only to be activated again. */
+#define DEACTIVATE_BELOW_PERCENT 30
 
 static bool is_spare(const struct reader *reader)
 {
@@ -41,58 +41,58 @@ void reader_scaling_note(struct reader *reader, enum reader_load load)
 
 	if (load > scaling->load)
 		scaling->load = load;
-	if (reader->loop->now - scaling->since < CALL_AFTER)
+	if (reader->loop->now - scaling->since < ACTIVATE_AFTER)
 		return;
 
 	unsigned busy = busy_percent(reader);
-	bool overworked = scaling->load != LOAD_SERIAL && busy > CALL_ABOVE_PERCENT;
+	bool saturated = scaling->load != LOAD_SERIAL && busy > ACTIVATE_ABOVE_PERCENT;
 	bool large = scaling->load == LOAD_LARGE_WRITES;
 	unsigned helpers = fs->pool->count - (large ? 0 : fs->pool->spares);
 
 	scaling->samples++;
 	scaling->busy_total += large || !is_spare(reader) ? busy : 0;
 	scaling->load = LOAD_SERIAL;
-	for (unsigned i = 1; overworked && i < helpers; i++) {
+	for (unsigned i = 1; saturated && i < helpers; i++) {
 		if (!fs->readers[i].scaling.on) {
-			loop_post(fs->readers[i].loop, &fs->readers[i].scaling.call);
+			loop_post(fs->readers[i].loop, &fs->readers[i].scaling.activate);
 			return;
 		}
 	}
 }
 
-static void begin_shift(struct reader *reader)
+static void start_review_period(struct reader *reader)
 {
 	reader->scaling.samples = reader->scaling.busy_total = 0;
-	timer_set(reader->loop, &reader->scaling.review, reader->loop->now + LEAVE_AFTER);
+	timer_set(reader->loop, &reader->scaling.review, reader->loop->now + DEACTIVATE_AFTER);
 }
 
 static void review_expired(struct timer *timer)
 {
 	struct reader *reader = container_of(timer, struct reader, scaling.review);
 
-	if (reader->scaling.busy_total > reader->scaling.samples * LEAVE_BELOW_PERCENT) {
-		begin_shift(reader);
+	if (reader->scaling.busy_total > reader->scaling.samples * DEACTIVATE_BELOW_PERCENT) {
+		start_review_period(reader);
 		return;
 	}
 	reader->scaling.on = false;
 	reader_update(reader);
 }
 
-static void call_arrived(struct mail *mail)
+static void activate_arrived(struct mail *mail)
 {
-	struct reader *reader = container_of(mail, struct reader, scaling.call);
+	struct reader *reader = container_of(mail, struct reader, scaling.activate);
 
 	reader->scaling.on = true;
 	busy_percent(reader);
-	begin_shift(reader);
+	start_review_period(reader);
 	reader_update(reader);
 }
 
 void reader_scaling_init(struct reader *reader)
 {
-	/* A thread that never spins is passed over only while it works, as it should be. */
+	/* Without spinning, EPOLLEXCLUSIVE skips only busy threads, so all of them can read. */
 	reader->scaling.on =
 		reader->thread == 0 || (!reader->loop->spin.length && !is_spare(reader));
 	timer_init(&reader->scaling.review, review_expired);
-	mail_init(&reader->scaling.call, call_arrived);
+	mail_init(&reader->scaling.activate, activate_arrived);
 }

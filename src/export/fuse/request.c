@@ -24,7 +24,7 @@ struct request {
 	bool interrupted, in_volume, marks;
 	union {
 		struct mark_move move;
-		struct open_question question;
+		struct open_check check;
 	};
 	struct io io;
 };
@@ -155,7 +155,7 @@ static enum io_kind kind_of(const struct request *request)
 }
 
 /* Cuts the request to the volume's size, or says why it cannot be done. */
-static int check(struct request *request, const struct volume *volume)
+static int clip_request(struct request *request, const struct volume *volume)
 {
 	uint64_t asked = request->length;
 	int error = volume_clip(volume, kind_of(request), request->offset, &request->length);
@@ -175,7 +175,7 @@ static void start(struct request *request)
 {
 	struct reader *reader = request->reader;
 	struct volume *volume = tree_volume(&reader->fs->tree, request->ino);
-	int error = volume ? check(request, volume) : -ESHUTDOWN;
+	int error = volume ? clip_request(request, volume) : -ESHUTDOWN;
 	struct io *io = NULL;
 
 	if (error) {
@@ -205,7 +205,7 @@ static void start(struct request *request)
 
 static bool admit(struct reader *reader, uint64_t ino)
 {
-	if (reader_pressure(reader, ino) != PRESSURE_REFUSE)
+	if (reader_congestion(reader, ino) != PRESSURE_REFUSE)
 		return true;
 
 	const struct volume *volume = tree_volume(&reader->fs->tree, ino);
@@ -220,7 +220,7 @@ static bool admit(struct reader *reader, uint64_t ino)
 	return false;
 }
 
-/* Keeps bytes that lie in the reader's buffer. */
+/* Keeps data from the reader's buffer for the request: copies it, or takes over the buffer. */
 static void keep(struct request *request, const void *bytes, size_t size)
 {
 	struct reader *reader = request->reader;
@@ -254,7 +254,7 @@ static void decode(struct request *request, const struct fuse_in_header *message
 		request->length = in->size;
 		request->flags = in->flags;
 		request->move.handle = in->fh;
-		/* Writeback of a mapping names just any handle. */
+		/* Writeback of a mapping uses an arbitrary handle, so it must not move a mark. */
 		request->marks = !(in->write_flags & FUSE_WRITE_CACHE);
 		keep(request, in + 1, in->size);
 	} else if (message->opcode == FUSE_FALLOCATE) {
@@ -281,32 +281,32 @@ static void decode(struct request *request, const struct fuse_in_header *message
 
 static void answer_arrived(struct mail *mail)
 {
-	struct request *request = container_of(mail, struct request, question.mail);
+	struct request *request = container_of(mail, struct request, check.mail);
 
-	finish(request, request->question.answer, NULL);
+	finish(request, request->check.answer, NULL);
 }
 
-void fs_answer_open(struct open_question *question, int error)
+void fs_answer_open(struct open_check *check, int error)
 {
-	question->answer = error;
-	mail_init(&question->mail, answer_arrived);
-	loop_post(container_of(question, struct request, question)->reader->loop, &question->mail);
+	check->answer = error;
+	mail_init(&check->mail, answer_arrived);
+	loop_post(container_of(check, struct request, check)->reader->loop, &check->mail);
 }
 
-static void question_arrived(struct mail *mail)
+static void check_arrived(struct mail *mail)
 {
-	struct request *request = container_of(mail, struct request, question.mail);
+	struct request *request = container_of(mail, struct request, check.mail);
 	struct fs *fs = request->reader->fs;
 
-	fs->events->may_open(fs, &request->question);
+	fs->events->check_open(fs, &request->check);
 }
 
-static void ask_consent(struct request *request, const struct fuse_in_header *message)
+static void request_open_check(struct request *request, const struct fuse_in_header *message)
 {
-	request->question = (struct open_question){.ino = message->nodeid, .opener = message->pid};
+	request->check = (struct open_check){.ino = message->nodeid, .opener = message->pid};
 	keep(request, message, message->len);
-	mail_init(&request->question.mail, question_arrived);
-	loop_post(request->reader->fs->pool->control, &request->question.mail);
+	mail_init(&request->check.mail, check_arrived);
+	loop_post(request->reader->fs->pool->control, &request->check.mail);
 }
 
 static bool is_ours(const struct fs *fs, const struct fuse_in_header *message)
@@ -353,12 +353,12 @@ bool request_take(struct reader *reader, const struct fuse_in_header *message)
 	request->opcode = message->opcode;
 	list_append(&reader->requests, &request->link);
 	if (message->opcode == FUSE_OPEN) {
-		ask_consent(request, message);
+		request_open_check(request, message);
 	} else {
 		decode(request, message);
 		start(request);
 	}
-	if (reader_pressure(reader, ino) == PRESSURE_PAUSE)
+	if (reader_congestion(reader, ino) == PRESSURE_PAUSE)
 		reader_pause(reader, ino);
 	return true;
 }

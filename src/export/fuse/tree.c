@@ -48,7 +48,7 @@ struct volume *tree_volume(const struct tree *tree, uint64_t ino)
 	struct node *node = &tree->nodes[INO_INDEX(ino)];
 	struct volume *volume = node->ino == ino ? node->volume : NULL;
 
-	/* Numbers never repeat, so if it is still the same, the volume is that number's. */
+	/* Inode numbers are never reused, so an unchanged one proves that the volume is its own. */
 	return node->ino == ino ? volume : NULL;
 }
 
@@ -77,7 +77,7 @@ void tree_refresh_times(struct node *file)
 		tree_now() - (int64_t)(clock_now() - written);
 }
 
-/* Stores content under a new number. */
+/* Stores content in a free entry of the record, under a new inode number. */
 static struct saved_node *save(struct tree *tree, const struct saved_node *content)
 {
 	struct record *record = tree->record;
@@ -200,7 +200,7 @@ void tree_remove(struct tree *tree, struct node *node)
 		tree_refresh_times(node);
 		written_untrack_all(&volume->trackers);
 	}
-	if (!tree->keeping)
+	if (!tree->handing_over)
 		node->saved->ino = 0;
 	node->ino = 0;
 	node->volume = NULL;

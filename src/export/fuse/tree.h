@@ -21,7 +21,7 @@
 struct node {
 	_Atomic uint64_t ino; /* 0 unless this daemon serves it */
 	_Atomic(struct volume *) volume;
-	atomic_bool guarded;     /* opening it for writing needs the daemon's consent */
+	atomic_bool guarded;     /* an open for writing must pass check_open */
 	atomic_bool stale_pages; /* it was zeroed behind the back of the kernel's page cache */
 	struct saved_node *saved;
 	_Atomic enum cache_mode cache;
@@ -37,8 +37,8 @@ struct tree {
 	pthread_mutex_t lock;
 	struct record *record;
 	struct node *nodes;
-	bool keeping;    /* for a successor: what is removed stays in the record */
-	int64_t changed; /* the time that directories show */
+	bool handing_over; /* handing over: removed nodes stay in the record */
+	int64_t changed;   /* the time that directories show */
 	struct list mark_waiters;
 	struct write_tracker *trackers; /* one for each of the record's sets; free if it has none */
 };
@@ -55,15 +55,15 @@ struct volume *tree_volume(const struct tree *tree, uint64_t ino);
  */
 struct node *tree_add_directory(struct tree *tree, const struct target_config *config);
 struct node *tree_add_file(struct tree *tree, struct node *directory, struct volume *volume);
-/* Catches up with the volume and its target's configuration. */
+/* Applies changes of the volume and of its target's configuration. */
 void tree_update_file(struct tree *tree, struct node *file);
 /* A directory must have no files left. */
 void tree_remove(struct tree *tree, struct node *node);
 bool tree_is_open(struct tree *tree, const struct node *file);
-/* Unless one of them is open, removes a file, or all files of a directory, from sight. */
+/* Hides a file, or all files of a directory, unless one is open. Returns whether it did. */
 bool tree_close_if_unused(struct tree *tree, struct node *node);
 
-/* Forgets whatever of the last daemon's nobody has taken over. */
+/* Frees the last daemon's nodes that no target or volume has taken over. */
 void tree_drop_unclaimed(struct tree *tree);
 
 /* The rest need the lock. */
