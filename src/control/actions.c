@@ -66,10 +66,10 @@ static const char *target_obstacle(const struct client *client, const struct tar
 	if (client->env->phase == SERVICE_PHASE_STARTING)
 		return "the daemon is starting";
 	for_each_path(path, entry->target) {
-		if (path->controller->state == CONTROLLER_LIVE)
+		if (controller_state(path->controller) == CONTROLLER_LIVE)
 			return NULL;
-		if (path->controller->attempts)
-			why = path->controller->last_error;
+		if (controller_status(path->controller)->attempts)
+			why = controller_status(path->controller)->last_error;
 	}
 	return why;
 }
@@ -117,7 +117,7 @@ void handle_wait(struct client *client)
 struct path_snapshots {
 	unsigned count;
 	struct path_snapshot {
-		char label[sizeof(((struct controller *)0)->label)];
+		char label[CONTROLLER_LABEL_SIZE];
 		uint64_t connections;
 		unsigned attempts;
 		bool finished;
@@ -150,9 +150,9 @@ static bool act_on_paths(struct client *client, void (*act)(struct client *, str
 		struct path_snapshot *before = &snapshots->paths[snapshots->count++];
 
 		act(client, paths[i]);
-		text_copy(before->label, sizeof(before->label), controller->label);
-		before->connections = controller->connections;
-		before->attempts = controller->attempts;
+		text_copy(before->label, sizeof(before->label), controller_label(controller));
+		before->connections = controller_status(controller)->connections;
+		before->attempts = controller_status(controller)->attempts;
 	}
 	return true;
 }
@@ -164,7 +164,8 @@ static const struct controller *find_controller(const struct client *client,
 
 	if (entry)
 		for_each_path(path, entry->target)
-			if (!path->leaving && !strcmp(path->controller->label, before->label))
+			if (!path->leaving &&
+			    !strcmp(controller_label(path->controller), before->label))
 				return path->controller;
 	return NULL;
 }
@@ -191,7 +192,7 @@ static bool collect_results(struct client *client, path_result_fn *has_result)
 		all &= before->finished;
 		if (!before->finished)
 			set_timeout_error(client, "%s: timed out; the path is %s", before->label,
-					  controller_state_name(controller->state));
+					  controller_state_name(controller_state(controller)));
 		else if (failure)
 			text_format(snapshots->failure + used, sizeof(snapshots->failure) - used,
 				    "%s%s: %s", used ? ". " : "", before->label, failure);
@@ -203,18 +204,18 @@ static bool collect_results(struct client *client, path_result_fn *has_result)
 
 static void reconnect(struct client *client, struct path *path)
 {
-	log_info("%s: reconnecting on request", path->controller->label);
+	log_info("%s: reconnecting on request", controller_label(path->controller));
 	path_reconnect(path);
 }
 
 static bool reconnect_has_result(const struct controller *controller,
 				 const struct path_snapshot *before, const char **failure)
 {
-	if (controller->connections > before->connections)
+	if (controller_status(controller)->connections > before->connections)
 		return true;
-	if (controller->attempts > before->attempts)
-		*failure = controller->last_error;
-	else if (controller->state == CONTROLLER_OFFLINE)
+	if (controller_status(controller)->attempts > before->attempts)
+		*failure = controller_status(controller)->last_error;
+	else if (controller_state(controller) == CONTROLLER_OFFLINE)
 		*failure = "someone has disconnected it meanwhile";
 	return *failure;
 }
@@ -233,18 +234,18 @@ void handle_reconnect(struct client *client)
 
 static void disconnect(struct client *client, struct path *path)
 {
-	if (path->controller->state == CONTROLLER_OFFLINE)
+	if (controller_state(path->controller) == CONTROLLER_OFFLINE)
 		return;
-	log_info("%s: disconnecting on request", path->controller->label);
+	log_info("%s: disconnecting on request", controller_label(path->controller));
 	path_disconnect(path, get_flag(client->request, "force"));
 }
 
 static bool disconnect_has_result(const struct controller *controller,
 				  const struct path_snapshot *before, const char **failure)
 {
-	if (controller->next == NEXT_RECONNECT)
+	if (controller_status(controller)->next == NEXT_RECONNECT)
 		*failure = "someone has reconnected it meanwhile";
-	return *failure || controller->state == CONTROLLER_OFFLINE;
+	return *failure || controller_state(controller) == CONTROLLER_OFFLINE;
 }
 
 static void check_disconnect(struct client *client)
@@ -263,8 +264,8 @@ void handle_disconnect(struct client *client)
 static bool is_scanning(const struct target *target)
 {
 	for_each_path(path, target)
-		if (path->controller->state == CONTROLLER_LIVE &&
-		    (path->controller->scan.running || path->controller->scan.wanted))
+		if (controller_state(path->controller) == CONTROLLER_LIVE &&
+		    controller_is_scanning(path->controller))
 			return true;
 	return false;
 }

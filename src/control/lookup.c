@@ -41,7 +41,7 @@ unsigned ordered_paths(const struct target *target, struct path *paths[CONFIG_MA
 
 static bool path_matches(const struct path *path, const char *word)
 {
-	const struct path_config *config = &path->controller->wanted;
+	const struct path_config *config = &controller_config(path->controller)->path;
 	char label[PATH_LABEL_SIZE], number[16];
 
 	path_config_label(config, label);

@@ -91,7 +91,7 @@ static struct controller *choose_controller(struct client *client)
 	const struct volume *volume = target_find_volume(target, client->nsid);
 
 	for (unsigned i = 0; i < count; i++) {
-		if (paths[i]->controller->state != CONTROLLER_LIVE)
+		if (controller_state(paths[i]->controller) != CONTROLLER_LIVE)
 			continue;
 		if (volume && volume->paths[paths[i]->slot].access != ACCESS_NONE)
 			return paths[i]->controller;
@@ -100,7 +100,7 @@ static struct controller *choose_controller(struct client *client)
 	}
 	if (!chosen)
 		client_refuse(client, "%s%s",
-			      *client->path ? paths[0]->controller->label : target->name,
+			      *client->path ? controller_label(paths[0]->controller) : target->name,
 			      *client->path ? " is not connected" : " has no live path");
 	return chosen ? chosen->controller : NULL;
 }
@@ -111,8 +111,9 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 
 	if (!controller)
 		return;
-	if (counter_get(&controller->admin.load) >= MAX_ADMIN_LOAD) {
-		client_refuse(client, "%s: too many commands are unanswered", controller->label);
+	if (controller_admin_load(controller) >= MAX_ADMIN_LOAD) {
+		client_refuse(client, "%s: too many commands are unanswered",
+			      controller_label(controller));
 		return;
 	}
 
@@ -120,7 +121,7 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 
 	if (!passthru)
 		return;
-	text_copy(passthru->label, sizeof(passthru->label), controller->label);
+	text_copy(passthru->label, sizeof(passthru->label), controller_label(controller));
 	passthru->req.command = (struct command){.sqe = sqe,
 						 .direction = DATA_FROM_TARGET,
 						 .length = length,
@@ -185,9 +186,10 @@ static uint32_t max_reservation_data(const struct target *target)
 	for_each_path(path, target) {
 		const struct controller *controller = path->controller;
 
-		if (controller->state == CONTROLLER_LIVE)
-			room = controller->info.reservations
-				       ? min_u64(room, controller->info.max_transfer)
+		if (controller_state(controller) == CONTROLLER_LIVE)
+			room = controller_params(controller)->info.reservations
+				       ? min_u64(room,
+						 controller_params(controller)->info.max_transfer)
 				       : 0;
 	}
 	return room;

@@ -65,11 +65,12 @@ static void put_counters(json_t *parent, const struct io_stats *stats)
 
 static void put_asked(json_t *parent, const struct controller *controller)
 {
-	const struct path_config *wanted = &controller->wanted;
+	const struct path_config *wanted = &controller_config(controller)->path;
 	json_t *object = put_object(parent, "asked");
 
 	put_number(object, "nr_io_queues",
-		   wanted->nr_io_queues ? (unsigned)wanted->nr_io_queues : controller->pool->count);
+		   wanted->nr_io_queues ? (unsigned)wanted->nr_io_queues
+					: controller_threads(controller));
 	put_signed(object, "queue_size", wanted->queue_size);
 	put_signed(object, "keep_alive_tmo", wanted->keep_alive_tmo);
 	put_signed(object, "reconnect_delay", wanted->reconnect_delay);
@@ -82,25 +83,25 @@ static void put_asked(json_t *parent, const struct controller *controller)
 
 static void put_in_force(json_t *parent, const struct controller *controller)
 {
-	if (controller->state != CONTROLLER_LIVE) {
+	if (controller_state(controller) != CONTROLLER_LIVE) {
 		put_null(parent, "in_force");
 		return;
 	}
 
-	const struct qpair *qpair = &controller->qpairs[0];
+	const struct qpair *qpair = controller_io_qpair(controller);
 	json_t *object = put_object(parent, "in_force");
 
-	put_number(object, "cntlid", controller->cntlid);
-	put_number(object, "nr_io_queues", controller->queue_count);
+	put_number(object, "cntlid", controller_params(controller)->cntlid);
+	put_number(object, "nr_io_queues", controller_params(controller)->queue_count);
 	put_number(object, "queue_size", qpair->depth + 1);
-	put_real(object, "keep_alive_tmo", controller->kato_ms / 1000.0,
-		 controller->kato_ms % 1000 ? 3 : 0);
-	put_signed(object, "io_timeout", controller->path.io_timeout);
+	put_real(object, "keep_alive_tmo", controller_params(controller)->kato_ms / 1000.0,
+		 controller_params(controller)->kato_ms % 1000 ? 3 : 0);
+	put_signed(object, "io_timeout", controller_params(controller)->path.io_timeout);
 	put_number(object, "max_transfer", qpair->max_transfer);
-	put_flag(object, "hdr_digest", controller->path.hdr_digest);
-	put_flag(object, "data_digest", controller->path.data_digest);
-	put_flag(object, "tls", controller->path.tls);
-	put_flag(object, "authentication", controller->authenticated);
+	put_flag(object, "hdr_digest", controller_params(controller)->path.hdr_digest);
+	put_flag(object, "data_digest", controller_params(controller)->path.data_digest);
+	put_flag(object, "tls", controller_params(controller)->path.tls);
+	put_flag(object, "authentication", controller_params(controller)->authenticated);
 	put_text(object, "protection", qpair->queue->protection);
 }
 
@@ -108,7 +109,7 @@ static void put_label(json_t *object, const struct controller *controller)
 {
 	char label[PATH_LABEL_SIZE];
 
-	path_config_label(&controller->wanted, label);
+	path_config_label(&controller_config(controller)->path, label);
 	put_text(object, "path", label);
 }
 
@@ -116,14 +117,15 @@ static void put_controller(json_t *object, const struct control_env *env,
 			   const struct controller *controller)
 {
 	put_label(object, controller);
-	put_choice(object, KEY_TRANSPORT, controller->wanted.transport);
-	put_text(object, "traddr", controller->wanted.traddr);
-	put_text(object, "trsvcid", controller->wanted.trsvcid);
-	put_text(object, "state", controller_state_name(controller->state));
-	put_number(object, "state_seconds", seconds_since(env, controller->state_since));
-	put_number(object, "connections", controller->connections);
-	put_number(object, "failed_attempts", controller->attempts);
-	put_text(object, "last_error", controller->last_error);
+	put_choice(object, KEY_TRANSPORT, controller_config(controller)->path.transport);
+	put_text(object, "traddr", controller_config(controller)->path.traddr);
+	put_text(object, "trsvcid", controller_config(controller)->path.trsvcid);
+	put_text(object, "state", controller_state_name(controller_state(controller)));
+	put_number(object, "state_seconds",
+		   seconds_since(env, controller_status(controller)->state_since));
+	put_number(object, "connections", controller_status(controller)->connections);
+	put_number(object, "failed_attempts", controller_status(controller)->attempts);
+	put_text(object, "last_error", controller_status(controller)->last_error);
 }
 
 static void put_path(json_t *array, const struct report *report, const struct path *path)
@@ -307,7 +309,8 @@ static void put_target(json_t *array, struct report *report, const struct target
 
 	for (unsigned i = 0; i < count; i++) {
 		put_path(list, report, paths[i]);
-		live += !paths[i]->leaving && paths[i]->controller->state == CONTROLLER_LIVE;
+		live += !paths[i]->leaving &&
+			controller_state(paths[i]->controller) == CONTROLLER_LIVE;
 	}
 
 	bool degraded = !live || live < target->config.path_count;
@@ -418,10 +421,10 @@ static const struct controller_info *known_info(const struct target *target)
 	const struct controller_info *info = &none;
 
 	for_each_path(path, target) {
-		if (path->controller->state == CONTROLLER_LIVE)
-			return &path->controller->info;
-		if (*path->controller->info.model)
-			info = &path->controller->info;
+		if (controller_state(path->controller) == CONTROLLER_LIVE)
+			return &controller_params(path->controller)->info;
+		if (*controller_params(path->controller)->info.model)
+			info = &controller_params(path->controller)->info;
 	}
 	return info;
 }

@@ -169,7 +169,7 @@ static void on_listed(struct discoverer *discoverer, bool changed)
 
 static void on_failed(struct discoverer *discoverer)
 {
-	print_error("%s: %s", discoverer->controller->label, discoverer->error);
+	print_error("%s: %s", controller_label(discoverer->controller), discoverer->error);
 	discoverer_stop(discoverer, false);
 }
 

@@ -1,4 +1,5 @@
-/* From no connection to a controller with all its queues. Read from the bottom up. */
+/* Controller initialization, from the admin queue to the last I/O queue. Steps run from the bottom
+ * of this file to the top. */
 #include <string.h>
 
 #include "nvme/commands.h"
@@ -6,21 +7,21 @@
 
 #define ADMIN_MEMORY (256 * KIB)
 #define READY_POLL (20 * MSEC)
-/* More than this is no timer at all, and would fence for hours. */
+/* Caps the KATO that a controller reports, since the fence time is a multiple of it. */
 #define KATO_GRANT_LIMIT_MS 600000U
 #define HOST_BEHAVIOR_SIZE 512
 
-static void ask(struct controller *controller, const struct ctrl_cmd_spec *plan)
+static void submit(struct controller *controller, const struct ctrl_cmd_spec *spec)
 {
-	ctrl_cmd_send(controller, &controller->setup, plan);
+	ctrl_cmd_send(controller, &controller->setup, spec);
 }
 
 static void open_queue(struct controller *controller, struct qpair *qpair,
 		       struct queue_params *params, controller_step *queue_ready)
 {
-	params->path = &controller->path;
-	params->nexus = &controller->nexus;
-	params->attempt = controller->attempts;
+	params->path = &controller->params.path;
+	params->nexus = &controller->config.nexus;
+	params->attempt = controller->status.attempts;
 	controller->queue_ready = queue_ready;
 	controller_expect(controller, "the connection request");
 
@@ -32,10 +33,10 @@ static void open_queue(struct controller *controller, struct qpair *qpair,
 
 static void open_next_queue(struct controller *controller)
 {
-	const struct controller_info *info = &controller->info;
+	const struct controller_info *info = &controller->params.info;
 	unsigned thread = controller->opened;
 
-	if (thread == controller->queue_count) {
+	if (thread == controller->params.queue_count) {
 		controller_hand_over(controller);
 		return;
 	}
@@ -43,12 +44,13 @@ static void open_next_queue(struct controller *controller)
 	struct queue_params params = {
 		.admin = controller->admin.queue,
 		.qid = (uint16_t)(thread + 1),
-		.cntlid = controller->cntlid,
-		.entries = min_u64(controller->path.queue_size, NVME_CAP_MQES(controller->cap) + 1),
+		.cntlid = controller->params.cntlid,
+		.entries = min_u64(controller->params.path.queue_size,
+				   NVME_CAP_MQES(controller->cap) + 1),
 		.max_transfer = info->max_transfer,
 		.capsule_data = info->capsule_data,
-		.memory = (max_u64(controller->memory, ADMIN_MEMORY) - ADMIN_MEMORY) /
-			  controller->queue_count,
+		.memory = (max_u64(controller->config.memory, ADMIN_MEMORY) - ADMIN_MEMORY) /
+			  controller->params.queue_count,
 		.thread = thread,
 	};
 
@@ -67,7 +69,7 @@ static void events_enabled(struct controller *controller, const struct ctrl_cmd 
 {
 	/* Events are on before the first scan, so that no change falls between the two. */
 	if (cmd && !cmd->status)
-		watch_events(controller);
+		aer_submit(controller);
 	if (controller->discovery)
 		bringup_open_queues(controller);
 	else
@@ -76,7 +78,7 @@ static void events_enabled(struct controller *controller, const struct ctrl_cmd 
 
 static void enable_events(struct controller *controller)
 {
-	uint32_t events = controller->info.events &
+	uint32_t events = controller->params.info.events &
 			  (controller->discovery ? NVME_CTRL_OAES_DL
 						 : NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
 
@@ -84,106 +86,109 @@ static void enable_events(struct controller *controller)
 		events_enabled(controller, NULL);
 		return;
 	}
-	ask(controller,
-	    &(struct ctrl_cmd_spec){
-		    .what = "Set Features (events)",
-		    .sqe = sqe_feature(nvme_admin_set_features, NVME_FEAT_FID_ASYNC_EVENT, events),
-		    .may_fail = controller->discovery,
-		    .then = events_enabled,
-	    });
+	submit(controller, &(struct ctrl_cmd_spec){
+				   .what = "Set Features (events)",
+				   .sqe = sqe_feature(nvme_admin_set_features,
+						      NVME_FEAT_FID_ASYNC_EVENT, events),
+				   .may_fail = controller->discovery,
+				   .then = events_enabled,
+			   });
 }
 
 static unsigned queues_wanted(const struct controller *controller)
 {
 	unsigned threads = controller->pool->count;
 
-	return controller->path.nr_io_queues ? min_u64(controller->path.nr_io_queues, threads)
-					     : threads;
+	return controller->params.path.nr_io_queues
+		       ? min_u64(controller->params.path.nr_io_queues, threads)
+		       : threads;
 }
 
 static void queues_granted(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	uint32_t result = (uint32_t)ctrl_cmd_result(cmd);
 
-	controller->queue_count =
+	controller->params.queue_count =
 		min_u64(queues_wanted(controller), min_u64(result & 0xffff, result >> 16) + 1);
 	enable_events(controller);
 }
 
-static void ask_for_queues(struct controller *controller, const struct ctrl_cmd *cmd)
+static void set_queue_count(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	uint32_t last = queues_wanted(controller) - 1;
 
-	ask(controller, &(struct ctrl_cmd_spec){
-				.what = "Set Features (number of queues)",
-				.sqe = sqe_feature(nvme_admin_set_features,
-						   NVME_FEAT_FID_NUM_QUEUES, last << 16 | last),
-				.then = queues_granted,
-			});
+	submit(controller, &(struct ctrl_cmd_spec){
+				   .what = "Set Features (number of queues)",
+				   .sqe = sqe_feature(nvme_admin_set_features,
+						      NVME_FEAT_FID_NUM_QUEUES, last << 16 | last),
+				   .then = queues_granted,
+			   });
 }
 
 static void got_io_limits(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	const struct nvme_id_ctrl_nvm *limits = ctrl_cmd_data(cmd);
-	const struct controller_info *info = &controller->info;
+	const struct controller_info *info = &controller->params.info;
 
 	if (!cmd->status) {
 		uint64_t total = le64toh(limits->dmsl), range = le32toh(limits->dmrsl);
 
 		if (limits->wzsl && limits->wzsl < 24)
-			controller->max_zeroes =
+			controller->params.max_zeroes =
 				UINT64_C(4096) << (NVME_CAP_MPSMIN(controller->cap) + limits->wzsl);
-		controller->max_deallocate =
+		controller->params.max_deallocate =
 			min_u64(total ? total : UINT32_MAX, range ? range : UINT32_MAX);
 	}
 
-	/* ACRE, without which no status carries a retry delay; and LBAFEE. */
+	/* Byte 0 is ACRE, which enables retry delays in statuses. Byte 2 is LBAFEE. */
 	uint8_t behavior[HOST_BEHAVIOR_SIZE] = {info->retry_delay_ms[0] != 0, 0,
 						info->extended_formats};
 
 	if (!behavior[0] && !behavior[2]) {
-		ask_for_queues(controller, NULL);
+		set_queue_count(controller, NULL);
 		return;
 	}
-	ask(controller,
-	    &(struct ctrl_cmd_spec){
-		    .what = "Set Features (host behaviour)",
-		    .sqe = sqe_feature(nvme_admin_set_features, NVME_FEAT_FID_HOST_BEHAVIOR, 0),
-		    .length = sizeof(behavior),
-		    .send = behavior,
-		    .may_fail = true,
-		    .then = ask_for_queues,
-	    });
+	submit(controller,
+	       &(struct ctrl_cmd_spec){
+		       .what = "Set Features (host behaviour)",
+		       .sqe = sqe_feature(nvme_admin_set_features, NVME_FEAT_FID_HOST_BEHAVIOR, 0),
+		       .length = sizeof(behavior),
+		       .send = behavior,
+		       .may_fail = true,
+		       .then = set_queue_count,
+	       });
 }
 
 static void got_kato(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	/* One that will not tell has rounded up to its granularity. */
-	uint32_t granted = cmd->status ? round_up(controller->kato_ms,
-						  max_u64(1, controller->info.kato_step_ms))
+	/* If Get Features failed, assume that the controller rounded KATO up to a multiple of KAS.
+	 */
+	uint32_t granted = cmd->status ? round_up(controller->params.kato_ms,
+						  max_u64(1, controller->params.info.kato_step_ms))
 				       : (uint32_t)ctrl_cmd_result(cmd);
 
-	if (granted && controller->kato_ms)
-		controller->kato_ms =
-			min_u64(granted, max_u64(controller->kato_ms, KATO_GRANT_LIMIT_MS));
-	/* TP4129. */
-	controller->fence_time =
-		((uint64_t)controller->kato_ms * (controller->info.traffic_keep_alive ? 3 : 2) +
-		 controller->info.quiesce_ms) *
+	if (granted && controller->params.kato_ms)
+		controller->params.kato_ms =
+			min_u64(granted, max_u64(controller->params.kato_ms, KATO_GRANT_LIMIT_MS));
+	/* TP4129: 2 * KATO + CQT, or 3 * KATO + CQT with traffic-based keep-alive. */
+	controller->params.fence_time =
+		((uint64_t)controller->params.kato_ms *
+			 (controller->params.info.traffic_keep_alive ? 3 : 2) +
+		 controller->params.info.quiesce_ms) *
 		MSEC;
-	watch_keep_alive(controller);
-	ask(controller, &(struct ctrl_cmd_spec){
-				.what = "Identify (I/O limits)",
-				.sqe = sqe_identify(NVME_IDENTIFY_CNS_CSI_CTRL, 0),
-				.length = IDENTIFY_SIZE,
-				.may_fail = true,
-				.then = got_io_limits,
-			});
+	keep_alive_schedule(controller);
+	submit(controller, &(struct ctrl_cmd_spec){
+				   .what = "Identify (I/O limits)",
+				   .sqe = sqe_identify(NVME_IDENTIFY_CNS_CSI_CTRL, 0),
+				   .length = IDENTIFY_SIZE,
+				   .may_fail = true,
+				   .then = got_io_limits,
+			   });
 }
 
 static void identified(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	struct controller_info *info = &controller->info;
+	struct controller_info *info = &controller->params.info;
 	uint32_t sgls = controller->admin.queue->ops->required_sgls;
 	const char *why;
 
@@ -191,24 +196,24 @@ static void identified(struct controller *controller, const struct ctrl_cmd *cmd
 				controller->discovery, &why) < 0) {
 		controller_fail(controller, "Identify Controller is unusable: %s", why);
 	} else if (controller->discovery) {
-		watch_keep_alive(controller);
+		keep_alive_schedule(controller);
 		enable_events(controller);
-	} else if (strcmp(info->subnqn, controller->nexus.nqn) != 0) {
+	} else if (strcmp(info->subnqn, controller->config.nexus.nqn) != 0) {
 		controller_fail(controller,
 				"the controller belongs to subsystem \"%s\", not %s; check nqn",
-				info->subnqn, controller->nexus.nqn);
+				info->subnqn, controller->config.nexus.nqn);
 	} else if ((info->sgls & sgls) != sgls) {
 		controller_fail(
 			controller,
 			"the controller lacks the data descriptors that this transport needs");
 	} else {
-		ask(controller,
-		    &(struct ctrl_cmd_spec){
-			    .what = "Get Features (keep-alive)",
-			    .sqe = sqe_feature(nvme_admin_get_features, NVME_FEAT_FID_KATO, 0),
-			    .may_fail = true,
-			    .then = got_kato,
-		    });
+		submit(controller,
+		       &(struct ctrl_cmd_spec){
+			       .what = "Get Features (keep-alive)",
+			       .sqe = sqe_feature(nvme_admin_get_features, NVME_FEAT_FID_KATO, 0),
+			       .may_fail = true,
+			       .then = got_kato,
+		       });
 	}
 }
 
@@ -221,12 +226,12 @@ static void got_status(struct controller *controller, const struct ctrl_cmd *cmd
 	if (NVME_CSTS_CFS(status))
 		controller_fail(controller, "the controller reports a fatal status when enabled");
 	else if (NVME_CSTS_RDY(status))
-		ask(controller, &(struct ctrl_cmd_spec){
-					.what = "Identify Controller",
-					.sqe = sqe_identify(NVME_IDENTIFY_CNS_CTRL, 0),
-					.length = IDENTIFY_SIZE,
-					.then = identified,
-				});
+		submit(controller, &(struct ctrl_cmd_spec){
+					   .what = "Identify Controller",
+					   .sqe = sqe_identify(NVME_IDENTIFY_CNS_CTRL, 0),
+					   .length = IDENTIFY_SIZE,
+					   .then = identified,
+				   });
 	else if (controller->pool->control->now > controller->deadline)
 		controller_fail(controller,
 				"the controller did not become ready in the time it stated");
@@ -236,12 +241,12 @@ static void got_status(struct controller *controller, const struct ctrl_cmd *cmd
 
 static void poll_ready(struct controller *controller)
 {
-	ask(controller,
-	    &(struct ctrl_cmd_spec){
-		    .what = "Property Get (CSTS)",
-		    .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CSTS, false, 0),
-		    .then = got_status,
-	    });
+	submit(controller,
+	       &(struct ctrl_cmd_spec){
+		       .what = "Property Get (CSTS)",
+		       .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CSTS, false, 0),
+		       .then = got_status,
+	       });
 }
 
 static void enabled(struct controller *controller, const struct ctrl_cmd *cmd)
@@ -258,12 +263,12 @@ static void got_capabilities(struct controller *controller, const struct ctrl_cm
 		controller_fail(controller, "the controller's queues hold no command (MQES is 0)");
 		return;
 	}
-	ask(controller, &(struct ctrl_cmd_spec){
-				.what = "Property Set (CC)",
-				.sqe = sqe_property(nvme_fabrics_type_property_set, NVME_REG_CC,
-						    false, bringup_cc(controller)),
-				.then = enabled,
-			});
+	submit(controller, &(struct ctrl_cmd_spec){
+				   .what = "Property Set (CC)",
+				   .sqe = sqe_property(nvme_fabrics_type_property_set, NVME_REG_CC,
+						       false, bringup_cc(controller)),
+				   .then = enabled,
+			   });
 }
 
 uint32_t bringup_cc(const struct controller *controller)
@@ -276,12 +281,12 @@ uint32_t bringup_cc(const struct controller *controller)
 
 static void admin_queue_ready(struct controller *controller)
 {
-	ask(controller,
-	    &(struct ctrl_cmd_spec){
-		    .what = "Property Get (CAP)",
-		    .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CAP, true, 0),
-		    .then = got_capabilities,
-	    });
+	submit(controller,
+	       &(struct ctrl_cmd_spec){
+		       .what = "Property Get (CAP)",
+		       .sqe = sqe_property(nvme_fabrics_type_property_get, NVME_REG_CAP, true, 0),
+		       .then = got_capabilities,
+	       });
 }
 
 void bringup_start(struct controller *controller)
@@ -293,11 +298,11 @@ void bringup_start(struct controller *controller)
 	};
 
 	/* Nothing that the last connection agreed to carries over. */
-	controller->path = controller->wanted;
-	controller->kato_ms = (uint32_t)controller->path.keep_alive_tmo * 1000;
-	controller->queue_count = 0;
-	controller->max_zeroes = 0;
-	controller->max_deallocate = 0;
-	controller->authenticated = false;
+	controller->params.path = controller->config.path;
+	controller->params.kato_ms = (uint32_t)controller->params.path.keep_alive_tmo * 1000;
+	controller->params.queue_count = 0;
+	controller->params.max_zeroes = 0;
+	controller->params.max_deallocate = 0;
+	controller->params.authenticated = false;
 	open_queue(controller, &controller->admin, &params, admin_queue_ready);
 }

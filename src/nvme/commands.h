@@ -10,7 +10,7 @@ static inline struct sqe sqe_identify(uint8_t cns, uint32_t nsid)
 		.opcode = nvme_admin_identify, .nsid = htole32(nsid), .cdw10 = htole32(cns)};
 }
 
-/* Reading a log unmutes its event, since RAE is clear. specific is the LSP field. */
+/* RAE is clear, so reading a log unmasks its event. specific is the LSP field. */
 static inline struct sqe sqe_get_log(uint8_t log, uint8_t specific, uint32_t nsid, uint64_t offset,
 				     uint32_t length)
 {

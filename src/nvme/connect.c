@@ -18,7 +18,7 @@ struct authentication {
 	struct dhchap_step step;
 	const char *lost; /* why the connection ended meanwhile */
 	bool computing;
-	bool unasked; /* by the target: we began because it must prove itself */
+	bool unasked; /* the target did not require it; dhchap_ctrl_secret did */
 };
 
 static void authentication_free(struct authentication *authentication)
@@ -38,14 +38,15 @@ void auth_abandon(struct controller *controller)
 		authentication_free(authentication);
 }
 
-/* A target that never asked has no keys for us, whatever it makes of our messages. */
+/* A target that did not require authentication has no keys for this host, whichever error it gave.
+ */
 static void authentication_failed(struct controller *controller, const char *why)
 {
 	if (controller->authentication->unasked)
 		controller_fail(controller,
 				"the target asks for no authentication and did not prove itself; "
 				"give it both keys for host %s, or unset dhchap_ctrl_secret",
-				controller->nexus.hostnqn);
+				controller->config.nexus.hostnqn);
 	else
 		controller_fail(controller, "%s", why);
 }
@@ -110,7 +111,7 @@ static void exchanged(struct controller *controller, const struct ctrl_cmd *cmd)
 			    "authentication failed: the target answered %s with %s; check that it "
 			    "has keys for host %s",
 			    cmd->what, status_text(words, cmd->status, true),
-			    controller->nexus.hostnqn);
+			    controller->config.nexus.hostnqn);
 		authentication_failed(controller, why);
 		return;
 	}
@@ -122,7 +123,7 @@ static void exchanged(struct controller *controller, const struct ctrl_cmd *cmd)
 static void exchange_message(struct controller *controller, const struct dhchap_step *step)
 {
 	bool send = step->action == DHCHAP_SEND;
-	struct ctrl_cmd_spec plan = {
+	struct ctrl_cmd_spec spec = {
 		.what = send ? "Authentication Send" : "Authentication Receive",
 		.sqe = sqe_fabrics(send ? nvme_fabrics_type_auth_send
 					: nvme_fabrics_type_auth_receive),
@@ -133,9 +134,9 @@ static void exchange_message(struct controller *controller, const struct dhchap_
 		.then = exchanged,
 	};
 
-	plan.sqe.cdw10 = htole32(DHCHAP_CDW10);
-	plan.sqe.cdw11 = htole32(step->length);
-	ctrl_cmd_send(controller, &controller->setup, &plan);
+	spec.sqe.cdw10 = htole32(DHCHAP_CDW10);
+	spec.sqe.cdw11 = htole32(step->length);
+	ctrl_cmd_send(controller, &controller->setup, &spec);
 }
 
 static void computed(struct offload *job)
@@ -146,14 +147,14 @@ static void computed(struct offload *job)
 	authentication->computing = false;
 	if (!controller) {
 		authentication_free(authentication);
-	} else if (!controller_is_sound(controller)) {
+	} else if (!controller_is_healthy(controller)) {
 		return;
 	} else if (authentication->lost) {
 		explain_loss(controller);
 	} else if (authentication->step.action == DHCHAP_FAILED) {
 		authentication_failed(controller, authentication->step.why);
 	} else if (authentication->step.action == DHCHAP_DONE) {
-		controller->authenticated = true;
+		controller->params.authenticated = true;
 		auth_abandon(controller);
 		controller->queue_ready(controller);
 	} else {
@@ -164,8 +165,8 @@ static void computed(struct offload *job)
 static void authenticate(struct controller *controller, struct qpair *qpair, bool asked)
 {
 	struct authentication *authentication = calloc(1, sizeof(*authentication));
-	int error = authentication ? dhchap_new(&authentication->exchange, &controller->nexus,
-						&controller->path)
+	int error = authentication ? dhchap_new(&authentication->exchange,
+						&controller->config.nexus, &controller->params.path)
 				   : -ENOMEM;
 
 	if (error) {
@@ -190,12 +191,12 @@ static void refused(struct controller *controller, const struct ctrl_cmd *cmd)
 		controller_fail(controller,
 				"the target does not allow host %s to use %s; add that host on the "
 				"target, or set hostnqn",
-				controller->nexus.hostnqn, controller->nexus.nqn);
+				controller->config.nexus.hostnqn, controller->config.nexus.nqn);
 	else if (invalid && where == CONNECT_INVALID_IN_DATA(subsysnqn))
 		controller_fail(controller,
 				"the target has no subsystem %s on this port; check nqn against "
 				"`nvmfctl discover`",
-				controller->nexus.nqn);
+				controller->config.nexus.nqn);
 	else
 		controller_fail(controller,
 				"the target refused Connect on queue %u: %s, detail 0x%x",
@@ -205,7 +206,7 @@ static void refused(struct controller *controller, const struct ctrl_cmd *cmd)
 
 static void connected(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	const struct path_config *path = &controller->path;
+	const struct path_config *path = &controller->params.path;
 	uint32_t result = (uint32_t)ctrl_cmd_result(cmd);
 	bool admin = cmd->qpair == &controller->admin;
 
@@ -214,7 +215,7 @@ static void connected(struct controller *controller, const struct ctrl_cmd *cmd)
 		return;
 	}
 	if (admin)
-		controller->cntlid = (uint16_t)result;
+		controller->params.cntlid = (uint16_t)result;
 	if (result & CONNECT_NEEDS_SECURE_CHANNEL) {
 		controller_fail(controller,
 				"the target demands secure channel concatenation, which "
@@ -222,13 +223,14 @@ static void connected(struct controller *controller, const struct ctrl_cmd *cmd)
 	} else if ((result & CONNECT_NEEDS_AUTH) && !path->dhchap_secret[0]) {
 		controller_fail(controller, "the target demands authentication; set dhchap_secret");
 	} else if ((result & CONNECT_NEEDS_AUTH) || path->dhchap_ctrl_secret[0]) {
-		/* A target that must prove itself does so whether or not it cares who we are. */
+		/* With a controller secret, the target must authenticate itself even if it does not
+		 * require that of the host. */
 		authenticate(controller, cmd->qpair, result & CONNECT_NEEDS_AUTH);
 	} else {
-		if (admin && path->dhchap_secret[0] && !controller->connections)
+		if (admin && path->dhchap_secret[0] && !controller->status.connections)
 			log_warning("%s: dhchap_secret is set, but the target lets this host in "
 				    "without it",
-				    controller->label);
+				    controller->config.label);
 		controller->queue_ready(controller);
 	}
 }
@@ -240,22 +242,23 @@ struct sqe connect_command(const struct controller *controller, const struct qpa
 	uint16_t qid = qpair->queue->params.qid;
 
 	*data = (struct nvmf_connect_data){.cntlid = htole16(cntlid)};
-	memcpy(data->hostid, controller->nexus.hostid, sizeof(data->hostid));
-	text_copy(data->subsysnqn, sizeof(data->subsysnqn), controller->nexus.nqn);
-	text_copy(data->hostnqn, sizeof(data->hostnqn), controller->nexus.hostnqn);
+	memcpy(data->hostid, controller->config.nexus.hostid, sizeof(data->hostid));
+	text_copy(data->subsysnqn, sizeof(data->subsysnqn), controller->config.nexus.nqn);
+	text_copy(data->hostnqn, sizeof(data->hostnqn), controller->config.nexus.hostnqn);
 	sqe.cdw10 = htole32((uint32_t)qid << 16);
-	/* We never have more commands outstanding than the queue holds, so need no head pointer. */
+	/* SQ flow control is off: we never have more commands outstanding than the queue holds. */
 	sqe.cdw11 = htole32(qpair->depth | CONNECT_NO_FLOW_CONTROL << 16);
-	sqe.cdw12 = htole32(qid ? 0 : controller->kato_ms);
+	sqe.cdw12 = htole32(qid ? 0 : controller->params.kato_ms);
 	return sqe;
 }
 
 void fabrics_connect(struct qpair *qpair)
 {
 	struct controller *controller = container_of(qpair->shared, struct controller, shared);
-	uint16_t cntlid = qpair == &controller->admin ? CONNECT_ANY_CONTROLLER : controller->cntlid;
+	uint16_t cntlid =
+		qpair == &controller->admin ? CONNECT_ANY_CONTROLLER : controller->params.cntlid;
 	struct nvmf_connect_data data;
-	struct ctrl_cmd_spec plan = {
+	struct ctrl_cmd_spec spec = {
 		.what = "Connect",
 		.sqe = connect_command(controller, qpair, cntlid, &data),
 		.qpair = qpair,
@@ -265,6 +268,6 @@ void fabrics_connect(struct qpair *qpair)
 		.then = connected,
 	};
 
-	if (controller_is_sound(controller))
-		ctrl_cmd_send(controller, &controller->setup, &plan);
+	if (controller_is_healthy(controller))
+		ctrl_cmd_send(controller, &controller->setup, &spec);
 }

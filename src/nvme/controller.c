@@ -3,9 +3,9 @@
  *
  * Every way out of a connection leads through reset():
  *   1. The admin queue stops, and each I/O thread stops its own. Nothing more is transmitted.
- *   2. Only now does the time start for which a lost command may linger in the target, since any
- *      command would have restarted the target's timer. Each thread hands its orders back.
- *   3. An empty round lets relayed orders reach home.
+ *   2. The fence time starts only now, because any command would have restarted the target's
+ *      keep-alive timer. Each thread completes its requests as lost or unsent.
+ *   3. An empty pass over the threads lets relayed requests return to their submitters.
  *   4. The I/O queues close, then the admin queue.
  */
 #include <assert.h>
@@ -58,21 +58,21 @@ static struct controller *of_iter(struct thread_iter *iter)
 
 static void enter(struct controller *controller, enum controller_state state)
 {
-	assert(states[controller->state].may_enter & 1U << state);
-	log_debug("%s: %s -> %s", controller->label, states[controller->state].name,
+	assert(states[controller->status.state].may_enter & 1U << state);
+	log_debug("%s: %s -> %s", controller->config.label, states[controller->status.state].name,
 		  states[state].name);
 	timer_cancel(&controller->timer);
 	controller->pending_step = NULL;
-	controller->state = state;
-	controller->state_since = now(controller);
+	controller->status.state = state;
+	controller->status.state_since = now(controller);
 }
 
 static bool is_connected(const struct controller *controller)
 {
-	return (BIT(CONNECTING) | BIT(LIVE) | BIT(DRAINING)) & 1U << controller->state;
+	return (BIT(CONNECTING) | BIT(LIVE) | BIT(DRAINING)) & 1U << controller->status.state;
 }
 
-bool controller_is_sound(const struct controller *controller)
+bool controller_is_healthy(const struct controller *controller)
 {
 	return is_connected(controller) && !controller->failure[0];
 }
@@ -81,7 +81,7 @@ void controller_fail(struct controller *controller, const char *format, ...)
 {
 	va_list arguments;
 
-	if (!controller_is_sound(controller))
+	if (!controller_is_healthy(controller))
 		return;
 	va_start(arguments, format);
 	vsnprintf(controller->failure, sizeof(controller->failure), format, arguments);
@@ -91,12 +91,12 @@ void controller_fail(struct controller *controller, const char *format, ...)
 
 static uint64_t step_limit(const struct controller *controller)
 {
-	return min_u64(STEP_LIMIT, (uint64_t)controller->path.io_timeout * SEC);
+	return min_u64(STEP_LIMIT, (uint64_t)controller->params.path.io_timeout * SEC);
 }
 
 void controller_expect(struct controller *controller, const char *step)
 {
-	if (controller->state != CONTROLLER_CONNECTING)
+	if (controller->status.state != CONTROLLER_CONNECTING)
 		return;
 	controller->step = step;
 	timer_set(controller->pool->control, &controller->timer,
@@ -115,9 +115,9 @@ static void timer_expired(struct timer *timer)
 	controller_step *step = controller->pending_step;
 
 	controller->pending_step = NULL;
-	if (controller->state == CONTROLLER_WAITING)
+	if (controller->status.state == CONTROLLER_WAITING)
 		controller_connect(controller);
-	else if (step && controller_is_sound(controller))
+	else if (step && controller_is_healthy(controller))
 		step(controller);
 	else
 		controller_fail(controller,
@@ -137,26 +137,26 @@ static void destroy(struct controller *controller)
 
 static uint64_t back_off(const struct controller *controller)
 {
-	if (!controller->attempts)
+	if (!controller->status.attempts)
 		return controller->live_at ? controller->live_at + FLAP_GAP : 0;
 	return now(controller) +
-	       min_u64(FIRST_DELAY << min_u64(controller->attempts - 1, 24),
-		       max_u64(FLAP_GAP, (uint64_t)controller->wanted.reconnect_delay * SEC));
+	       min_u64(FIRST_DELAY << min_u64(controller->status.attempts - 1, 24),
+		       max_u64(FLAP_GAP, (uint64_t)controller->config.path.reconnect_delay * SEC));
 }
 
-/* By mail, so that any other mail about the old connection has been read first. */
+/* Posted as mail, so that it runs after any mail that the old connection's queues posted. */
 static void reset_finished(struct mail *mail)
 {
 	struct controller *controller = container_of(mail, struct controller, last_mail);
 
 	controller->disconnecting = false;
-	if (controller->next == NEXT_FREE) {
+	if (controller->status.next == NEXT_FREE) {
 		destroy(controller);
 		return;
 	}
 	enter(controller,
-	      controller->next == NEXT_OFFLINE ? CONTROLLER_OFFLINE : CONTROLLER_WAITING);
-	if (controller->state == CONTROLLER_WAITING)
+	      controller->status.next == NEXT_OFFLINE ? CONTROLLER_OFFLINE : CONTROLLER_WAITING);
+	if (controller->status.state == CONTROLLER_WAITING)
 		timer_set(controller->pool->control, &controller->timer, back_off(controller));
 	controller->events->state_changed(controller);
 }
@@ -209,7 +209,7 @@ static void release_on_thread(struct thread_iter *iter, unsigned thread)
 
 static void stopped(struct thread_iter *iter)
 {
-	of_iter(iter)->events->lost(of_iter(iter), clock_now() + of_iter(iter)->fence_time);
+	of_iter(iter)->events->lost(of_iter(iter), clock_now() + of_iter(iter)->params.fence_time);
 	for_each_thread(iter, release_on_thread, released);
 }
 
@@ -234,14 +234,16 @@ static void stop_here(struct qpair *qpair)
 
 static void record_failure(struct controller *controller)
 {
-	bool was_live = controller->state != CONTROLLER_CONNECTING;
+	bool was_live = controller->status.state != CONTROLLER_CONNECTING;
 
 	if (was_live)
-		log_error("%s: connection lost: %s", controller->label, controller->failure);
-	else if (!controller->attempts || strcmp(controller->failure, controller->last_error) != 0)
-		log_error("%s: cannot connect: %s", controller->label, controller->failure);
-	controller->attempts += !was_live;
-	text_copy(controller->last_error, sizeof(controller->last_error), controller->failure);
+		log_error("%s: connection lost: %s", controller->config.label, controller->failure);
+	else if (!controller->status.attempts ||
+		 strcmp(controller->failure, controller->status.last_error) != 0)
+		log_error("%s: cannot connect: %s", controller->config.label, controller->failure);
+	controller->status.attempts += !was_live;
+	text_copy(controller->status.last_error, sizeof(controller->status.last_error),
+		  controller->failure);
 	controller->failure[0] = '\0';
 }
 
@@ -312,7 +314,7 @@ static void poll_drain(struct controller *controller)
 				"%ju commands did not finish in time for the disconnect",
 				(uintmax_t)load);
 	} else {
-		/* A controller that is shut down fails whatever else we were asking it. */
+		/* After CC.SHN other admin commands may fail; ctrl_cmd.c then ignores them. */
 		controller->shutting_down = true;
 		controller->deadline = now(controller) + SHUTDOWN_LIMIT;
 		send_shutdown_step(controller,
@@ -329,20 +331,20 @@ static void withdrawn(struct thread_iter *iter)
 	controller_later(of_iter(iter), 0, poll_drain);
 }
 
-/* Acts on a failure or a wish to disconnect, outside any event and between rounds. */
+/* Acts on a failure or a disconnect request, outside transport events and for_each_thread. */
 static void proceed(struct task *task)
 {
 	struct controller *controller = container_of(task, struct controller, proceed);
-	bool orderly =
-		!controller->failure[0] && controller->drain &&
-		(controller->state == CONTROLLER_LIVE || controller->state == CONTROLLER_DRAINING);
+	bool orderly = !controller->failure[0] && controller->drain &&
+		       (controller->status.state == CONTROLLER_LIVE ||
+			controller->status.state == CONTROLLER_DRAINING);
 
-	if (controller->iter.running || controller->state == CONTROLLER_RESETTING ||
+	if (controller->iter.running || controller->status.state == CONTROLLER_RESETTING ||
 	    (!controller->failure[0] && !controller->disconnecting))
 		return;
 	if (!orderly) {
 		reset(controller);
-	} else if (controller->state == CONTROLLER_LIVE) {
+	} else if (controller->status.state == CONTROLLER_LIVE) {
 		enter(controller, CONTROLLER_DRAINING);
 		controller->deadline = now(controller) + controller->drain;
 		for_each_thread(&controller->iter,
@@ -351,24 +353,24 @@ static void proceed(struct task *task)
 	}
 }
 
-static void take_reason(struct controller *controller, struct qpair *qpair)
+static void check_qpair_error(struct controller *controller, struct qpair *qpair)
 {
 	if (atomic_load(&qpair->has_reason) && !auth_handles_loss(controller, qpair->reason))
 		controller_fail(controller, "%s", qpair->reason);
 }
 
-static void trouble_arrived(struct mail *mail)
+static void qpair_error_arrived(struct mail *mail)
 {
-	struct controller *controller = container_of(mail, struct controller, shared.trouble);
+	struct controller *controller = container_of(mail, struct controller, shared.error);
 
 	/* A target may hang up as soon as it has shut down. */
-	if (controller->shutting_down && controller_is_sound(controller)) {
+	if (controller->shutting_down && controller_is_healthy(controller)) {
 		controller_later(controller, 0, reset);
 		return;
 	}
-	take_reason(controller, &controller->admin);
+	check_qpair_error(controller, &controller->admin);
 	for (unsigned i = 0; i < controller->opened; i++)
-		take_reason(controller, &controller->qpairs[i]);
+		check_qpair_error(controller, &controller->qpairs[i]);
 }
 
 static void go_live(struct thread_iter *iter)
@@ -376,17 +378,18 @@ static void go_live(struct thread_iter *iter)
 	struct controller *controller = of_iter(iter);
 
 	loop_defer(controller->pool->control, &controller->proceed);
-	if (!controller_is_sound(controller))
+	if (!controller_is_healthy(controller))
 		return;
 	enter(controller, CONTROLLER_LIVE);
 	controller->live_at = now(controller);
-	controller->attempts = 0;
-	controller->connections++;
+	controller->status.attempts = 0;
+	controller->status.connections++;
 	if (controller->discovery)
-		log_debug("%s: connected", controller->label);
+		log_debug("%s: connected", controller->config.label);
 	else
-		log_info("%s: connected, with %u I/O queue%s of %u entries", controller->label,
-			 controller->queue_count, controller->queue_count == 1 ? "" : "s",
+		log_info("%s: connected, with %u I/O queue%s of %u entries",
+			 controller->config.label, controller->params.queue_count,
+			 controller->params.queue_count == 1 ? "" : "s",
 			 controller->qpairs[0].depth + 1);
 	if (controller->scan.wanted)
 		controller_rescan(controller);
@@ -398,7 +401,7 @@ static void offer_on_thread(struct thread_iter *iter, unsigned thread)
 	of_iter(iter)->events->qpair_changed(of_iter(iter), thread, &of_iter(iter)->qpairs[thread]);
 }
 
-/* A round of its own, so that no relay is used before its owner has its queue. */
+/* A second pass, so that no thread relays to a queue that is not yet attached. */
 static void attached(struct thread_iter *iter)
 {
 	for_each_thread(iter, offer_on_thread, go_live);
@@ -415,7 +418,7 @@ void controller_hand_over(struct controller *controller)
 		go_live(&controller->iter);
 		return;
 	}
-	assert(controller->queue_count);
+	assert(controller->params.queue_count);
 
 	int error = controller->events->established(controller);
 
@@ -425,11 +428,11 @@ void controller_hand_over(struct controller *controller)
 		return;
 	}
 	for (unsigned i = 0; i < controller->pool->count; i++) {
-		if (i < controller->queue_count)
+		if (i < controller->params.queue_count)
 			qpair_detach(&controller->qpairs[i]);
 		else
 			qpair_init_relay(&controller->qpairs[i],
-					 &controller->qpairs[i % controller->queue_count]);
+					 &controller->qpairs[i % controller->params.queue_count]);
 	}
 	controller->handed_over = true;
 	for_each_thread(&controller->iter, attach_on_thread, attached);
@@ -437,10 +440,11 @@ void controller_hand_over(struct controller *controller)
 
 void controller_connect(struct controller *controller)
 {
-	if (controller->next == NEXT_FREE)
+	if (controller->status.next == NEXT_FREE)
 		return;
-	controller->next = NEXT_RECONNECT;
-	if (controller->state != CONTROLLER_OFFLINE && controller->state != CONTROLLER_WAITING)
+	controller->status.next = NEXT_RECONNECT;
+	if (controller->status.state != CONTROLLER_OFFLINE &&
+	    controller->status.state != CONTROLLER_WAITING)
 		return;
 	controller->disconnecting = controller->shutting_down = false;
 	enter(controller, CONTROLLER_CONNECTING);
@@ -451,22 +455,22 @@ void controller_connect(struct controller *controller)
 void controller_disconnect(struct controller *controller, uint64_t drain, enum controller_next next)
 {
 	controller->drain = controller->disconnecting ? min_u64(controller->drain, drain) : drain;
-	if (controller->state == CONTROLLER_DRAINING && !controller->shutting_down)
+	if (controller->status.state == CONTROLLER_DRAINING && !controller->shutting_down)
 		controller->deadline = min_u64(controller->deadline, now(controller) + drain);
 	controller->disconnecting = true;
-	if (next > controller->next)
-		controller->next = next;
-	/* An attempt that was due must not start in between. */
-	if (controller->state == CONTROLLER_WAITING)
+	if (next > controller->status.next)
+		controller->status.next = next;
+	/* A reconnect that is due must not start before `proceed` has run. */
+	if (controller->status.state == CONTROLLER_WAITING)
 		timer_cancel(&controller->timer);
 	controller->live_at = 0;
-	controller->attempts = 0;
+	controller->status.attempts = 0;
 	loop_defer(controller->pool->control, &controller->proceed);
 }
 
 int controller_submit_admin(struct controller *controller, struct nvme_request *req)
 {
-	if (controller->state != CONTROLLER_LIVE)
+	if (controller->status.state != CONTROLLER_LIVE)
 		return -ENOTCONN;
 	if (req->command.length > controller->admin.max_transfer)
 		return -EINVAL;
@@ -479,12 +483,54 @@ void controller_address(const struct controller *controller, char *text, size_t 
 	const struct sockaddr *peer = controller->admin.queue->peer;
 	char label[PATH_LABEL_SIZE], host[NI_MAXHOST];
 
-	path_config_label(&controller->path, label);
+	path_config_label(&controller->params.path, label);
 	/* This fails only for a GID, which the label has in full. */
 	if (getnameinfo(peer, sizeof(struct sockaddr_in6), host, sizeof(host), NULL, 0,
 			NI_NUMERICHOST) != 0)
 		host[0] = '\0';
 	text_format(text, size, "%s (%s)", label, host);
+}
+
+const struct controller_config *controller_config(const struct controller *controller)
+{
+	return &controller->config;
+}
+
+const struct controller_status *controller_status(const struct controller *controller)
+{
+	return &controller->status;
+}
+
+const struct controller_params *controller_params(const struct controller *controller)
+{
+	return &controller->params;
+}
+
+void *controller_owner(const struct controller *controller)
+{
+	return controller->owner;
+}
+
+unsigned controller_threads(const struct controller *controller)
+{
+	return controller->pool->count;
+}
+
+const struct qpair *controller_io_qpair(const struct controller *controller)
+{
+	return &controller->qpairs[0];
+}
+
+uint64_t controller_admin_load(const struct controller *controller)
+{
+	return counter_get(&controller->admin.load);
+}
+
+void controller_configure(struct controller *controller, const struct path_config *path,
+			  size_t memory)
+{
+	controller->config.path = *path;
+	controller->config.memory = memory;
 }
 
 struct controller *controller_new(const struct thread_pool *pool, const char *name,
@@ -505,19 +551,20 @@ struct controller *controller_new(const struct thread_pool *pool, const char *na
 	controller->pool = pool;
 	controller->events = events;
 	controller->owner = owner;
-	controller->nexus = *nexus;
-	controller->path = controller->wanted = *path;
-	controller->state_since = now(controller);
+	controller->config.nexus = *nexus;
+	controller->params.path = controller->config.path = *path;
+	controller->status.state_since = now(controller);
 	path_config_label(path, label);
-	text_format(controller->label, sizeof(controller->label), "%s: %s", name, label);
+	text_format(controller->config.label, sizeof(controller->config.label), "%s: %s", name,
+		    label);
 	controller->shared.control = pool->control;
 	controller->shared.connected = fabrics_connect;
 	controller->shared.closed = qpair_closed;
-	mail_init(&controller->shared.trouble, trouble_arrived);
+	mail_init(&controller->shared.error, qpair_error_arrived);
 	mail_init(&controller->last_mail, reset_finished);
 	timer_init(&controller->timer, timer_expired);
 	task_init(&controller->proceed, proceed);
-	watch_init(controller);
+	keep_alive_init(controller);
 	scan_init(controller);
 	return controller;
 }

@@ -1,5 +1,5 @@
 /*
- * One controller, over all its connections: it connects, watches, tears down and connects again
+ * One controller, over all its connections: it connects, keeps alive, tears down and connects again
  * until told otherwise. Everything here happens on the control loop unless it says so.
  */
 #pragma once
@@ -7,6 +7,8 @@
 #include "base/thread_pool.h"
 #include "nvme/parse/identify.h"
 #include "nvme/qpair.h"
+
+#define CONTROLLER_LABEL_SIZE (CONFIG_NAME_SIZE + PATH_LABEL_SIZE)
 
 enum controller_state {
 	CONTROLLER_OFFLINE, /* not trying */
@@ -44,7 +46,7 @@ struct controller_events {
 	/* The controller is about to be freed. */
 	void (*freed)(struct controller *controller);
 
-	/* The rest concern I/O controllers, apart from changed. */
+	/* A discovery controller raises only `changed` of the following. */
 	bool (*wants_namespace)(struct controller *controller, uint32_t nsid);
 	/* The target announced that its namespaces, or its discovery log, changed. */
 	void (*changed)(struct controller *controller);
@@ -52,114 +54,94 @@ struct controller_events {
 	/* Active namespaces, by ascending NSID. announced: the target had told of a change. */
 	void (*scanned)(struct controller *controller, const struct found_namespace *found,
 			unsigned count, bool announced);
-	/* Its queues are about to carry I/O. An error ends the connection; otherwise lost follows.
-	 */
+	/* The I/O queues are about to be used. An error ends the connection; after success, `lost`
+	 * follows some day. */
 	int (*established)(struct controller *controller);
-	/* Its queues have stopped. The target may carry out what they had sent until safe_at. */
+	/* The I/O queues have stopped. The target may execute their commands until safe_at. */
 	void (*lost)(struct controller *controller, uint64_t safe_at);
-	/* May never come if the connection is torn down meanwhile. */
+	/* The result of controller_probe. Not raised if the connection is torn down meanwhile. */
 	void (*probed)(struct controller *controller, uint16_t cntlid, enum probe_result result);
-	/* On that I/O thread: its qpair, or NULL when it must submit no more. */
+	/* On that I/O thread: the qpair to submit to, or NULL to stop submitting. */
 	void (*qpair_changed)(struct controller *controller, unsigned thread, struct qpair *qpair);
 };
 
-/* A command of the controller's own. One of each kind is under way at a time. */
-struct ctrl_cmd {
-	struct nvme_request req;
-	struct controller *controller;
-	struct qpair *qpair;
-	const char *what;
-	void (*then)(struct controller *controller, const struct ctrl_cmd *finished);
-	bool busy, may_fail;
-	unsigned tries;
-	uint16_t status;
-};
-
-struct scan {
-	struct ctrl_cmd cmd;
-	struct timer timer;
-	struct found_namespace *found;
-	unsigned count, next, pages;
-	uint32_t last_listed;
-	uint64_t not_before, changing_since;
-	bool enabled, running, wanted;
-	bool notice_pending; /* a change was announced that no scan has begun to look at */
-	bool announced;
-};
-
-struct controller {
-	/* For the owner to set, and for anyone to read. */
-	const struct thread_pool *pool;
-	const struct controller_events *events;
-	void *owner;
-	char label[CONFIG_NAME_SIZE + PATH_LABEL_SIZE]; /* starts each of its log lines */
+struct controller_config {
+	char label[CONTROLLER_LABEL_SIZE]; /* starts each of its log lines */
 	struct nexus_config nexus;
-	struct path_config wanted; /* takes effect at the next attempt */
-	size_t memory;             /* how much the next connection may pin */
-	bool discovery;
+	struct path_config path; /* takes effect at the next attempt */
+	size_t memory;           /* how much the next connection may pin */
+};
 
+struct controller_status {
 	enum controller_state state;
+	enum controller_next next;
 	uint64_t state_since;
 	unsigned attempts;    /* failed since it was last live */
 	uint64_t connections; /* how often it has gone live */
 	char last_error[768];
-
-	/* Agreed for this connection, and unchanged while I/O threads have its qpairs. */
-	struct path_config path;
-	struct controller_info info;
-	uint64_t cap;
-	uint16_t cntlid;
-	uint32_t kato_ms;
-	uint64_t fence_time;     /* how long a lost command may linger in the target */
-	uint64_t max_zeroes;     /* bytes; 0: no limit */
-	uint32_t max_deallocate; /* blocks; likewise */
-	unsigned queue_count;    /* I/O queues */
-	bool authenticated;
-	struct qpair admin;
-	struct qpair *qpairs; /* one for each I/O thread */
-
-	/* Private to this folder. */
-	struct ctrl_shared shared;
-	struct thread_iter iter;
-	struct timer timer; /* the deadline of the present state or step */
-	struct timer keep_alive_timer;
-	struct task proceed;
-	void (*pending_step)(struct controller *controller);
-	const char *step;
-	enum controller_next next;
-	char failure[768];
-	struct mail last_mail;
-	bool handed_over, disconnecting, shutting_down;
-	unsigned opened, closing;
-	uint64_t drain, deadline, live_at;
-	uint64_t keep_alive_sent;
-	struct ctrl_cmd setup, keep_alive, notice;
-	struct scan scan;
-	struct probe *probe;
-	bool awaits_probe; /* closing counts it */
-	struct authentication *authentication;
-	void (*queue_ready)(struct controller *controller);
 };
 
-/* It starts offline. */
+/* Agreed for the present connection. I/O threads may read these while they have its qpairs. */
+struct controller_params {
+	struct path_config path;
+	struct controller_info info;
+	uint16_t cntlid;
+	uint32_t kato_ms;
+	uint64_t fence_time;     /* how long the target may still execute a lost command */
+	uint64_t max_zeroes;     /* bytes; 0: no limit */
+	uint32_t max_deallocate; /* blocks; 0: no limit */
+	unsigned queue_count;    /* I/O queues */
+	bool authenticated;
+};
+
+/* A new controller is offline. */
 struct controller *controller_new(const struct thread_pool *pool, const char *name,
 				  const struct nexus_config *nexus, const struct path_config *path,
 				  const struct controller_events *events, void *owner);
-/* Unless it is connected or connecting, tries now. */
+/* Settings for the next connection. memory is how much its queues may pin. */
+void controller_configure(struct controller *controller, const struct path_config *path,
+			  size_t memory);
+/* Starts a connection attempt now, unless the controller is connected or connecting. */
 void controller_connect(struct controller *controller);
 /* Lets commands finish for at most drain, and shuts the controller down; 0 cuts it off. */
 void controller_disconnect(struct controller *controller, uint64_t drain,
 			   enum controller_next next);
 /* Asks for a scan that starts after this call. */
 void controller_rescan(struct controller *controller);
-/* Sends an admin command for someone else. -ENOTCONN unless live; -EINVAL if too long. */
+/* Sends the caller's admin command. -ENOTCONN unless live; -EINVAL if too long. */
 int controller_submit_admin(struct controller *controller, struct nvme_request *req);
-/* Asks the target of a live controller whether it has another of ours. One at a time: -EBUSY. */
+/* Asks the target of a live controller whether controller cntlid exists. -EBUSY during another
+ * probe. */
 int controller_probe(struct controller *controller, uint16_t cntlid);
 bool controller_is_probing(const struct controller *controller);
 /* The path of a connected controller, and the address that a host name in it stood for. */
 void controller_address(const struct controller *controller, char *text, size_t size);
-/* Gives up the connection. The first reason counts. */
+/* Fails the connection. Only the first reason is kept. */
 void controller_fail(struct controller *controller, const char *format, ...) PRINTF_LIKE(2, 3);
 
 const char *controller_state_name(enum controller_state state);
+
+const struct controller_config *controller_config(const struct controller *controller);
+const struct controller_status *controller_status(const struct controller *controller);
+const struct controller_params *controller_params(const struct controller *controller);
+void *controller_owner(const struct controller *controller);
+/* How many I/O threads the controller serves. */
+unsigned controller_threads(const struct controller *controller);
+/* The first I/O queue of a live controller. The others have the same limits. */
+const struct qpair *controller_io_qpair(const struct controller *controller);
+/* Admin commands that have been submitted and have not completed. */
+uint64_t controller_admin_load(const struct controller *controller);
+/* Whether a scan is running or due. */
+bool controller_is_scanning(const struct controller *controller);
+/* Whether the target has announced a namespace change that no scan has begun to read. */
+bool controller_notice_pending(const struct controller *controller);
+
+static inline const char *controller_label(const struct controller *controller)
+{
+	return controller_config(controller)->label;
+}
+
+static inline enum controller_state controller_state(const struct controller *controller)
+{
+	return controller_status(controller)->state;
+}

@@ -1,4 +1,5 @@
-/* Sends a controller's own commands, and ends the connection if one that matters fails. */
+/* Sends the commands of bring-up, scans and keep-alive. An error fails the connection unless the
+ * command has may_fail. */
 #include <assert.h>
 #include <string.h>
 
@@ -26,66 +27,66 @@ static void ctrl_cmd_done(struct nvme_request *req, const struct completion *cpl
 {
 	struct ctrl_cmd *cmd = container_of(req, struct ctrl_cmd, req);
 	struct controller *controller = cmd->controller;
-	bool sound = controller_is_sound(controller) &&
-		     (!controller->shutting_down || cmd == &controller->setup);
+	bool healthy = controller_is_healthy(controller) &&
+		       (!controller->shutting_down || cmd == &controller->setup);
 	char words[STATUS_TEXT_SIZE];
 
-	if (sound && cpl->disposition == DISPOSITION_DATA_ERROR && ++cmd->tries < MAX_TRIES) {
+	if (healthy && cpl->disposition == DISPOSITION_DATA_ERROR && ++cmd->tries < MAX_TRIES) {
 		qpair_submit(cmd->qpair, req);
 		return;
 	}
 	cmd->busy = false;
 	cmd->status = status_is_success(cpl->status) ? 0 : cpl->status;
 
-	/* A copy, because the next step will usually send this same errand again. */
+	/* A copy, because the callback usually reuses this ctrl_cmd for the next command. */
 	struct ctrl_cmd finished = *cmd;
 	const struct command *command = &finished.req.command;
 
-	if (sound && cpl->disposition != DISPOSITION_COMPLETED)
+	if (healthy && cpl->disposition != DISPOSITION_COMPLETED)
 		controller_fail(controller, "the data of %s arrives damaged", cmd->what);
-	else if (sound && cmd->status && !cmd->may_fail)
+	else if (healthy && cmd->status && !cmd->may_fail)
 		controller_fail(
 			controller, "%s failed: %s", cmd->what,
 			status_text(words, cmd->status, command->sqe.opcode == nvme_admin_fabrics));
-	else if (sound)
+	else if (healthy)
 		finished.then(controller, &finished);
 	if (command->data)
 		buffer_put(&controller->pool->control->buffers, command->data, command->length);
 }
 
 void ctrl_cmd_send(struct controller *controller, struct ctrl_cmd *cmd,
-		   const struct ctrl_cmd_spec *plan)
+		   const struct ctrl_cmd_spec *spec)
 {
 	assert(!cmd->busy);
 	*cmd = (struct ctrl_cmd){
-		.req = {.command.sqe = plan->sqe, .done = ctrl_cmd_done, .untimed = plan->untimed},
+		.req = {.command.sqe = spec->sqe, .done = ctrl_cmd_done, .untimed = spec->untimed},
 		.controller = controller,
-		.qpair = plan->qpair ? plan->qpair : &controller->admin,
-		.what = plan->what,
-		.then = plan->then,
-		.may_fail = plan->may_fail,
+		.qpair = spec->qpair ? spec->qpair : &controller->admin,
+		.what = spec->what,
+		.then = spec->then,
+		.may_fail = spec->may_fail,
 	};
 
 	struct command *command = &cmd->req.command;
 
-	if (plan->length > cmd->qpair->max_transfer) {
+	if (spec->length > cmd->qpair->max_transfer) {
 		controller_fail(controller, "%s is longer than the device can transfer",
-				plan->what);
+				spec->what);
 		return;
 	}
-	if (plan->length) {
-		command->data = buffer_get(&controller->pool->control->buffers, plan->length);
+	if (spec->length) {
+		command->data = buffer_get(&controller->pool->control->buffers, spec->length);
 		if (!command->data) {
-			controller_fail(controller, "no memory for %s", plan->what);
+			controller_fail(controller, "no memory for %s", spec->what);
 			return;
 		}
-		command->length = plan->length;
-		command->direction = plan->send ? DATA_TO_TARGET : DATA_FROM_TARGET;
-		if (plan->send)
-			memcpy(command->data, plan->send, plan->length);
+		command->length = spec->length;
+		command->direction = spec->send ? DATA_TO_TARGET : DATA_FROM_TARGET;
+		if (spec->send)
+			memcpy(command->data, spec->send, spec->length);
 	}
 	if (cmd == &controller->setup || cmd == &controller->scan.cmd)
-		controller_expect(controller, plan->what);
+		controller_expect(controller, spec->what);
 	cmd->busy = true;
 	qpair_submit(cmd->qpair, &cmd->req);
 }

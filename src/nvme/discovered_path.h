@@ -10,5 +10,5 @@
 const char *inherit_path(struct path_config *path, const struct path_config *base,
 			 const struct discovery_entry *entry);
 
-/* Like path_config_same_route, wherever the two start from. */
+/* Like path_config_same_route, but ignores the host's address, interface and device. */
 bool same_destination(const struct path_config *a, const struct path_config *b);

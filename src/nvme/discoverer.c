@@ -1,6 +1,6 @@
 /*
- * A reading is the header, the entries in pieces, and the header again. It starts over if the log
- * has changed in between.
+ * Reads the log's header, then its entries, then the header again, and starts over if GENCTR has
+ * changed in between.
  */
 #include "nvme/discoverer.h"
 
@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "nvme/commands.h"
+#include "nvme/private.h"
 #include "nvme/status.h"
 
 #define MAX_TRIES 10
@@ -28,7 +29,7 @@ static struct loop *loop_of(const struct discoverer *discoverer)
 
 static uint64_t poll_interval(const struct discoverer *discoverer)
 {
-	return max_u64(discoverer->controller->wanted.reconnect_delay, 1) * SEC;
+	return max_u64(discoverer->controller->config.path.reconnect_delay, 1) * SEC;
 }
 
 void discoverer_reread(struct discoverer *discoverer)
@@ -38,18 +39,18 @@ void discoverer_reread(struct discoverer *discoverer)
 		timer_set(loop_of(discoverer), &discoverer->timer, discoverer->not_before);
 }
 
-static void drop_draft(struct discoverer *discoverer)
+static void drop_partial(struct discoverer *discoverer)
 {
-	free(discoverer->draft.entries);
-	discoverer->draft = (struct discovery_listing){0};
-	discoverer->first_flaw = NULL;
+	free(discoverer->partial.entries);
+	discoverer->partial = (struct discovery_listing){0};
+	discoverer->first_skip_reason = NULL;
 }
 
 static void abandon_reading(struct discoverer *discoverer)
 {
 	uint64_t delay = FIRST_RETRY << min_u64(discoverer->failures++, 16);
 
-	drop_draft(discoverer);
+	drop_partial(discoverer);
 	discoverer->reading = false;
 	discoverer->not_before =
 		loop_of(discoverer)->now + min_u64(delay, poll_interval(discoverer));
@@ -59,15 +60,15 @@ static void abandon_reading(struct discoverer *discoverer)
 static void give_up(struct discoverer *discoverer, const char *why)
 {
 	if (strcmp(discoverer->error, why) != 0)
-		log_error("%s: cannot read the discovery log: %s", discoverer->controller->label,
-			  why);
+		log_error("%s: cannot read the discovery log: %s",
+			  discoverer->controller->config.label, why);
 	text_copy(discoverer->error, sizeof(discoverer->error), why);
 	abandon_reading(discoverer);
 	discoverer->events->failed(discoverer);
 }
 
-static void ask(struct discoverer *discoverer, uint64_t offset, uint32_t length,
-		void (*then)(struct discoverer *, const void *))
+static void get_log(struct discoverer *discoverer, uint64_t offset, uint32_t length,
+		    void (*then)(struct discoverer *, const void *))
 {
 	if (loop_of(discoverer)->now > discoverer->deadline) {
 		give_up(discoverer, "it takes more than a minute to arrive");
@@ -92,30 +93,31 @@ static void got_header(struct discoverer *discoverer, const void *data);
 
 static void start_over(struct discoverer *discoverer, const char *why)
 {
-	drop_draft(discoverer);
+	drop_partial(discoverer);
 	if (++discoverer->tries < MAX_TRIES)
-		ask(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header);
+		get_log(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header);
 	else
 		give_up(discoverer, why);
 }
 
 static void publish(struct discoverer *discoverer)
 {
-	struct discovery_listing *listing = &discoverer->listing, *draft = &discoverer->draft;
+	struct discovery_listing *listing = &discoverer->listing, *partial = &discoverer->partial;
 	const struct controller *controller = discoverer->controller;
 	uint64_t now = loop_of(discoverer)->now;
-	bool changed = !discoverer->has_listed || draft->count != listing->count ||
-		       draft->skipped != listing->skipped ||
-		       (draft->count && memcmp(draft->entries, listing->entries,
-					       draft->count * sizeof(*draft->entries)) != 0);
+	bool changed = !discoverer->has_listed || partial->count != listing->count ||
+		       partial->skipped != listing->skipped ||
+		       (partial->count && memcmp(partial->entries, listing->entries,
+						 partial->count * sizeof(*partial->entries)) != 0);
 
-	if (changed && discoverer->first_flaw)
+	if (changed && discoverer->first_skip_reason)
 		log_warning("%s: ignoring %u of the discovery log's entries; the first because %s",
-			    controller->label, draft->skipped, discoverer->first_flaw);
+			    controller->config.label, partial->skipped,
+			    discoverer->first_skip_reason);
 	free(listing->entries);
-	*listing = *draft;
-	draft->entries = NULL;
-	drop_draft(discoverer);
+	*listing = *partial;
+	partial->entries = NULL;
+	drop_partial(discoverer);
 	discoverer->has_listed = true;
 	discoverer->reading = false;
 	discoverer->error[0] = '\0';
@@ -135,14 +137,15 @@ static void got_header_again(struct discoverer *discoverer, const void *data)
 
 	if (discovery_parse_header(&header, data, &why) < 0)
 		give_up(discoverer, why);
-	else if (header.generation != discoverer->draft.generation ||
+	else if (header.generation != discoverer->partial.generation ||
 		 header.count != discoverer->total)
 		start_over(discoverer, "it changes every time it is read");
 	else
 		publish(discoverer);
 }
 
-/* A wildcard, or a link-local address without a scope, means nothing away from the service. */
+/* A wildcard, or a link-local address without a scope, is completed from the discovery service's
+ * own address. */
 static void complete_address(struct discovery_entry *entry, const struct path_config *service)
 {
 	const char *scope = strchr(service->traddr, '%');
@@ -162,44 +165,45 @@ static void complete_address(struct discovery_entry *entry, const struct path_co
 	}
 }
 
-static void ask_for_more(struct discoverer *discoverer);
+static void read_more_entries(struct discoverer *discoverer);
 
 static void got_entries(struct discoverer *discoverer, const void *data)
 {
-	struct discovery_listing *draft = &discoverer->draft;
+	struct discovery_listing *partial = &discoverer->partial;
 
 	for (uint32_t at = 0; at < discoverer->req.command.length; at += DISCOVERY_ENTRY_SIZE) {
-		struct discovery_entry *entry = &draft->entries[draft->count];
+		struct discovery_entry *entry = &partial->entries[partial->count];
 		const char *why;
 
 		if (discovery_parse_entry(entry, (const char *)data + at, &why) == 0) {
-			complete_address(entry, &discoverer->controller->path);
-			draft->count++;
-		} else if (!draft->skipped++) {
-			discoverer->first_flaw = why;
+			complete_address(entry, &discoverer->controller->params.path);
+			partial->count++;
+		} else if (!partial->skipped++) {
+			discoverer->first_skip_reason = why;
 		}
 	}
-	ask_for_more(discoverer);
+	read_more_entries(discoverer);
 }
 
-static void ask_for_more(struct discoverer *discoverer)
+static void read_more_entries(struct discoverer *discoverer)
 {
 	const struct controller *controller = discoverer->controller;
-	uint64_t done = discoverer->draft.count + discoverer->draft.skipped;
-	uint64_t fit = min_u64(controller->admin.max_transfer, controller->info.max_transfer) /
-		       DISCOVERY_ENTRY_SIZE;
+	uint64_t done = discoverer->partial.count + discoverer->partial.skipped;
+	uint64_t fit =
+		min_u64(controller->admin.max_transfer, controller->params.info.max_transfer) /
+		DISCOVERY_ENTRY_SIZE;
 
 	if (done == discoverer->total)
-		ask(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header_again);
+		get_log(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header_again);
 	else
-		ask(discoverer, DISCOVERY_HEADER_SIZE + done * DISCOVERY_ENTRY_SIZE,
-		    min_u64(discoverer->total - done, max_u64(fit, 1)) * DISCOVERY_ENTRY_SIZE,
-		    got_entries);
+		get_log(discoverer, DISCOVERY_HEADER_SIZE + done * DISCOVERY_ENTRY_SIZE,
+			min_u64(discoverer->total - done, max_u64(fit, 1)) * DISCOVERY_ENTRY_SIZE,
+			got_entries);
 }
 
 static void got_header(struct discoverer *discoverer, const void *data)
 {
-	struct discovery_listing *draft = &discoverer->draft;
+	struct discovery_listing *partial = &discoverer->partial;
 	struct discovery_header header;
 	const char *why;
 
@@ -208,10 +212,10 @@ static void got_header(struct discoverer *discoverer, const void *data)
 		return;
 	}
 	discoverer->total = header.count;
-	draft->generation = header.generation;
-	draft->entries = calloc(max_u64(header.count, 1), sizeof(*draft->entries));
-	if (draft->entries)
-		ask_for_more(discoverer);
+	partial->generation = header.generation;
+	partial->entries = calloc(max_u64(header.count, 1), sizeof(*partial->entries));
+	if (partial->entries)
+		read_more_entries(discoverer);
 	else
 		give_up(discoverer, "no memory");
 }
@@ -236,23 +240,24 @@ static void begin_reading(struct timer *timer)
 {
 	struct discoverer *discoverer = container_of(timer, struct discoverer, timer);
 
-	if (discoverer->controller->state != CONTROLLER_LIVE)
+	if (discoverer->controller->status.state != CONTROLLER_LIVE)
 		return;
 	discoverer->reading = true;
 	discoverer->wanted = false;
 	discoverer->tries = 0;
 	discoverer->deadline = loop_of(discoverer)->now + READING_LIMIT;
-	ask(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header);
+	get_log(discoverer, 0, DISCOVERY_HEADER_SIZE, got_header);
 }
 
 static void state_changed(struct controller *controller)
 {
 	struct discoverer *discoverer = controller->owner;
 
-	if (controller->state == CONTROLLER_LIVE) {
+	if (controller->status.state == CONTROLLER_LIVE) {
 		discoverer_reread(discoverer);
-	} else if (controller->state == CONTROLLER_RESETTING && !controller->disconnecting) {
-		text_copy(discoverer->error, sizeof(discoverer->error), controller->last_error);
+	} else if (controller->status.state == CONTROLLER_RESETTING && !controller->disconnecting) {
+		text_copy(discoverer->error, sizeof(discoverer->error),
+			  controller->status.last_error);
 		discoverer->events->failed(discoverer);
 	}
 }
@@ -273,9 +278,9 @@ static void controller_freed(struct controller *controller)
 
 static void set_path(struct controller *controller, const struct path_config *path)
 {
-	controller->wanted = *path;
+	controller->config.path = *path;
 	if (!path->keep_alive_tmo)
-		controller->wanted.keep_alive_tmo = FALLBACK_KEEP_ALIVE_TMO;
+		controller->config.path.keep_alive_tmo = FALLBACK_KEEP_ALIVE_TMO;
 }
 
 struct discoverer *discoverer_new(const struct thread_pool *pool, const char *name,
@@ -308,13 +313,14 @@ void discoverer_configure(struct discoverer *discoverer, const char *name,
 			  const struct path_config *path)
 {
 	struct controller *controller = discoverer->controller;
-	struct path_config before = controller->wanted;
+	struct path_config before = controller->config.path;
 	char label[PATH_LABEL_SIZE];
 
 	path_config_label(path, label);
-	text_format(controller->label, sizeof(controller->label), "%s: %s", name, label);
+	text_format(controller->config.label, sizeof(controller->config.label), "%s: %s", name,
+		    label);
 	set_path(controller, path);
-	if (path_config_needs_reconnect(&before, &controller->wanted))
+	if (path_config_needs_reconnect(&before, &controller->config.path))
 		controller_disconnect(controller, SEC, NEXT_RECONNECT);
 	explicit_bzero(&before, sizeof(before));
 }

@@ -1,7 +1,7 @@
 /*
  * A session with one discovery service: it stays connected, and keeps a copy of the log current.
- * All on the control loop; the crew needs no I/O threads. For a single look, stop it from the first
- * listed or failed, and turn the loop until freed.
+ * All on the control loop; the thread pool needs no I/O threads. To read the log once, stop it in
+ * the first `listed` or `failed`, and run the loop until `freed`.
  */
 #pragma once
 
@@ -33,15 +33,15 @@ struct discoverer {
 	struct controller *controller;
 	struct discovery_listing listing; /* the last that was read whole; it outlasts an outage */
 	bool has_listed;
-	char error[768]; /* empty unless something has failed since then */
+	char error[768]; /* empty unless something has failed since the last listing */
 
 	const struct discoverer_events *events;
 	struct timer timer;
 	struct nvme_request req;
 	void (*then)(struct discoverer *discoverer, const void *data);
-	struct discovery_listing draft;
+	struct discovery_listing partial;
 	unsigned total; /* entries in the log that is being read */
-	const char *first_flaw;
+	const char *first_skip_reason;
 	unsigned tries, failures;
 	uint64_t deadline, not_before;
 	bool reading, wanted, stopping;

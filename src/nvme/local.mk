@@ -1,4 +1,5 @@
 libnvmf_a_SOURCES += \
+	src/nvme/aer.c \
 	src/nvme/bringup.c \
 	src/nvme/commands.h \
 	src/nvme/connect.c \
@@ -9,11 +10,11 @@ libnvmf_a_SOURCES += \
 	src/nvme/discovered_path.h \
 	src/nvme/discoverer.c \
 	src/nvme/discoverer.h \
+	src/nvme/keepalive.c \
 	src/nvme/private.h \
 	src/nvme/probe.c \
 	src/nvme/qpair.c \
 	src/nvme/qpair.h \
 	src/nvme/scan.c \
 	src/nvme/status.c \
-	src/nvme/status.h \
-	src/nvme/watch.c
+	src/nvme/status.h

@@ -1,4 +1,4 @@
-/* What the parts of a controller call in each other. */
+/* The controller's state, and the functions that the files of this folder share. */
 #pragma once
 
 #include "nvme/controller.h"
@@ -7,17 +7,75 @@
 #define ADMIN_MAX_TRANSFER (64 * KIB)
 #define CONNECT_STATUS(code) STATUS_OF(NVME_SCT_CMD_SPECIFIC, code)
 
+/* A command that this layer issues itself. Each ctrl_cmd carries one command at a time. */
+struct ctrl_cmd {
+	struct nvme_request req;
+	struct controller *controller;
+	struct qpair *qpair;
+	const char *what;
+	void (*then)(struct controller *controller, const struct ctrl_cmd *finished);
+	bool busy, may_fail;
+	unsigned tries;
+	uint16_t status;
+};
+
+struct scan {
+	struct ctrl_cmd cmd;
+	struct timer timer;
+	struct found_namespace *found;
+	unsigned count, next, pages;
+	uint32_t last_listed;
+	uint64_t not_before, changing_since;
+	bool enabled, running, wanted;
+	bool notice_pending; /* a change was announced that no scan has begun to look at */
+	bool announced;
+};
+
+struct controller {
+	const struct thread_pool *pool;
+	const struct controller_events *events;
+	void *owner;
+	bool discovery;
+	struct controller_config config;
+	struct controller_status status;
+	struct controller_params params;
+	uint64_t cap;
+	struct qpair admin;
+	struct qpair *qpairs; /* one for each I/O thread */
+
+	struct ctrl_shared shared;
+	struct thread_iter iter;
+	struct timer timer; /* the deadline of the present state or step */
+	struct timer keep_alive_timer;
+	struct task proceed;
+	void (*pending_step)(struct controller *controller);
+	const char *step;
+	enum controller_next next;
+	char failure[768];
+	struct mail last_mail;
+	bool handed_over, disconnecting, shutting_down;
+	unsigned opened, closing;
+	uint64_t drain, deadline, live_at;
+	uint64_t keep_alive_sent;
+	struct ctrl_cmd setup, keep_alive, notice;
+	struct scan scan;
+	struct probe *probe;
+	bool awaits_probe; /* the probe's queue is counted in `closing` */
+	struct authentication *authentication;
+	void (*queue_ready)(struct controller *controller);
+};
+
 typedef void controller_step(struct controller *controller);
 typedef void ctrl_cmd_done_fn(struct controller *controller, const struct ctrl_cmd *finished);
 
 /* controller.c */
-/* Whether the connection is still worth talking to. */
-bool controller_is_sound(const struct controller *controller);
-/* Names what the bring-up waits for, and gives that a deadline. */
+/* Whether the controller has a connection, or an attempt at one, that has not failed. */
+bool controller_is_healthy(const struct controller *controller);
+/* Names what the bring-up waits for, and sets a deadline for it. */
 void controller_expect(struct controller *controller, const char *step);
 /* Runs step outside any transport event, after delay, unless the connection fails first. */
 void controller_later(struct controller *controller, uint64_t delay, controller_step *step);
-/* The last step of the bring-up. */
+/* Ends the bring-up: moves the I/O queues to their threads, and goes live. */
 void controller_hand_over(struct controller *controller);
 /* During a reset: a queue other than the admin queue has closed. */
 void controller_queue_closed(struct controller *controller);
@@ -35,7 +93,7 @@ struct ctrl_cmd_spec {
 };
 
 void ctrl_cmd_send(struct controller *controller, struct ctrl_cmd *cmd,
-		   const struct ctrl_cmd_spec *plan);
+		   const struct ctrl_cmd_spec *spec);
 struct sqe sqe_fabrics(uint8_t type);
 struct sqe sqe_property(uint8_t type, uint32_t offset, bool wide, uint32_t value);
 
@@ -54,15 +112,15 @@ uint32_t bringup_cc(const struct controller *controller);
 void bringup_start(struct controller *controller);
 void bringup_open_queues(struct controller *controller);
 
-/* connect.c: Connect and authentication on a queue, then controller->joined. */
+/* connect.c: Connect and authentication on a queue, then controller->queue_ready. */
 void fabrics_connect(struct qpair *qpair);
 /* The Connect command for a queue, and its data. */
 struct sqe connect_command(const struct controller *controller, const struct qpair *qpair,
 			   uint16_t cntlid, struct nvmf_connect_data *data);
 /*
- * A target hangs up as soon as an authentication fails, maybe before we have worked out why. If one
- * is under way, it fails the controller itself, with the better reason. reason lasts until the
- * reset.
+ * A target disconnects as soon as authentication fails, often before we know why. Returns true if
+ * an exchange is in progress, which then fails the controller with its own, better reason. `reason`
+ * must stay valid until the reset.
  */
 bool auth_handles_loss(struct controller *controller, const char *reason);
 void auth_abandon(struct controller *controller);
@@ -70,10 +128,12 @@ void auth_abandon(struct controller *controller);
 /* probe.c */
 void probe_abort(struct controller *controller);
 
-/* watch.c: keep-alive and asynchronous events. */
-void watch_init(struct controller *controller);
-void watch_keep_alive(struct controller *controller);
-void watch_events(struct controller *controller);
+/* keepalive.c */
+void keep_alive_init(struct controller *controller);
+void keep_alive_schedule(struct controller *controller);
+
+/* aer.c */
+void aer_submit(struct controller *controller);
 
 /* scan.c */
 void scan_init(struct controller *controller);

@@ -71,9 +71,9 @@ static void connected(struct qpair *qpair)
 	qpair_submit(qpair, &probe->req);
 }
 
-static void trouble_arrived(struct mail *mail)
+static void qpair_error_arrived(struct mail *mail)
 {
-	end_soon(container_of(mail, struct probe, shared.trouble));
+	end_soon(container_of(mail, struct probe, shared.error));
 }
 
 static void finish(struct probe *probe, enum probe_result result)
@@ -109,7 +109,7 @@ static void confirm(struct mail *mail)
 		finish(probe, PROBE_FAILED);
 }
 
-/* By mail, so that any report of trouble has been read before the probe is freed. */
+/* Posted as mail, so that a pending error mail is handled before the probe is freed. */
 static void closed(struct qpair *qpair)
 {
 	struct probe *probe = container_of(qpair, struct probe, qpair);
@@ -145,18 +145,18 @@ int controller_probe(struct controller *controller, uint16_t cntlid)
 {
 	struct loop *loop = controller->pool->control;
 
-	if (controller->state != CONTROLLER_LIVE)
+	if (controller->status.state != CONTROLLER_LIVE)
 		return -ENOTCONN;
 	if (controller->probe)
 		return -EBUSY;
 
 	struct probe *probe = calloc_lines(1, sizeof(*probe));
 	struct queue_params params = {
-		.path = &controller->path,
-		.nexus = &controller->nexus,
+		.path = &controller->params.path,
+		.nexus = &controller->config.nexus,
 		.admin = controller->admin.queue,
 		.qid = PROBE_QID,
-		.cntlid = controller->cntlid,
+		.cntlid = controller->params.cntlid,
 		.entries = 2,
 		.max_transfer = PROBE_TRANSFER,
 		.memory = PROBE_TRANSFER,
@@ -168,7 +168,7 @@ int controller_probe(struct controller *controller, uint16_t cntlid)
 	probe->cntlid = cntlid;
 	probe->shared =
 		(struct ctrl_shared){.control = loop, .connected = connected, .closed = closed};
-	mail_init(&probe->shared.trouble, trouble_arrived);
+	mail_init(&probe->shared.error, qpair_error_arrived);
 	mail_init(&probe->last_mail, confirm);
 	timer_init(&probe->timer, stop);
 

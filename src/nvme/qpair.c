@@ -7,15 +7,15 @@
 #include "base/text.h"
 #include "nvme/status.h"
 
-#define DOUBT_POLL (2 * MSEC)
+#define RETRY_POLL (2 * MSEC)
 
-static void report(struct qpair *qpair, const char *reason)
+static void qpair_fail(struct qpair *qpair, const char *reason)
 {
 	if (atomic_exchange(&qpair->broken, true))
 		return;
 	text_copy(qpair->reason, sizeof(qpair->reason), reason);
 	atomic_store(&qpair->has_reason, true);
-	loop_post(qpair->shared->control, &qpair->shared->trouble);
+	loop_post(qpair->shared->control, &qpair->shared->error);
 }
 
 static void relayed_back(struct mail *mail)
@@ -74,9 +74,9 @@ static bool try_send(struct qpair *qpair, struct nvme_request *req)
 	return true;
 }
 
-static void pump(struct task *task)
+static void submit_backlog(struct task *task)
 {
-	struct qpair *qpair = container_of(task, struct qpair, pump);
+	struct qpair *qpair = container_of(task, struct qpair, submit_backlog);
 
 	while (!list_empty(&qpair->backlog)) {
 		struct nvme_request *req = list_take(&qpair->backlog, struct nvme_request, link);
@@ -98,7 +98,7 @@ static void enqueue(struct qpair *qpair, struct nvme_request *req)
 		return;
 	list_append(&qpair->backlog, &req->link);
 	if (first && !qpair->stopped)
-		loop_defer(qpair->loop, &qpair->pump);
+		loop_defer(qpair->loop, &qpair->submit_backlog);
 }
 
 static void relayed_in(struct mail *mail)
@@ -113,7 +113,8 @@ static void relay_submit(struct qpair *relay, struct nvme_request *req)
 	struct command *command = &req->command;
 
 	req->relay = relay;
-	/* The place where the owner's transport lands data is gone by the time the mail is read. */
+	/* The transport's own buffer is valid only during its callback, so a relayed read needs one
+	 * of ours. */
 	req->borrowed = command->direction == DATA_FROM_TARGET && !command->data;
 	if (req->borrowed)
 		command->data = buffer_get(&relay->loop->buffers, command->length);
@@ -129,7 +130,7 @@ void qpair_submit(struct qpair *qpair, struct nvme_request *req)
 {
 	assert(!qpair->stopped && req->command.length <= qpair->max_transfer);
 	counter_add(&qpair->load, 1);
-	req->second_try = false;
+	req->retried = false;
 	req->relay = NULL;
 	if (qpair->owner)
 		relay_submit(qpair, req);
@@ -156,40 +157,40 @@ static void timer_expired(struct timer *timer)
 		    "a command (opcode 0x%02x on queue %u) had no answer within io_timeout, %ju s",
 		    oldest->command.sqe.opcode, qpair->queue->params.qid,
 		    (uintmax_t)(qpair->timeout / SEC));
-	report(qpair, reason);
+	qpair_fail(qpair, reason);
 }
 
-static void doubt_expired(struct timer *timer)
+static void retry_timer_expired(struct timer *timer)
 {
-	struct qpair *qpair = container_of(timer, struct qpair, doubt_timer);
+	struct qpair *qpair = container_of(timer, struct qpair, retry_timer);
 	uint64_t alive_at = counter_get(&qpair->shared->alive_at);
 
-	list_for_each(struct nvme_request, req, &qpair->doubted, link) {
+	list_for_each(struct nvme_request, req, &qpair->retry_list, link) {
 		if (req->since < alive_at) {
 			list_remove(&req->link);
 			enqueue(qpair, req);
 		}
 	}
-	if (!list_empty(&qpair->doubted)) {
-		loop_post(qpair->shared->control, &qpair->shared->probe);
-		timer_set(qpair->loop, timer, qpair->loop->now + DOUBT_POLL);
+	if (!list_empty(&qpair->retry_list)) {
+		loop_post(qpair->shared->control, &qpair->shared->keep_alive);
+		timer_set(qpair->loop, timer, qpair->loop->now + RETRY_POLL);
 	}
 }
 
 /*
  * The Linux target (6.12) answers Invalid Field with DNR on a queue that it is destroying. Such a
- * command gets a second try, once a keep-alive sent after that answer has come back.
+ * command is retried once, after a Keep Alive sent later than that answer has completed.
  */
-static bool doubt(struct qpair *qpair, struct nvme_request *req, uint16_t status)
+static bool hold_for_retry(struct qpair *qpair, struct nvme_request *req, uint16_t status)
 {
-	if (status_code(status) != NVME_SC_INVALID_FIELD || req->second_try ||
+	if (status_code(status) != NVME_SC_INVALID_FIELD || req->retried ||
 	    !qpair->queue->params.qid || qpair->loop == qpair->shared->control)
 		return false;
-	req->second_try = true;
+	req->retried = true;
 	req->since = clock_now();
-	list_append(&qpair->doubted, &req->link);
-	if (!timer_is_set(&qpair->doubt_timer))
-		timer_set(qpair->loop, &qpair->doubt_timer, qpair->loop->now + DOUBT_POLL);
+	list_append(&qpair->retry_list, &req->link);
+	if (!timer_is_set(&qpair->retry_timer))
+		timer_set(qpair->loop, &qpair->retry_timer, qpair->loop->now + RETRY_POLL);
 	return true;
 }
 
@@ -211,8 +212,8 @@ static void queue_complete(struct queue *queue, struct command *command, int err
 	if (!req->untimed)
 		counter_set(&qpair->last_heard, qpair->loop->now);
 	if (!list_empty(&qpair->backlog))
-		loop_defer(qpair->loop, &qpair->pump);
-	if (!doubt(qpair, req, cpl.status))
+		loop_defer(qpair->loop, &qpair->submit_backlog);
+	if (!hold_for_retry(qpair, req, cpl.status))
 		finish(qpair, req, &cpl);
 }
 
@@ -229,7 +230,7 @@ static void queue_connected(struct queue *queue)
 
 static void queue_failed(struct queue *queue, const char *reason)
 {
-	report(queue->params.owner, reason);
+	qpair_fail(queue->params.owner, reason);
 }
 
 static void queue_closed(void *owner)
@@ -247,10 +248,10 @@ static void init(struct qpair *qpair, struct ctrl_shared *shared)
 	list_init(&qpair->sent);
 	list_init(&qpair->untimed);
 	list_init(&qpair->backlog);
-	list_init(&qpair->doubted);
+	list_init(&qpair->retry_list);
 	timer_init(&qpair->timer, timer_expired);
-	timer_init(&qpair->doubt_timer, doubt_expired);
-	task_init(&qpair->pump, pump);
+	timer_init(&qpair->retry_timer, retry_timer_expired);
+	task_init(&qpair->submit_backlog, submit_backlog);
 }
 
 int qpair_open(struct qpair *qpair, struct ctrl_shared *shared, struct queue_params *params)
@@ -287,8 +288,8 @@ void qpair_init_relay(struct qpair *qpair, struct qpair *owner)
 static void cancel_wakeups(struct qpair *qpair)
 {
 	timer_cancel(&qpair->timer);
-	timer_cancel(&qpair->doubt_timer);
-	task_cancel(&qpair->pump);
+	timer_cancel(&qpair->retry_timer);
+	task_cancel(&qpair->submit_backlog);
 }
 
 void qpair_detach(struct qpair *qpair)
@@ -327,7 +328,7 @@ void qpair_release(struct qpair *qpair)
 
 	release_list(qpair, &qpair->sent, &lost);
 	release_list(qpair, &qpair->untimed, &lost);
-	release_list(qpair, &qpair->doubted, &unsent);
+	release_list(qpair, &qpair->retry_list, &unsent);
 	release_list(qpair, &qpair->backlog, &unsent);
 }
 

@@ -1,7 +1,7 @@
 /*
  * A transport queue with command IDs, a backlog and a deadline for each command. It belongs to
  * one loop. A thread that the controller granted no queue has a relay instead: a qpair that
- * passes orders through the mailbox of a thread that has one.
+ * passes requests through the mailbox of a thread that has one.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 enum disposition {
 	DISPOSITION_COMPLETED,
-	DISPOSITION_DATA_ERROR, /* answered, but the data did not survive the way */
+	DISPOSITION_DATA_ERROR, /* completed, but with a bad digest or no buffer for the data */
 	DISPOSITION_UNSENT,     /* the target never saw it */
 	DISPOSITION_LOST,       /* sent on a connection that failed */
 };
@@ -21,18 +21,20 @@ struct completion {
 	const void *data; /* what was read; valid during the callback */
 };
 
-/* A command on its way. The qpair's from submit until done, which never runs inside submit. */
+/* A command in flight. The qpair owns it from submit until `done`, which never runs inside submit.
+ */
 struct nvme_request {
 	struct command command;
 	void (*done)(struct nvme_request *req, const struct completion *cpl);
-	/* If *guard no longer equals guard_value when its turn comes, it comes back unsent. */
+	/* If *guard no longer equals guard_value when the request is to be sent, it completes as
+	 * unsent. */
 	const atomic_uint *guard;
 	unsigned guard_value;
 	bool untimed;
 
 	struct list link;
 	uint64_t since;
-	bool second_try, borrowed;
+	bool retried, borrowed;
 	struct qpair *relay;
 	struct mail mail;
 	struct completion cpl;
@@ -41,9 +43,9 @@ struct nvme_request {
 /* What the qpairs of a controller share with it. */
 struct ctrl_shared {
 	struct loop *control;
-	struct mail trouble; /* a qpair has a reason */
-	struct mail probe;   /* please send a keep-alive now */
-	counter_t alive_at;  /* when the latest keep-alive that was answered had been sent */
+	struct mail error;      /* a qpair has failed; see its `reason` */
+	struct mail keep_alive; /* asks for a Keep Alive now */
+	counter_t alive_at;     /* when the latest keep-alive that was answered had been sent */
 	void (*connected)(struct qpair *qpair);
 	void (*closed)(struct qpair *qpair);
 };
@@ -51,19 +53,19 @@ struct ctrl_shared {
 struct qpair {
 	alignas(CACHE_LINE) struct ctrl_shared *shared;
 	struct queue *queue; /* NULL in a relay, and once closed */
-	struct qpair *owner; /* where a relay sends its orders */
+	struct qpair *owner; /* where a relay sends its requests */
 	struct loop *loop;
 	uint64_t timeout;
 	uint32_t max_transfer;
 
-	uint16_t *free_cids; /* a ring, so that an ID rests as long as it can */
+	uint16_t *free_cids; /* a ring, so that a command ID is reused as late as possible */
 	unsigned depth, free_first, free_count;
-	struct list sent, untimed, backlog, doubted;
-	struct timer timer, doubt_timer;
-	struct task pump;
+	struct list sent, untimed, backlog, retry_list;
+	struct timer timer, retry_timer;
+	struct task submit_backlog;
 	bool stopped;
 
-	counter_t load; /* orders submitted on this thread and not yet done */
+	counter_t load; /* requests submitted on this thread and not yet done */
 	counter_t last_heard;
 	atomic_bool broken, has_reason;
 	char reason[512];
@@ -86,7 +88,7 @@ static inline bool qpair_is_broken(struct qpair *qpair)
 
 /* Teardown, in this order. Stop and release run on the qpair's loop, close on the control loop. */
 void qpair_stop(struct qpair *qpair);
-/* Hands every order back, as lost or unsent. */
+/* Completes every request, as lost or unsent. */
 void qpair_release(struct qpair *qpair);
-/* Returns whether the hub's closed will follow. */
+/* Returns whether shared->closed will be called. */
 bool qpair_close(struct qpair *qpair);

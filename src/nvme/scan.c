@@ -17,13 +17,13 @@
 #define SCAN_GAP (50 * MSEC)
 #define CHANGE_POLL SEC
 
-static void ask(struct controller *controller, const struct ctrl_cmd_spec *plan)
+static void submit(struct controller *controller, const struct ctrl_cmd_spec *spec)
 {
-	ctrl_cmd_send(controller, &controller->scan.cmd, plan);
+	ctrl_cmd_send(controller, &controller->scan.cmd, spec);
 }
 
 /* A group may stay in the change state for ANATT; after twice that, Linux too reconnects. */
-static void watch_change(struct controller *controller, bool changing)
+static void check_ana_transition(struct controller *controller, bool changing)
 {
 	struct scan *scan = &controller->scan;
 	uint64_t now = controller->pool->control->now;
@@ -34,7 +34,8 @@ static void watch_change(struct controller *controller, bool changing)
 	}
 	if (!scan->changing_since)
 		scan->changing_since = now;
-	if (now - scan->changing_since > 2 * max_u64(controller->info.ana_transition, 1) * SEC)
+	if (now - scan->changing_since >
+	    2 * max_u64(controller->params.info.ana_transition, 1) * SEC)
 		controller_fail(controller, "an ANA group stays in the change state for too long");
 	else if (!scan->wanted)
 		timer_set(controller->pool->control, &scan->timer, now + CHANGE_POLL);
@@ -59,8 +60,8 @@ static void finish(struct controller *controller)
 	scan->not_before = controller->pool->control->now + SCAN_GAP;
 	if (scan->wanted)
 		controller_rescan(controller);
-	watch_change(controller, changing);
-	if (controller->state == CONTROLLER_CONNECTING)
+	check_ana_transition(controller, changing);
+	if (controller->status.state == CONTROLLER_CONNECTING)
 		bringup_open_queues(controller);
 }
 
@@ -86,28 +87,29 @@ static void got_ana(struct controller *controller, const struct ctrl_cmd *cmd)
 
 static void read_ana(struct controller *controller)
 {
-	uint32_t length = min_u64(ana_log_size(controller->info.ana_groups),
-				  min_u64(controller->info.max_transfer, ADMIN_MAX_TRANSFER));
+	uint32_t length =
+		min_u64(ana_log_size(controller->params.info.ana_groups),
+			min_u64(controller->params.info.max_transfer, ADMIN_MAX_TRANSFER));
 
-	ask(controller,
-	    &(struct ctrl_cmd_spec){
-		    .what = "Get Log Page (ANA)",
-		    .sqe = sqe_get_log(NVME_LOG_LID_ANA, ANA_GROUPS_ONLY, NVME_NSID_ALL, 0, length),
-		    .length = length,
-		    .then = got_ana,
-	    });
+	submit(controller, &(struct ctrl_cmd_spec){
+				   .what = "Get Log Page (ANA)",
+				   .sqe = sqe_get_log(NVME_LOG_LID_ANA, ANA_GROUPS_ONLY,
+						      NVME_NSID_ALL, 0, length),
+				   .length = length,
+				   .then = got_ana,
+			   });
 }
 
 static void identify(struct controller *controller, const char *what, uint8_t cns, uint32_t nsid,
 		     ctrl_cmd_done_fn *then)
 {
-	ask(controller, &(struct ctrl_cmd_spec){
-				.what = what,
-				.sqe = sqe_identify(cns, nsid),
-				.length = IDENTIFY_SIZE,
-				.may_fail = cns != NVME_IDENTIFY_CNS_NS_ACTIVE_LIST,
-				.then = then,
-			});
+	submit(controller, &(struct ctrl_cmd_spec){
+				   .what = what,
+				   .sqe = sqe_identify(cns, nsid),
+				   .length = IDENTIFY_SIZE,
+				   .may_fail = cns != NVME_IDENTIFY_CNS_NS_ACTIVE_LIST,
+				   .then = then,
+			   });
 }
 
 static void got_namespace(struct controller *controller, const struct ctrl_cmd *cmd);
@@ -119,7 +121,7 @@ static void next_namespace(struct controller *controller)
 	if (scan->next < scan->count)
 		identify(controller, "Identify Namespace", NVME_IDENTIFY_CNS_NS,
 			 scan->found[scan->next].info.nsid, got_namespace);
-	else if (controller->info.ana)
+	else if (controller->params.info.ana)
 		read_ana(controller);
 	else
 		finish(controller);
@@ -132,7 +134,7 @@ static void identify_failed(struct controller *controller, const struct ctrl_cmd
 	uint16_t code = status_code(cmd->status);
 	char words[STATUS_TEXT_SIZE];
 
-	/* Each of these ends with an event, and so with another scan. */
+	/* The target sends an event when any of these conditions ends, which causes a rescan. */
 	if (code != NVME_SC_INVALID_NS &&
 	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE) &&
 	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_PERSISTENT_LOSS) &&
@@ -159,7 +161,7 @@ static void got_descriptors(struct controller *controller, const struct ctrl_cmd
 	}
 	if (!cmd->status && identify_descriptors(info, ctrl_cmd_data(cmd), &why) < 0)
 		info->unsupported = why;
-	identify_check_transfer(info, controller->info.max_transfer);
+	identify_check_transfer(info, controller->params.info.max_transfer);
 	scan->next++;
 	next_namespace(controller);
 }
@@ -244,14 +246,15 @@ static void start(struct controller *controller)
 		list_namespaces(controller, NULL);
 		return;
 	}
-	/* Only to unmute the event, and first, so that a change during the scan is announced. */
-	ask(controller, &(struct ctrl_cmd_spec){
-				.what = "Get Log Page (changed namespaces)",
-				.sqe = sqe_get_log(NVME_LOG_LID_CHANGED_NS, 0, NVME_NSID_ALL, 0,
-						   CHANGED_LOG_SIZE),
-				.length = CHANGED_LOG_SIZE,
-				.then = list_namespaces,
-			});
+	/* Reading the log unmasks the event. It comes first, so that a change during the scan
+	 * raises a new event. */
+	submit(controller, &(struct ctrl_cmd_spec){
+				   .what = "Get Log Page (changed namespaces)",
+				   .sqe = sqe_get_log(NVME_LOG_LID_CHANGED_NS, 0, NVME_NSID_ALL, 0,
+						      CHANGED_LOG_SIZE),
+				   .length = CHANGED_LOG_SIZE,
+				   .then = list_namespaces,
+			   });
 }
 
 static void timer_expired(struct timer *timer)
@@ -259,7 +262,7 @@ static void timer_expired(struct timer *timer)
 	struct controller *controller = container_of(timer, struct controller, scan.timer);
 
 	/* A scan wanted during the bring-up is asked for again once the controller is live. */
-	if (controller->state == CONTROLLER_LIVE && controller_is_sound(controller))
+	if (controller->status.state == CONTROLLER_LIVE && controller_is_healthy(controller))
 		start(controller);
 	else
 		controller->scan.wanted = true;
@@ -272,6 +275,16 @@ void controller_rescan(struct controller *controller)
 	scan->wanted = scan->enabled;
 	if (scan->enabled && !scan->running)
 		timer_set(controller->pool->control, &scan->timer, scan->not_before);
+}
+
+bool controller_is_scanning(const struct controller *controller)
+{
+	return controller->scan.running || controller->scan.wanted;
+}
+
+bool controller_notice_pending(const struct controller *controller)
+{
+	return controller->scan.notice_pending;
 }
 
 void scan_init(struct controller *controller)

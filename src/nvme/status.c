@@ -12,7 +12,7 @@ enum status_class status_classify(uint16_t status)
 
 	if (status_is_success(status))
 		return STATUS_OK;
-	/* DNR on a path error speaks of this path alone. */
+	/* DNR on a path error applies only to this path. */
 	if (code >> STATUS_TYPE_SHIFT == NVME_SCT_PATH || code == NVME_SC_INVALID_NS)
 		return STATUS_CHANGE_PATH;
 	if ((status & STATUS_DNR) || code == NVME_SC_RESERVATION_CONFLICT)

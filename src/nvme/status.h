@@ -1,4 +1,4 @@
-/* The one place that knows what a command's status means. A status here has no phase bit. */
+/* Interprets command statuses. A status here has no phase bit. */
 #pragma once
 
 #include "base/util.h"
@@ -8,7 +8,7 @@ enum status_class {
 	STATUS_OK,
 	STATUS_FAIL,
 	STATUS_RETRY,
-	STATUS_CHANGE_PATH, /* this path, as we knew it, no longer leads to the namespace */
+	STATUS_CHANGE_PATH, /* the namespace is not reachable through this controller */
 };
 
 enum status_class status_classify(uint16_t status);

@@ -1,10 +1,10 @@
 /*
- * The seam between NVMe and a fabric, cut at the queue.
+ * The interface between NVMe and a transport: operations on one queue.
  *
  * A queue is opened and closed on the control loop. In between it belongs to one loop at a time,
  * at first the control loop; detach and attach move it while no command is outstanding. No
  * operation raises an event before it returns. An event handler may submit, but calls no other
- * operation. Deadlines, for connecting as for commands, are the owner's business.
+ * operation. Deadlines, for connecting as for commands, are up to the owner.
  */
 #pragma once
 
@@ -26,13 +26,13 @@ enum direction {
 	DATA_FROM_TARGET
 };
 
-/* The transport's from submit until complete, or until stop returns. */
+/* The transport owns a command from submit until complete, or until stop returns. */
 struct command {
 	struct sqe sqe; /* the transport sets flags and sgl in what it sends */
 	struct cqe cqe;
 	enum direction direction;
 	uint32_t length;
-	/* For DATA_FROM_TARGET this may be NULL: the data then lands where the transport likes. */
+	/* For DATA_FROM_TARGET this may be NULL: the transport then supplies the buffer. */
 	void *data;
 };
 
@@ -101,9 +101,9 @@ struct transport_ops {
 	/* Joins a loop, on that loop. */
 	void (*attach)(struct queue *queue, struct loop *loop);
 	/*
-	 * Sends the command by the loop's next lull, batched with others. -EAGAIN means that it was
-	 * not taken, and is worth offering again after the next completion. A queue that has failed
-	 * may take commands and do nothing.
+	 * Sends the command at the latest when the loop goes idle, batched with others. -EAGAIN
+	 * means that it was not taken, and is worth offering again after the next completion. A
+	 * queue that has failed may take commands and do nothing.
 	 */
 	int (*submit)(struct queue *queue, struct command *command);
 	/*

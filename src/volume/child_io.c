@@ -332,8 +332,10 @@ static bool handle_error_status(struct child_io *child, uint16_t status)
 		invalidate_path(child);
 	if (class != STATUS_FAIL && may_retry(child, class == STATUS_CHANGE_PATH)) {
 		if (delay)
-			child->not_before = io->channel->loop->now +
-					    controller->info.retry_delay_ms[delay - 1] * MSEC;
+			child->not_before =
+				io->channel->loop->now +
+				controller_params(controller)->info.retry_delay_ms[delay - 1] *
+					MSEC;
 		return true;
 	}
 	/* If the Deallocate or the read-back fails, the hole is still made by zeroing. */
@@ -342,7 +344,7 @@ static bool handle_error_status(struct child_io *child, uint16_t status)
 		return advance_child(child, NULL);
 	io->status = status;
 	io_fail(io, status_errno(status), "%s, from %s", status_text(words, status, false),
-		controller->label);
+		controller_label(controller));
 	return false;
 }
 

@@ -78,20 +78,22 @@ int fence_add_controller(struct path *path)
 {
 	const struct controller *controller = path->controller;
 	struct fence_table *table = path->target->fences;
-	struct fence_entry *entry =
-		fence_table_add(table, FENCE_ENTRY_CONTROLLER, controller->nexus.nqn);
+	struct fence_entry *entry = fence_table_add(table, FENCE_ENTRY_CONTROLLER,
+						    controller_config(controller)->nexus.nqn);
 	char text[1024];
 
 	if (!entry)
 		return -ENOSPC;
-	entry->fence_time = controller->fence_time;
-	entry->controller.cntlid = controller->cntlid;
+	entry->fence_time = controller_params(controller)->fence_time;
+	entry->controller.cntlid = controller_params(controller)->cntlid;
 	entry->controller.node = fence_table_take_number(table);
 	controller_address(controller, text, sizeof(text));
 	entry->controller.address = fence_table_hash(text);
-	text_format(text, sizeof(text), "%s\n%s\n%s", controller->nexus.hostnqn,
-		    controller->info.serial, controller->info.firmware);
-	entry->controller.instance = controller->info.linux_target ? fence_table_hash(text) : 0;
+	text_format(text, sizeof(text), "%s\n%s\n%s", controller_config(controller)->nexus.hostnqn,
+		    controller_params(controller)->info.serial,
+		    controller_params(controller)->info.firmware);
+	entry->controller.instance =
+		controller_params(controller)->info.linux_target ? fence_table_hash(text) : 0;
 	path->entry = entry;
 	path->compared_node = 0;
 	return 0;
@@ -113,7 +115,7 @@ void fence_path_changed(struct path *path)
 {
 	struct target *target = path->target;
 
-	if (path->controller->state == CONTROLLER_CONNECTING)
+	if (controller_state(path->controller) == CONTROLLER_CONNECTING)
 		path->attempt_began = fence_table_next_number(target->fences);
 	if (!path->releasing)
 		return;
@@ -128,7 +130,7 @@ void fence_path_changed(struct path *path)
 /* NULL unless the path has a live controller of the Linux target. */
 static struct fenced_controller *live_linux_controller(const struct path *path)
 {
-	bool live = path->entry && path->controller->state == CONTROLLER_LIVE;
+	bool live = path->entry && controller_state(path->controller) == CONTROLLER_LIVE;
 
 	return live && path->entry->controller.instance ? &path->entry->controller : NULL;
 }
@@ -154,7 +156,7 @@ static void forget_controller(const struct path *path, uint16_t cntlid, uint64_t
 			continue;
 		log_info("%s: the target has freed controller %u, so no write that was lost with "
 			 "it can land any more",
-			 path->controller->label, cntlid);
+			 controller_label(path->controller), cntlid);
 		lost->doubt.until = 0;
 	}
 }
@@ -200,7 +202,8 @@ static void merge_nodes(struct path *path, uint16_t cntlid, uint64_t node)
 	}
 	if (!still_live)
 		return;
-	log_debug("%s: controller %u is in the same kernel", path->controller->label, cntlid);
+	log_debug("%s: controller %u is in the same kernel", controller_label(path->controller),
+		  cntlid);
 	for_each_path(other, path->target)
 		if (other->entry && other->entry->controller.node == own)
 			other->entry->controller.node = node;
@@ -208,7 +211,7 @@ static void merge_nodes(struct path *path, uint16_t cntlid, uint64_t node)
 
 void fence_probed(struct controller *controller, uint16_t cntlid, enum probe_result result)
 {
-	struct path *path = controller->owner;
+	struct path *path = controller_owner(controller);
 
 	if (!live_linux_controller(path))
 		return;
@@ -273,7 +276,8 @@ static void review(struct target *target, bool due)
 		return;
 	for_each_path(path, target)
 		if (live_linux_controller(path))
-			forget_controller(path, path->controller->cntlid, path->attempt_began);
+			forget_controller(path, controller_params(path->controller)->cntlid,
+					  path->attempt_began);
 	publish_first_loss(target);
 	if (!probe_lost_controllers(target, due)) {
 		timer_cancel(&target->probe_timer);

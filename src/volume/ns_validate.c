@@ -65,7 +65,7 @@ static const uint8_t *pin_mismatch(const struct target_config *config, uint32_t 
 
 bool ns_is_wanted(struct controller *controller, uint32_t nsid)
 {
-	return is_wanted(&((struct path *)controller->owner)->target->config, nsid);
+	return is_wanted(&((struct path *)controller_owner(controller))->target->config, nsid);
 }
 
 static bool is_private(const struct namespace_info *info)
@@ -175,7 +175,7 @@ void ns_validate_path_lost(struct path *path)
 
 void ns_validate_changed(struct controller *controller)
 {
-	struct path *path = controller->owner;
+	struct path *path = controller_owner(controller);
 
 	list_for_each(struct volume, volume, &path->target->volumes, link)
 		atomic_fetch_add(&volume->paths[path->slot].change_gen, 1);
@@ -183,7 +183,7 @@ void ns_validate_changed(struct controller *controller)
 
 void ns_validate_scan_started(struct controller *controller)
 {
-	struct path *path = controller->owner;
+	struct path *path = controller_owner(controller);
 
 	list_for_each(struct volume, volume, &path->target->volumes, link) {
 		struct volume_path *view = &volume->paths[path->slot];
@@ -197,24 +197,22 @@ static void note_properties(struct volume *volume, const struct controller *cont
 			    const struct namespace_info *info)
 {
 	struct volume_properties *properties = &volume->properties;
+	const struct controller_info *identify = &controller_params(controller)->info;
 	unsigned shift = volume->block_shift;
 
 	if (!volume_get_properties(volume)) {
-		text_copy(properties->model, sizeof(properties->model), controller->info.model);
-		text_copy(properties->serial, sizeof(properties->serial), controller->info.serial);
-		text_copy(properties->firmware, sizeof(properties->firmware),
-			  controller->info.firmware);
+		text_copy(properties->model, sizeof(properties->model), identify->model);
+		text_copy(properties->serial, sizeof(properties->serial), identify->serial);
+		text_copy(properties->firmware, sizeof(properties->firmware), identify->firmware);
 	}
 	properties->geometry = info->geometry;
-	properties->max_command = controller->info.max_transfer;
+	properties->max_command = identify->max_transfer;
 	properties->boundary = (uint64_t)info->boundary << shift;
-	properties->write_cache |= controller->info.write_cache;
-	properties->max_discard = controller->info.deallocate
-					  ? zero_command_limit(controller, shift, true) << shift
-					  : 0;
-	properties->max_zeroes = controller->info.write_zeroes
-					 ? zero_command_limit(controller, shift, false) << shift
-					 : 0;
+	properties->write_cache |= identify->write_cache;
+	properties->max_discard =
+		identify->deallocate ? zero_command_limit(controller, shift, true) << shift : 0;
+	properties->max_zeroes =
+		identify->write_zeroes ? zero_command_limit(controller, shift, false) << shift : 0;
 }
 
 /* Returns whether the size or the fence time changed, both of which the restart record holds. */
@@ -224,7 +222,7 @@ static bool update_properties(struct volume *volume, const struct path *path,
 	const struct controller *controller = path->controller;
 	bool grown = info->blocks > volume->blocks;
 
-	zero_set_methods(volume, &controller->info, info);
+	zero_set_methods(volume, &controller_params(controller)->info, info);
 	note_properties(volume, controller, info);
 	volume->boundary = info->boundary;
 	volume->write_protected = info->write_protected;
@@ -234,9 +232,10 @@ static bool update_properties(struct volume *volume, const struct path *path,
 		log_info("%s/ns%u: grown to %ju bytes", volume->target->name, volume->nsid,
 			 (uintmax_t)volume_size(volume));
 	}
-	if (controller->fence_time <= volume->fence_time)
+	if (controller_params(controller)->fence_time <= volume->fence_time)
 		return grown;
-	volume->fence_time = volume->fence_entry->fence_time = controller->fence_time;
+	volume->fence_time = volume->fence_entry->fence_time =
+		controller_params(controller)->fence_time;
 	return true;
 }
 
@@ -248,7 +247,7 @@ static void report_replacement(struct volume *volume, const struct path *path, e
 	log_error(
 		"%s: NSID %u is now %s: it was %s, and is %s. Nothing is sent to it. Bring the old "
 		"disk back%s, or run `nvmfctl accept %s/ns%u` to serve the new one",
-		path->controller->label, volume->nsid,
+		controller_label(path->controller), volume->nsid,
 		match == NS_MATCH_SHRUNK ? "smaller" : "a different disk",
 		identity_text(was, &ours), identity_text(is, &volume->replacement),
 		match == NS_MATCH_SHRUNK
@@ -321,7 +320,7 @@ static void update(struct volume *volume, struct path *path, const struct found_
 			log_warning("%s: this path is not used for ns%u: the namespace has no "
 				    "identifier and is not marked as shared, so nothing shows "
 				    "that it is the same disk on every path",
-				    path->controller->label, volume->nsid);
+				    controller_label(path->controller), volume->nsid);
 	} else if (found) {
 		volume->replacement = identity_of(&found->info);
 		volume->removal_announced = false;
@@ -336,7 +335,7 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	if (match != NS_MATCH_SAME && match != view->match)
 		invalidate_other_paths(volume, path);
 	view->match = match;
-	view->scan_stale = path->controller->scan.notice_pending;
+	view->scan_stale = controller_notice_pending(path->controller);
 	view->scanned_gen = view->sampled_gen;
 	review(volume, changed);
 }
@@ -390,7 +389,8 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 	log_debug("%s/ns%u: %s", target->name, identity.nsid, identity_text(text, &identity));
 	/* A scan that is under way on any path may have read the namespace before a notice. */
 	for_each_path(other, target)
-		volume->paths[other->slot].change_gen = other->controller->scan.notice_pending;
+		volume->paths[other->slot].change_gen =
+			controller_notice_pending(other->controller);
 	volume->private_route = is_private(&found->info) ? path->route : 0;
 	update(volume, path, found, false, true);
 	/* Earlier scans on other paths had no volume to validate, so repeat them. */
@@ -410,7 +410,7 @@ static int compare_nsid(const void *key, const void *element)
 void ns_validate_scanned(struct controller *controller, const struct found_namespace *found,
 			 unsigned count, bool announced)
 {
-	struct path *path = controller->owner;
+	struct path *path = controller_owner(controller);
 	struct target *target = path->target;
 	bool known[CONFIG_MAX_NAMESPACES] = {0};
 	unsigned served = 0;

@@ -18,7 +18,7 @@ unsigned target_count_paths(const struct target *target, enum controller_state s
 	unsigned count = 0;
 
 	for_each_path(path, target)
-		count += path->controller->state == state;
+		count += controller_state(path->controller) == state;
 	return count;
 }
 
@@ -37,7 +37,7 @@ void target_rescan(struct target *target)
 
 void path_reconnect(struct path *path)
 {
-	path->expected = path->controller->state == CONTROLLER_LIVE;
+	path->expected = controller_state(path->controller) == CONTROLLER_LIVE;
 	controller_connect(path->controller);
 	if (path->expected)
 		controller_disconnect(path->controller, PATH_DRAIN, NEXT_RECONNECT);
@@ -51,12 +51,13 @@ void path_disconnect(struct path *path, bool force)
 
 static void path_state_changed(struct controller *controller)
 {
-	struct path *path = controller->owner;
+	struct path *path = controller_owner(controller);
 	struct target *target = path->target;
 
-	if (controller->state == CONTROLLER_LIVE || controller->attempts)
+	if (controller_state(controller) == CONTROLLER_LIVE ||
+	    controller_status(controller)->attempts)
 		path->expected = false;
-	if (controller->state == CONTROLLER_RESETTING)
+	if (controller_state(controller) == CONTROLLER_RESETTING)
 		ns_validate_path_lost(path);
 	else
 		fence_path_changed(path);
@@ -69,7 +70,7 @@ static int match_paths(struct target *target);
 
 static void path_freed(struct controller *controller)
 {
-	struct path *path = controller->owner;
+	struct path *path = controller_owner(controller);
 	struct target *target = path->target;
 
 	fence_path_changed(path);
@@ -88,19 +89,19 @@ static void path_freed(struct controller *controller)
 
 static void path_qpair_changed(struct controller *controller, unsigned thread, struct qpair *qpair)
 {
-	struct path *path = controller->owner;
+	struct path *path = controller_owner(controller);
 
 	channel_set_qpair(&path->target->channels[thread], path, qpair);
 }
 
 static int path_established(struct controller *controller)
 {
-	return fence_add_controller(controller->owner);
+	return fence_add_controller(controller_owner(controller));
 }
 
 static void path_lost(struct controller *controller, uint64_t safe_at)
 {
-	fence_lose_controller(controller->owner, safe_at);
+	fence_lose_controller(controller_owner(controller), safe_at);
 }
 
 static void rescan_arrived(struct mail *mail)
@@ -163,16 +164,17 @@ static int match_path(struct target *target, unsigned rank)
 	for_each_path(path, target) {
 		struct controller *controller = path->controller;
 
-		if (path->leaving || !path_config_same_route(&controller->wanted, config))
+		if (path->leaving ||
+		    !path_config_same_route(&controller_config(controller)->path, config))
 			continue;
 
-		bool reconnect = path_config_needs_reconnect(&controller->wanted, config);
+		bool reconnect =
+			path_config_needs_reconnect(&controller_config(controller)->path, config);
 
 		target->rank[path->slot] = (unsigned char)rank;
-		controller->wanted = *config;
-		controller->memory = memory_per_path(target);
-		if (reconnect && controller->next == NEXT_RECONNECT) {
-			path->expected = controller->state == CONTROLLER_LIVE;
+		controller_configure(controller, config, memory_per_path(target));
+		if (reconnect && controller_status(controller)->next == NEXT_RECONNECT) {
+			path->expected = controller_state(controller) == CONTROLLER_LIVE;
 			controller_disconnect(controller, PATH_DRAIN, NEXT_RECONNECT);
 		}
 		return 0;
@@ -187,7 +189,7 @@ static int match_path(struct target *target, unsigned rank)
 	if (!path)
 		return -ENOMEM;
 	target->rank[slot] = (unsigned char)rank;
-	path->controller->memory = memory_per_path(target);
+	controller_configure(path->controller, config, memory_per_path(target));
 	controller_connect(path->controller);
 	return 0;
 }
@@ -200,11 +202,11 @@ static int match_paths(struct target *target)
 		bool wanted = false;
 
 		for (unsigned i = 0; i < target->config.path_count; i++)
-			wanted |= path_config_same_route(&path->controller->wanted,
+			wanted |= path_config_same_route(&controller_config(path->controller)->path,
 							 &target->config.paths[i]);
 		if (wanted || path->leaving)
 			continue;
-		log_info("%s: the path is removed", path->controller->label);
+		log_info("%s: the path is removed", controller_label(path->controller));
 		path->leaving = true;
 		path->expected = false;
 		controller_disconnect(path->controller, PATH_DRAIN, NEXT_FREE);

@@ -68,13 +68,13 @@ static bool serves(const struct volume *volume, const struct path *path)
 {
 	const struct volume_path *view = &volume->paths[path->slot];
 
-	return path->controller->state == CONTROLLER_LIVE && view->access != ACCESS_NONE &&
-	       !view->scan_stale;
+	return controller_state(path->controller) == CONTROLLER_LIVE &&
+	       view->access != ACCESS_NONE && !view->scan_stale;
 }
 
 static bool is_expected_back(const struct volume *volume, const struct path *path)
 {
-	return path->expected || (path->controller->state == CONTROLLER_LIVE &&
+	return path->expected || (controller_state(path->controller) == CONTROLLER_LIVE &&
 				  volume->paths[path->slot].match == NS_MATCH_SAME);
 }
 

@@ -43,7 +43,7 @@ bool zero_needs_claim(const struct io *io)
 
 unsigned zero_choose_method(const struct child_io *child)
 {
-	const struct controller_info *info = &child->path->controller->info;
+	const struct controller_info *info = &controller_params(child->path->controller)->info;
 	const struct io *io = child->io;
 	unsigned methods = io->volume->zero_methods;
 
@@ -69,10 +69,12 @@ uint64_t zero_command_limit(const struct controller *controller, unsigned shift,
 	uint64_t ours = (dsm ? MAX_DISCARD_BYTES : MAX_ZEROES_BYTES) >> shift;
 
 	if (dsm)
-		return controller->max_deallocate ? min_u64(ours, controller->max_deallocate)
-						  : ours;
-	if (controller->max_zeroes)
-		return max_u64(1, min_u64(ours, controller->max_zeroes >> shift));
+		return controller_params(controller)->max_deallocate
+			       ? min_u64(ours, controller_params(controller)->max_deallocate)
+			       : ours;
+	if (controller_params(controller)->max_zeroes)
+		return max_u64(1,
+			       min_u64(ours, controller_params(controller)->max_zeroes >> shift));
 	return ours;
 }
 

@@ -56,8 +56,8 @@ static void volume_removed(struct volume *volume)
 static void paths_changed(struct target *target)
 {
 	for_each_path(path, target)
-		tally.relays += path->controller->state == CONTROLLER_LIVE &&
-				path->controller->queue_count < sim.pool.count;
+		tally.relays += controller_state(path->controller) == CONTROLLER_LIVE &&
+				controller_params(path->controller)->queue_count < sim.pool.count;
 }
 
 static void stopped(struct target *target)

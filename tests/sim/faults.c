@@ -268,6 +268,6 @@ void faults_end(void)
 	daemon_configure_namespaces(ALL);
 	daemon_configure_paths(ALL);
 	for_each_path(path, sim.target)
-		if (path->controller->next == NEXT_OFFLINE)
+		if (controller_status(path->controller)->next == NEXT_OFFLINE)
 			path_reconnect(path);
 }

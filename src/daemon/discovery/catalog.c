@@ -90,8 +90,9 @@ static bool is_connected(const struct target *target, const struct path_config *
 	for_each_path(path, target) {
 		const struct controller *controller = path->controller;
 
-		if (!path->leaving && (path->expected || controller->state == CONTROLLER_LIVE) &&
-		    (!route || path_config_same_route(&controller->wanted, route)))
+		if (!path->leaving &&
+		    (path->expected || controller_state(controller) == CONTROLLER_LIVE) &&
+		    (!route || path_config_same_route(&controller_config(controller)->path, route)))
 			return true;
 	}
 	return false;

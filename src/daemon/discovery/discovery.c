@@ -71,10 +71,11 @@ static struct session *reuse_session(struct traversal *traversal, const struct n
 		// NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a head for a node
 		const struct controller *controller = session->discoverer->controller;
 
-		if (strcmp(controller->nexus.nqn, nexus->nqn) == 0 &&
-		    strcmp(controller->nexus.hostnqn, nexus->hostnqn) == 0 &&
-		    memcmp(controller->nexus.hostid, nexus->hostid, sizeof(nexus->hostid)) == 0 &&
-		    path_config_same_route(&controller->wanted, path)) {
+		if (strcmp(controller_config(controller)->nexus.nqn, nexus->nqn) == 0 &&
+		    strcmp(controller_config(controller)->nexus.hostnqn, nexus->hostnqn) == 0 &&
+		    memcmp(controller_config(controller)->nexus.hostid, nexus->hostid,
+			   sizeof(nexus->hostid)) == 0 &&
+		    path_config_same_route(&controller_config(controller)->path, path)) {
 			list_remove(&session->link);
 			discoverer_configure(session->discoverer, traversal->config->name, path);
 			return session;
@@ -124,8 +125,8 @@ static bool has_session(const struct traversal *traversal, const char *nqn,
 	list_for_each(struct session, session, &traversal->sessions, link) {
 		const struct controller *controller = session->discoverer->controller;
 
-		if (strcmp(controller->nexus.nqn, nqn) == 0 &&
-		    same_destination(&controller->wanted, path))
+		if (strcmp(controller_config(controller)->nexus.nqn, nqn) == 0 &&
+		    same_destination(&controller_config(controller)->path, path))
 			return true;
 	}
 	return false;
@@ -167,7 +168,7 @@ static void follow_referrals(struct traversal *traversal, const struct session *
 			continue;
 		path_config_label(&path, label);
 		log_warning("%s: the referral to %s is left out: %s",
-			    from->discoverer->controller->label, label, why);
+			    controller_label(from->discoverer->controller), label, why);
 		quiet = true;
 	}
 	explicit_bzero(&path, sizeof(path));

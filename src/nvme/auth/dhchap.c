@@ -111,7 +111,8 @@ static struct dhchap_step send_message(struct dhchap *self, size_t length, enum 
 
 static struct dhchap_step receive_message(struct dhchap *self, enum stage next)
 {
-	/* What the target leaves unwritten must not read as part of our last message. */
+	/* Cleared, so that a short message from the target does not end in bytes of our last one.
+	 */
 	memset(&self->message, 0, sizeof(self->message));
 	self->stage = next;
 	return (struct dhchap_step){DHCHAP_RECEIVE, &self->message, sizeof(self->message), NULL};
@@ -124,7 +125,8 @@ static struct dhchap_step finish(struct dhchap *self, const char *why)
 	return (struct dhchap_step){.action = why ? DHCHAP_FAILED : DHCHAP_DONE, .why = why};
 }
 
-/* Tells the target first. This step carries the reason too, as the target may hang up on it. */
+/* Sends Failure2 before failing. The step carries the reason, since the target may disconnect on
+ * receiving it. */
 static struct dhchap_step refuse(struct dhchap *self, enum auth_explanation explanation,
 				 const char *why)
 {
@@ -143,7 +145,7 @@ static const char *explain_failure1(const struct dhchap *self)
 		if (self->stage == ANSWER_CHALLENGE)
 			return BECAUSE("the target refused this host; check that it allows this "
 				       "hostnqn and has a key for it");
-		/* Linux and SPDK answer alike when they have no controller key. */
+		/* Linux and SPDK give this same failure when they have no controller key. */
 		if (self->mutual)
 			return BECAUSE("the target refused our key, or has none of its own; check "
 				       "that dhchap_secret is its key for this hostnqn, and that "

@@ -33,7 +33,7 @@ static enum nvme_ana_state known_state(unsigned state)
 		       : NVME_ANA_STATE_INACCESSIBLE;
 }
 
-/* Returns the new count. The last word on a repeated group holds. */
+/* Returns the new count. If a group is listed twice, its last descriptor counts. */
 static int store(struct ana_group *groups, int count, struct ana_group group)
 {
 	int index = 0;

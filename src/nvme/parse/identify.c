@@ -62,7 +62,7 @@ static void read_io_features(struct controller_info *info, const struct nvme_id_
 	info->reservations = optional & NVME_CTRL_ONCS_RESERVATIONS;
 	info->ana = id->cmic & NVME_CTRL_CMIC_MULTI_ANA_REPORTING;
 	if (info->ana) {
-		/* With no time at all, every transition would count as stuck. */
+		/* With ANATT 0, every transition would count as stuck. */
 		info->ana_transition = id->anatt ? id->anatt : USUAL_ANATT;
 		info->ana_groups = le32toh(id->nanagrpid);
 	}

@@ -22,7 +22,7 @@ struct controller_info {
 	bool extended_formats;   /* ELBAS */
 	bool write_cache, write_zeroes, deallocate, reservations;
 	bool ana;
-	bool linux_target;       /* with its own model name, and not passing a device through */
+	bool linux_target; /* nvmet with its default model name, and not in passthrough mode */
 	unsigned ana_transition; /* ANATT, in seconds */
 	uint32_t ana_groups;     /* NANAGRPID */
 };

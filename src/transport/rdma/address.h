@@ -16,7 +16,7 @@ struct lookup {
 	struct offload job;
 	struct path_config path;
 	unsigned attempt;
-	void *waiter; /* NULL once nobody cares */
+	void *waiter; /* NULL once the queue has closed */
 	struct route route;
 	char error[512]; /* empty on success */
 };

@@ -1,10 +1,10 @@
 /*
- * Capsules out, completions in.
+ * The RDMA data path: posts capsules and handles completions.
  *
- * The sends of one pass are posted as one chain. A call ends once its response is in, its window
+ * The sends of one pass are posted as one chain. A request ends once its response is in, its window
  * is closed and the device has done with its send, in whatever order those come. An inline send
  * is done with when it is posted. Any other must be confirmed by a completion, which only the last
- * of a chain asks for: sends complete in order, so it vouches for all before it.
+ * of a chain asks for: sends complete in order, so it covers all earlier ones.
  */
 #include <assert.h>
 #include <errno.h>
@@ -18,7 +18,7 @@
 /* A queue with nothing in flight leaves the loop's pollers after this long. */
 #define IDLE_AFTER MSEC
 
-/* A failed completion tells nothing but its ID, so the ID holds the kind as well as the index. */
+/* Only wr_id is valid in a failed completion, so it holds the kind as well as the index. */
 enum work {
 	WORK_RECEIVE,
 	WORK_SEND,
@@ -74,7 +74,7 @@ static int post_receives(struct rdma_queue *queue)
 
 	queue->reposts = NULL;
 	for (; request && request != refused; request = request->next)
-		queue->with_device++;
+		queue->posted++;
 	return error;
 }
 
@@ -93,7 +93,7 @@ static int post_sends(struct rdma_queue *queue)
 	int error = ibv_post_send(queue->qp, request, &refused);
 
 	for (; request && !(error && request == refused); request = request->next)
-		queue->with_device += !!(request->wr_id & WORK_SIGNALLED);
+		queue->posted += !!(request->wr_id & WORK_SIGNALLED);
 	return error;
 }
 
@@ -154,7 +154,7 @@ static void describe_data(struct rdma_queue *queue, struct rdma_request *request
 		    command->sqe.opcode != nvme_admin_fabrics) {
 			sgl->plain.length = htole32(command->length);
 			sgl->plain.type = SGL_IN_CAPSULE;
-			request->pieces[request->send.num_sge++] = (struct ibv_sge){
+			request->sges[request->send.num_sge++] = (struct ibv_sge){
 				(uintptr_t)slot->data, command->length, slot->mr->lkey};
 			return;
 		}
@@ -176,12 +176,12 @@ static void track_send(struct rdma_queue *queue, struct rdma_request *request)
 {
 	request->chain = queue->chains;
 	request->sent = (request->send.send_flags & IBV_SEND_INLINE) &&
-			queue->unasked - queue->unasked_done + 2 <= queue->base.entries;
+			queue->unsignalled - queue->unsignalled_done + 2 <= queue->base.entries;
 	if (request->sent) {
-		queue->unasked += 1 + request->window_bound;
+		queue->unsignalled += 1 + request->window_bound;
 		return;
 	}
-	request->unasked_before = queue->unasked;
+	request->unsignalled_before = queue->unsignalled;
 	queue->last_capsule = &request->send;
 	list_append(&queue->unconfirmed, &request->link);
 }
@@ -202,11 +202,11 @@ int data_submit(struct queue *base, struct command *command)
 	}
 	request->command = command;
 	request->answered = false;
-	request->pieces[0] =
+	request->sges[0] =
 		(struct ibv_sge){(uintptr_t)capsule, sizeof(*capsule), queue->rings_mr->lkey};
 	request->send = (struct ibv_send_wr){
 		.wr_id = WORK_ID(WORK_SEND, index),
-		.sg_list = request->pieces,
+		.sg_list = request->sges,
 		.num_sge = 1,
 		.opcode = IBV_WR_SEND,
 	};
@@ -290,10 +290,10 @@ static void received(struct rdma_queue *queue, const struct ibv_wc *completion)
 	advance(queue, request);
 }
 
-/* Everything up to this call in the send queue is done. */
+/* Everything up to this request in the send queue is done. */
 static void confirm_sends(struct rdma_queue *queue, const struct rdma_request *last)
 {
-	queue->unasked_done = last->unasked_before;
+	queue->unsignalled_done = last->unsignalled_before;
 	for (bool more = true; more;) {
 		struct rdma_request *request =
 			list_take(&queue->unconfirmed, struct rdma_request, link);
@@ -307,7 +307,7 @@ static void confirm_sends(struct rdma_queue *queue, const struct rdma_request *l
 static void count_completion(struct rdma_queue *queue, uint64_t id)
 {
 	if (WORK_KIND(id) == WORK_RECEIVE || (id & WORK_SIGNALLED))
-		queue->with_device--;
+		queue->posted--;
 }
 
 static void handle(struct rdma_queue *queue, const struct ibv_wc *completion)
@@ -394,11 +394,10 @@ void data_post_receives(struct rdma_queue *queue)
 	for (unsigned i = 0; i < queue->base.entries; i++) {
 		struct receive *receive = &queue->receives[i];
 
-		receive->piece = (struct ibv_sge){(uintptr_t)&queue->responses[i],
-						  sizeof(struct cqe), queue->rings_mr->lkey};
-		receive->request = (struct ibv_recv_wr){.wr_id = WORK_ID(WORK_RECEIVE, i),
-							.sg_list = &receive->piece,
-							.num_sge = 1};
+		receive->sge = (struct ibv_sge){(uintptr_t)&queue->responses[i], sizeof(struct cqe),
+						queue->rings_mr->lkey};
+		receive->request = (struct ibv_recv_wr){
+			.wr_id = WORK_ID(WORK_RECEIVE, i), .sg_list = &receive->sge, .num_sge = 1};
 		chain_receive(queue, i);
 	}
 }
@@ -441,7 +440,7 @@ bool data_drain(struct rdma_queue *queue)
 {
 	struct ibv_wc completion;
 
-	while (queue->with_device && ibv_poll_cq(queue->cq, 1, &completion) == 1)
+	while (queue->posted && ibv_poll_cq(queue->cq, 1, &completion) == 1)
 		count_completion(queue, completion.wr_id);
-	return !queue->with_device;
+	return !queue->posted;
 }

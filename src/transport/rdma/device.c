@@ -29,7 +29,8 @@ static bool concerns(const struct ibv_async_event *event, const struct rdma_queu
 	case IBV_EVENT_DEVICE_FATAL:
 		return true;
 	default:
-		return false; /* news that needs no action, or about objects that we never create */
+		return false; /* events that need no action, or about objects that we never create
+			       */
 	}
 }
 

@@ -1,11 +1,12 @@
-/* The RDMA transport's operations, and a queue's first and last moments. */
+/* The RDMA transport's operations, and the opening and closing of a queue. */
 #include "transport/rdma/queue.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #define SGLS_KEYED (1U << 2)
-/* A device that has gone flushes nothing. Destroying the queue pair ends its access anyway. */
+/* A removed device never flushes its work requests. Destroying the queue pair ends its access
+ * anyway. */
 #define DRAIN_LIMIT SEC
 
 void queue_free(struct rdma_queue *queue)

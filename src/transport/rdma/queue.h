@@ -14,26 +14,26 @@
 #include "transport/rdma/pool.h"
 #include "transport/transport.h"
 
-/* A command in flight. Calls are indexed by the slot of their command ID. */
+/* A command in flight. Requests are indexed by the slot of their command ID. */
 struct rdma_request {
 	struct command *command;
 	struct slot *slot;
-	struct list link;               /* on unconfirmed */
-	uint64_t chain, unasked_before; /* the queue's counts when it was submitted */
+	struct list link;                   /* on unconfirmed */
+	uint64_t chain, unsignalled_before; /* the queue's counts when it was submitted */
 	bool sent, answered, window_bound;
-	struct ibv_send_wr send, window; /* the latter binds, and later may invalidate */
-	struct ibv_sge pieces[2];
+	struct ibv_send_wr send, window; /* `window` is the bind, and later the local invalidate */
+	struct ibv_sge sges[2];
 };
 
 struct receive {
 	struct ibv_recv_wr request;
-	struct ibv_sge piece;
+	struct ibv_sge sge;
 };
 
 struct rdma_queue {
 	struct queue base;
 
-	/* The control loop's. */
+	/* Used on the control loop. */
 	struct lookup *lookup;
 	struct route route;
 	struct rdma_event_channel *channel;
@@ -67,18 +67,19 @@ struct rdma_queue {
 	unsigned invalidated_flags;
 	bool send_inline;
 
-	/* The owning loop's. */
+	/* Used on the loop that owns the queue. */
 	struct pool pool;
 	struct watch cq_watch;
 	struct poller poller;
 	struct task flush;
-	struct list unconfirmed; /* calls whose send has not completed, in order */
+	struct list unconfirmed; /* requests whose send has not completed, in order */
 	struct ibv_send_wr *first_send, *last_send, *last_capsule;
 	struct ibv_recv_wr *reposts;
-	uint64_t chains;                /* posted so far */
-	uint64_t unasked, unasked_done; /* work requests that no call waits to see confirmed */
-	unsigned active;                /* calls in use */
-	unsigned with_device;           /* receives and signalled sends that have yet to complete */
+	uint64_t chains; /* posted so far */
+	uint64_t unsignalled,
+		unsignalled_done; /* unsignalled work requests: posted, and known to be done */
+	unsigned active;          /* requests in use */
+	unsigned posted;          /* receives and signalled sends that have yet to complete */
 	uint64_t last_active;
 	bool armed, broken;
 };

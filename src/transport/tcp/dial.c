@@ -132,7 +132,8 @@ static socklen_t address_size(const union socket_address *address)
 /* Returns NULL, or the step that failed with errno set. */
 static const char *prepare_socket(int fd, const struct path_config *path, const struct route *route)
 {
-	/* From the start, so that not even our death leaves old writes on their way. */
+	/* Set before connecting, so that even a crash discards writes that are still in the socket.
+	 */
 	const struct linger reset = {.l_onoff = 1, .l_linger = 0};
 	bool ipv4 = route->remote.any.sa_family == AF_INET;
 
@@ -178,7 +179,7 @@ static bool start_connecting(struct dial *dial, char reason[DIAL_REASON_SIZE])
 	return false;
 }
 
-/* reason is why there is nothing to connect to, should no route be left. */
+/* Tries the next address. If none is left, fails with `reason`. */
 static void try_next(struct dial *dial, char reason[DIAL_REASON_SIZE])
 {
 	while (dial->tried < dial->routes.count) {

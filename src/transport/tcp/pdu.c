@@ -1,4 +1,4 @@
-/* Judges every header that a target sends. A PDU that breaks a rule costs the connection. */
+/* Validates every PDU header that a target sends. A PDU that breaks a rule costs the connection. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -59,7 +59,7 @@ static bool check_digest_granted(const struct incoming *in, unsigned bit, bool w
 	return true;
 }
 
-static bool take_icreq(const struct incoming *in)
+static bool take_icresp(const struct incoming *in)
 {
 	struct tcp_queue *queue = in->queue;
 	const struct path_config *path = queue->base.params.path;
@@ -111,8 +111,8 @@ static bool take_termination(const struct incoming *in)
 }
 
 /*
- * Until we have sent all that we owe for a command, the target can have nothing to say about it.
- * So a command never completes while the sender points at its buffer, and R2Ts cannot pile up.
+ * A target may not refer to a command while we are still sending its capsule or data. So a command
+ * never completes while the sender points at its buffer, and R2Ts cannot pile up.
  */
 static struct slot *find_slot(const struct incoming *in, __le16 cid, unsigned field,
 			      const char *what)
@@ -237,7 +237,7 @@ static const struct pdu_rule {
 	bool when_icreq, when_ready;
 	bool digested, has_data;
 } rules[] = {
-	[PDU_ICRESP] = {take_icreq, sizeof(struct pdu_ic), .when_icreq = true},
+	[PDU_ICRESP] = {take_icresp, sizeof(struct pdu_ic), .when_icreq = true},
 	[PDU_C2H_TERM] = {take_termination, sizeof(struct pdu_term), .when_icreq = true,
 			  .when_ready = true, .has_data = true},
 	[PDU_RESPONSE] = {take_response, sizeof(struct pdu_response), .when_ready = true,
@@ -247,7 +247,7 @@ static const struct pdu_rule {
 	[PDU_R2T] = {take_r2t, sizeof(struct pdu_data), .when_ready = true, .digested = true},
 };
 
-/* Judges the common header, which says how much more to wait for. */
+/* Validates the common header, which says how much more to wait for. */
 static const struct pdu_rule *find_rule(const struct incoming *in)
 {
 	const struct pdu_header *header = &in->pdu.header;

@@ -1,4 +1,4 @@
-/* The life of an NVMe/TCP queue: the operations of the seam, and the one way to fail. */
+/* The TCP transport's operations, and the opening, failure and closing of a queue. */
 #include "transport/tcp/queue.h"
 
 #include <assert.h>
@@ -167,7 +167,7 @@ static bool poll_input(struct poller *poller)
 
 static void arm_input(struct poller *poller)
 {
-	/* The socket is always watched. */
+	/* Nothing to arm: the socket is always in epoll. */
 }
 
 static void send_due(struct task *task)

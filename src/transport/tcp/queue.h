@@ -53,7 +53,8 @@ struct receiver {
 	uint32_t remaining, crc;
 	bool success;
 
-	/* A read whose data lies in the receive buffer, in the hope that its response follows. */
+	/* A read whose data lies in the receive buffer, uncopied, in case its response follows in
+	 * the same buffer. */
 	struct slot *borrower;
 	const uint8_t *borrowed;
 
@@ -119,7 +120,7 @@ static inline bool tcp_queue_is_open(const struct tcp_queue *queue)
 
 /* send.c */
 void tcp_send_icreq(struct tcp_queue *queue);
-/* Lines up the slot's command, or else the data that was requested. */
+/* Queues the slot's command, or else the data that was requested. */
 void tcp_send_later(struct tcp_queue *queue, struct slot *slot);
 void tcp_send(struct tcp_queue *queue);
 /* Best effort. field is the offset of the field at fault in the offending header. */
@@ -138,8 +139,8 @@ void tcp_receive_expect(struct tcp_queue *queue, const struct command *command);
 void tcp_receive(struct tcp_queue *queue);
 void tcp_receive_release(struct tcp_queue *queue, struct buffer_cache *buffers);
 
-/* pdu.c: judges each header. Returns the bytes it took: 0 if they are too few, or on failure. */
+/* pdu.c: validates each header. Returns the bytes it took: 0 if they are too few, or on failure. */
 size_t tcp_pdu_take(struct tcp_queue *queue, const uint8_t *bytes, size_t length);
-/* receive.c: what a header that has passed leads to. */
+/* receive.c: called by pdu.c for a valid header. */
 void tcp_receive_data(struct tcp_queue *queue, struct slot *slot, uint32_t length, bool success);
 void tcp_receive_response(struct tcp_queue *queue, struct slot *slot, const struct cqe *cqe);

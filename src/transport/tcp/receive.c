@@ -1,5 +1,5 @@
 /*
- * Controller to host: moves the bytes and completes commands, while pdu.c judges the headers.
+ * Controller to host: moves the bytes and completes commands, while pdu.c validates the headers.
  *
  * A receive buffer is borrowed from the loop for one wake-up. A read that lies whole in it, with
  * its completion, is completed from there. Any other data goes to the owner's buffer or to a

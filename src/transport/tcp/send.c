@@ -1,5 +1,5 @@
 /*
- * Host to controller. Slots wait in a line until it is time to send; then their PDUs are laid out
+ * Host to controller. Slots wait in a list until it is time to send; then their PDUs are laid out
  * in a batch, which points at the owner's data and goes out in one system call.
  */
 #include <errno.h>
@@ -12,7 +12,7 @@
 #define BATCHES_PER_PASS 4
 
 struct batch {
-	unsigned first, count; /* the pieces from first on are unsent */
+	unsigned first, count; /* the iovecs from `first` on are unsent */
 	size_t used;
 	struct iovec pieces[BATCH_PIECES];
 	uint8_t bytes[10 * KIB]; /* headers, padding and digests */

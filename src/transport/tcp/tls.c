@@ -288,7 +288,7 @@ int tls_handshake(struct tls *tls)
 	return -EPROTO;
 }
 
-/* A place in an array of pieces. */
+/* A place in an array of iovecs. */
 struct cursor {
 	const struct iovec *piece, *end;
 	size_t offset;
@@ -351,7 +351,8 @@ ssize_t tls_send(struct tls *tls, const struct iovec *pieces, unsigned count)
 
 			/*
 			 * OpenSSL will not write with half a handshake message received, and
-			 * would insist on the same bytes later. No honest peer lingers there.
+			 * would insist on the same bytes later. A correct peer never stops in that
+			 * state.
 			 */
 			if (taken < 0)
 				return taken == -EAGAIN ? -ECOMM : taken;

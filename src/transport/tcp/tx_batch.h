@@ -1,17 +1,15 @@
 /*
- * When a queue sends what has been submitted.
- *
- * A send costs both ends more than several small commands do, but a command that waits for company
- * is late. So it depends on what limits the queue. One that is deep, with more commands than a
- * thread can handle in a round trip, is limited by the processor, and gathers until its thread has
- * a lull. Any other sends at the end of the pass.
+ * Decides when a queue sends its submitted commands. One send costs both ends more than several
+ * small commands do, but batching adds latency. A deep queue, with more commands than a thread can
+ * handle in a round trip, is limited by the processor, so it batches until its thread goes idle.
+ * Any other queue sends at the end of the loop's pass.
  */
 #pragma once
 
 #include "base/loop.h"
 
 #define TX_BATCH_LEAST_DEPTH 16
-#define TX_BATCH_COMMAND_COST (4 * USEC) /* roughly, to a thread */
+#define TX_BATCH_COMMAND_COST (4 * USEC) /* roughly, a thread's time for one command */
 #define TX_BATCH_COMMANDS 16
 #define TX_BATCH_LENGTH (32 * KIB)
 #define TX_BATCH_WINDOW 1024 /* answers */
@@ -30,6 +28,6 @@ struct tx_batch {
 
 /* A command with length bytes of data is ready. */
 void tx_batch_add(struct tx_batch *tx_batch, struct loop *loop, uint32_t length);
-/* Sends by the end of this pass, whatever has been gathered. */
+/* Sends by the end of this pass, however small the batch. */
 void tx_batch_hurry(struct tx_batch *tx_batch, struct loop *loop);
 void tx_batch_answered(struct tx_batch *tx_batch, uint64_t round_trip);
