@@ -83,6 +83,8 @@ static void finish(struct io *io, const void *data)
 	if (!io->error && (io->kind == IO_WRITE || (io->kind == IO_ZERO && !io->deallocate)))
 		written_note(&volume->trackers,
 			     (struct byte_range){io->offset, io->offset + io->length});
+	if (io->kind == IO_FLUSH)
+		flush_end(io);
 	if (io->entered)
 		ranges_leave(&volume->ranges, channel->thread, &io->entry);
 	if (io->claim)
@@ -155,7 +157,7 @@ static void next_segment(struct io *io)
 
 void io_flush_if_fua(struct io *io)
 {
-	if (io->fua)
+	if (io->fua && io->volume->write_cache)
 		io->todo |= TODO_FLUSH;
 }
 
@@ -367,7 +369,9 @@ void volume_submit(struct io *io, unsigned thread)
 	counter_add(&channel->held_bytes, (int64_t)io->held);
 	io->entry.range.start = io->offset >> shift;
 	io->entry.range.end = (io->offset + io->length + (1U << shift) - 1) >> shift;
-	if (io->kind != IO_COMMAND && io->length > room_from(volume, io->offset)) {
+	if (io->kind == IO_FLUSH) {
+		flush_begin(io);
+	} else if (io->kind != IO_COMMAND && io->length > room_from(volume, io->offset)) {
 		io_fail(io, -ENOSPC, "it reaches beyond the end of the volume");
 	} else if (!modifies(io)) {
 		io->todo = TODO_BODY;
@@ -375,6 +379,7 @@ void volume_submit(struct io *io, unsigned thread)
 	} else if (volume->read_only) {
 		io_fail(io, -EROFS, "the volume is read-only");
 	} else {
+		counter_add(&volume->channels[thread].changes, 1);
 		lock_range(io);
 	}
 	io_advance(io, NULL);

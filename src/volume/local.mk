@@ -5,6 +5,7 @@ libnvmf_a_SOURCES += \
 	src/volume/fence.c \
 	src/volume/fence_table.c \
 	src/volume/fence_table.h \
+	src/volume/flush.c \
 	src/volume/io.c \
 	src/volume/io.h \
 	src/volume/ns_validate.c \

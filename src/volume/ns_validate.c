@@ -209,6 +209,7 @@ static void note_properties(struct volume *volume, const struct controller *cont
 	properties->max_command = identify->max_transfer;
 	properties->boundary = (uint64_t)info->boundary << shift;
 	properties->write_cache |= identify->write_cache;
+	volume->write_cache = properties->write_cache;
 	properties->max_discard =
 		identify->deallocate ? zero_command_limit(controller, shift, true) << shift : 0;
 	properties->max_zeroes =

@@ -30,6 +30,10 @@ void child_io_free(struct child_io *child);
 /* Returns 0 if the child was submitted, else when to try again; NEVER means on the next kick. */
 uint64_t child_io_dispatch(struct child_io *child);
 
+/* flush.c: called when an IO_FLUSH is submitted, and when it ends. */
+void flush_begin(struct io *io);
+void flush_end(struct io *io);
+
 /* zero.c */
 /* Zeros for the largest Write. Never modified. */
 extern uint8_t zero_bytes[TRANSFER_MAX];

@@ -15,6 +15,15 @@ struct volume_identity volume_identity(const struct volume *volume)
 					.blocks = volume->blocks};
 }
 
+uint64_t volume_changes(const struct volume *volume)
+{
+	uint64_t count = 0;
+
+	for (unsigned i = 0; i < volume->target->pool->count; i++)
+		count += counter_get(&volume->channels[i].changes);
+	return count;
+}
+
 uint64_t volume_last_write(const struct volume *volume)
 {
 	uint64_t last = 0;
@@ -232,7 +241,12 @@ struct volume *volume_new(struct target *target, const struct volume_identity *i
 		volume_free(volume);
 		return NULL;
 	}
+	for (unsigned i = 0; i < pool->count; i++) {
+		list_init(&volume->channels[i].flushes_sharing);
+		list_init(&volume->channels[i].flushes_waiting);
+	}
 	written_init(&volume->trackers);
+	volume->write_cache = true;
 	volume->fence_entry->volume.identity = *identity;
 	volume->nsid = identity->nsid;
 	volume->ids = identity->ids;

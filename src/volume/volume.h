@@ -92,9 +92,12 @@ struct volume_properties {
 
 struct volume_channel {
 	struct io_stats stats;
-	counter_t last_write;                 /* when, on the monotonic clock */
+	counter_t changes;    /* writes, zeroings and discards that have been submitted */
+	counter_t last_write; /* when, on the monotonic clock */
 	counter_t fence_waiting, fence_waits; /* writes that wait for a fence: now, and ever */
 	unsigned ios;
+	struct io *flush;                             /* the one that sends a command */
+	struct list flushes_sharing, flushes_waiting; /* for its result; for the next command */
 };
 
 struct volume {
@@ -107,6 +110,7 @@ struct volume {
 	atomic_uint boundary;
 	atomic_uint zero_methods; /* those that the namespace allows and has not refused */
 	atomic_bool can_discard;
+	atomic_bool write_cache; /* assumed until a path has found the disk */
 	atomic_bool read_only;
 	atomic_bool resuming; /* restored after a restart; no path is up yet */
 	_Atomic enum volume_state state;
@@ -122,7 +126,7 @@ struct volume {
 	void *user, *exports[MAX_EXPORTS];
 	unsigned references; /* volume_open's */
 	struct fence_entry *fence_entry;
-	uint64_t private_route; /* if not 0, the only route known to reach this disk */
+	uint64_t private_route;              /* if not 0, the only route known to reach this disk */
 	struct volume_properties properties; /* zeroed until a path has found the disk */
 	bool write_protected;
 	bool removal_announced;
@@ -177,6 +181,8 @@ int volume_fence_inherited_write(struct volume *volume, uint64_t offset, uint64_
 struct volume_identity volume_identity(const struct volume *volume);
 /* From any thread. 0 if nothing was ever written. */
 uint64_t volume_last_write(const struct volume *volume);
+/* From any thread: how many writes, zeroings and discards have been submitted. */
+uint64_t volume_changes(const struct volume *volume);
 void volume_stats(const struct volume *volume, struct io_stats *total);
 struct fence_waits {
 	uint64_t now, total;

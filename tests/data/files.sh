@@ -53,6 +53,49 @@ test_truncation_changes_nothing() {
 	assert_layout 0 0xAA $MIB
 }
 
+test_only_the_truncating_process_sees_the_mark_as_the_size() {
+	local caller
+	start_fixture "$@" old=$MIB
+	file-op "$DISK" open rw truncate 0 size write 0 10 1 size expect 8192 10 0xAA \
+		await 500000 1 2 size open rw,append write 0 1 3 use 0 close use 1 size >results &
+	caller=$!
+	wait_for grep -q '^ok ok 0 10 10 ok ' results
+	assert_prints "$DISK_SIZE" stat -c %s "$DISK"
+	assert_prints "ok 1" file-op "$DISK" open rw write 500000 1 2
+	wait "$caller"
+	# The kernel sends RELEASE after close has returned, so the last size may be either.
+	assert_matches "$(<results)" "^ok ok 0 10 10 ok ok 10 ok ENOSPC ok ok ok (10|$DISK_SIZE)$"
+	assert_layout 0 1 10 0xAA 500000 2 500001 0xAA $MIB
+}
+
+test_an_emptied_file_passes_its_mark_on_unless_it_was_written() {
+	start_fixture "$@" old=$MIB
+	assert_prints "ok ok ok 10 ok ok 10" file-op "$DISK" open ro open rw truncate 0 \
+		write 0 10 1 close open rw write 9000 10 2
+	assert_layout 0 1 10 0xAA 9000 2 9010 0xAA $MIB
+	truncate -s 0 "$DISK"
+	assert_prints "ok 10" file-op "$DISK" open rw write 20000 10 3
+	assert_layout 0 1 10 0xAA 9000 2 9010 0xAA 20000 3 20010 0xAA $MIB
+	assert_prints "ok ok ok ok 10" file-op "$DISK" open rw truncate 0 close open rw write 9000 10 4
+	assert_layout 0 0 9000 4 9010 0xAA 20000 3 20010 0xAA $MIB
+}
+
+test_qemu_img_preallocates() {
+	local format mode
+	start_fixture "$@"
+	truncate -s 2M zeros
+	for format in raw qcow2; do
+		for mode in falloc full; do
+			assert_prints "ok 3145728" file-op "$DISK" open rw write 0 3M 0xAA
+			qemu-img create -q -f $format -o preallocation=$mode "$DISK" 2M
+			qemu-img dd -f $format bs=1M count=2 "if=$DISK" of=contents
+			cmp contents zeros
+			[[ $format == raw ]] || qemu-img check -q "$DISK"
+			assert_prints "$DISK_SIZE" stat -c %s "$DISK"
+		done
+	done
+}
+
 test_gaps_beyond_the_mark_are_zeroed() {
 	start_fixture "$@" old=$MIB
 	assert_prints "ok 1000 500 10 ok" file-op "$DISK" open rw,trunc \

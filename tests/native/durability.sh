@@ -36,6 +36,16 @@ test_a_failed_flush_fails_fsync() {
 	assert_prints "ok 4096 EIO ok" file-op "$DISK" open rw write 0 4096 1 fsync fsync
 }
 
+test_no_flush_goes_to_a_target_without_a_write_cache() {
+	start_target --ram 8M --write-cache 0
+	write_config "$(bundled_entry disk)"
+	start_daemon
+	assert_prints "ok 4096 ok" file-op "$MNT/disk/ns1" open rw write 0 4096 1 fsync
+	stop_daemon
+	assert_prints 1 ask get writes
+	assert_prints 0 ask get flushes
+}
+
 test_plain_writes_do_without_fua() {
 	start_fixture bundled
 	assert_prints "ok 4096 10" file-op "$DISK" open rw write 0 4096 1 write 5000 10 2

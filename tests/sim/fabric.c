@@ -159,10 +159,12 @@ static void check_io(struct exchange *exchange)
 	require(disk->behind_nsid != DISK_OTHER ||
 			!host_could_know_of_swap(exchange->association, child->io->volume),
 		"a command was sent to a different disk");
+	exchange->submitted = work_submitted();
 	/* The flush of a stop is none of our operations. */
 	if ((uintptr_t)child->io - (uintptr_t)operations >= sizeof(operations))
 		return;
 	exchange->operation = container_of(child->io, struct operation, io);
+	exchange->operation->sent = true;
 	tally.split_commands += child->io->children > 1;
 	require(disk == exchange->operation->disk, "a command names another namespace");
 	if (exchange_writes(exchange))

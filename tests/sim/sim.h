@@ -32,6 +32,7 @@ struct disk {
 		DISK_NONE
 	} behind_nsid;
 	uint8_t *bytes;
+	unsigned flushed; /* a Flush has run that was sent after this operation began */
 
 	struct volume *volume;
 	struct volume_identity saved; /* for the next daemon; zeroed if it had no volume */
@@ -47,6 +48,7 @@ struct operation {
 	uint64_t *floors;      /* of a read: the model's when it began */
 	struct worker *worker;
 	unsigned number, thread, first, cells;
+	bool sent;     /* whether it has had a command of its own */
 	bool may_land; /* a write that is under way or has failed */
 	/* What the subsystem did to it, and so whether it has an excuse to fail. */
 	unsigned errors, path_errors;
@@ -120,6 +122,7 @@ struct exchange {
 	struct connection *connection; /* NULL once the host has given it up */
 	struct command *command;
 	struct operation *operation; /* NULL for the host's own commands */
+	unsigned submitted;          /* how many operations had begun when it was sent */
 	struct sqe sqe;
 	uint64_t result;
 	uint16_t status;
@@ -154,6 +157,7 @@ enum restart {
 	X(late_landings) \
 	X(relays) \
 	X(split_commands) \
+	X(shared_flushes) \
 	X(swaps) \
 	X(stale_writes) \
 	X(probes) \

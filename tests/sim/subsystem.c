@@ -97,6 +97,7 @@ static void identify_subsystem(const struct association *association, struct nvm
 	id->iorcsz = htole32(1);
 	id->oaes = htole32(NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
 	id->ctratt = htole32(association->traffic_keep_alive ? NVME_CTRL_CTRATT_TBKAS : 0);
+	id->vwc = 1;
 	id->oncs = htole16((association->write_zeroes ? NVME_CTRL_ONCS_WRITE_ZEROES : 0) |
 			   (association->deallocate ? NVME_CTRL_ONCS_DSM : 0));
 	id->crdt1 = htole16(1);
@@ -276,14 +277,16 @@ static uint16_t path_status(const struct port *port, const struct disk *disk)
 
 static uint16_t transfer(struct exchange *exchange)
 {
-	const struct disk *disk = disk_of(exchange);
+	struct disk *disk = disk_of(exchange);
 	uint16_t status = path_status(exchange->association->port, disk);
 
 	if (status && exchange->operation)
 		exchange->operation->path_errors++;
-	if (status || exchange->sqe.opcode == nvme_cmd_flush)
+	if (status)
 		return status;
-	if (exchange_writes(exchange))
+	if (exchange->sqe.opcode == nvme_cmd_flush)
+		disk->flushed = max_u64(disk->flushed, exchange->submitted);
+	else if (exchange_writes(exchange))
 		subsystem_store(exchange);
 	else
 		memcpy(exchange->data, disk->bytes + exchange_extent(exchange).offset,

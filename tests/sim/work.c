@@ -77,6 +77,12 @@ static void done(struct io *io, int error, const void *data)
 		"operation %u ended on another thread", operation->number);
 	require(!error || has_excuse(operation, error), "operation %u failed without cause: %s",
 		operation->number, strerror(-error));
+	if (io->kind == IO_FLUSH && !error) {
+		require(operation->disk->flushed >= operation->number,
+			"flush %u ended before any command that was sent after it had run",
+			operation->number);
+		tally.shared_flushes += !operation->sent;
+	}
 	tally.failures += error == -EIO;
 	tally.interrupts += error == -EINTR;
 	end(operation, error, data);

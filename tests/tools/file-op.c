@@ -12,16 +12,20 @@
  *   write OFFSET LENGTH BYTE
  *   map-expect, map-write       the same through a shared mapping, with msync
  *   punch OFFSET LENGTH, zero OFFSET LENGTH, truncate LENGTH, fsync, fdatasync
+ *   size                        prints the size that fstat gives
+ *   close
  *   lock OFFSET LENGTH          an exclusive lock of this descriptor, without waiting
  */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define MAX_DESCRIPTORS 16
@@ -201,6 +205,16 @@ static void run_on_range(struct script *script, const char *name)
 		errx(64, "unknown operation '%s'", name);
 }
 
+static void print_size(int fd)
+{
+	struct stat status;
+
+	if (fstat(fd, &status) < 0)
+		report(-1);
+	else
+		printf("%jd", (intmax_t)status.st_size);
+}
+
 int main(int argc, char **argv)
 {
 	if (argc < 3)
@@ -216,6 +230,10 @@ int main(int argc, char **argv)
 			run_use(&script);
 		else if (strcmp(name, "truncate") == 0)
 			report(ftruncate(script.fd, next_number(&script)));
+		else if (strcmp(name, "size") == 0)
+			print_size(script.fd);
+		else if (strcmp(name, "close") == 0)
+			report(close(script.fd));
 		else if (strcmp(name, "fsync") == 0)
 			report(fsync(script.fd));
 		else if (strcmp(name, "fdatasync") == 0)

@@ -35,6 +35,7 @@ struct fs {
 	struct tree tree;
 	int fd;
 	enum inheritance inheritance;
+	bool shows_resize;
 	bool can_resend;      /* the kernel can repeat unanswered requests for a successor */
 	unsigned max_waiting; /* requests, for one target */
 

@@ -189,6 +189,41 @@ static void set_mark(struct tree *tree, struct saved_handle *saved, uint64_t mar
 	tracker_of(tree, saved)->set->from = mark;
 }
 
+uint64_t handle_mark(const struct tree *tree, uint64_t handle)
+{
+	const struct saved_handle *saved = find(tree, handle);
+
+	return saved ? saved->mark : NO_MARK;
+}
+
+uint32_t handle_opener(const struct tree *tree, uint64_t handle)
+{
+	const struct saved_handle *saved = find(tree, handle);
+
+	return saved ? saved->opener : 0;
+}
+
+bool handle_add_mark(struct tree *tree, struct node *file, uint64_t handle)
+{
+	struct saved_handle *saved = find(tree, handle);
+
+	if (!track_afresh(tree, saved, file->volume, 0))
+		return false;
+	set_mark(tree, saved, 0);
+	return true;
+}
+
+void handle_drop_mark(struct tree *tree, struct node *file, uint64_t handle)
+{
+	struct saved_handle *saved = find(tree, handle);
+	struct write_tracker *tracker = tracker_of(tree, saved);
+
+	saved->mark = NO_MARK;
+	*set_number(tree, saved) = 0;
+	written_untrack(&file->volume->trackers, tracker);
+	tracker->set = NULL;
+}
+
 static enum mark_result move_locked(struct tree *tree, struct mark_move *move, uint64_t *gap)
 {
 	struct saved_handle *saved = find(tree, move->handle);

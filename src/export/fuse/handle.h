@@ -28,6 +28,13 @@ unsigned handle_openers(struct tree *tree, const struct node *file, uint32_t *op
 /* The thread's latest handle for the file, or 0. The SETATTR of O_TRUNC names no handle. */
 uint64_t handle_latest(struct tree *tree, uint64_t ino, uint32_t opener);
 
+/* These four need the tree's lock. A closed handle has NO_MARK, and opener 0. */
+uint64_t handle_mark(const struct tree *tree, uint64_t handle);
+uint32_t handle_opener(const struct tree *tree, uint64_t handle);
+/* For a handle that no request has used yet. The mark is 0. Returns whether there was room. */
+bool handle_add_mark(struct tree *tree, struct node *file, uint64_t handle);
+void handle_drop_mark(struct tree *tree, struct node *file, uint64_t handle);
+
 struct mark_move {
 	uint64_t handle;
 	uint64_t start,

@@ -18,5 +18,7 @@ libnvmf_a_SOURCES += \
 	src/export/fuse/record.c \
 	src/export/fuse/record.h \
 	src/export/fuse/request.c \
+	src/export/fuse/resize.c \
+	src/export/fuse/resize.h \
 	src/export/fuse/tree.c \
 	src/export/fuse/tree.h

@@ -8,10 +8,13 @@
 
 #include "base/text.h"
 #include "export/fuse/private.h"
+#include "export/fuse/resize.h"
 
 /* Invalidating an entry can wait on a lock that a stuck request holds, so we let them expire. */
 #define CACHE_SECONDS 1.0
 #define MAX_BACKGROUND 65535
+/* From this protocol on, the kernel does not cache attributes that an invalidation overtook. */
+#define MINOR_FOR_RESIZE 36
 #define DIRECTORY_PAGE 4096
 #define LINK_SIZE (CONFIG_NAME_SIZE + 32)
 
@@ -48,6 +51,7 @@ static void on_init(void *context, struct fuse_conn_info *connection)
 	connection->want &=
 		~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
 	connection->want |= connection->capable & FUSE_CAP_EXPLICIT_INVAL_DATA;
+	fs->shows_resize = connection->proto_minor >= MINOR_FOR_RESIZE;
 	connection->max_write = TRANSFER_MAX;
 	connection->max_background = background_limit();
 	connection->congestion_threshold = connection->max_background;
@@ -154,14 +158,21 @@ static uint64_t find(const struct tree *tree, uint64_t directory, const char *na
 	return found;
 }
 
+static double attribute_seconds(struct tree *tree, uint64_t ino)
+{
+	const struct node *node = tree_node(tree, ino);
+
+	return node && node->volume && resize_is_shown(tree, node) ? 0 : CACHE_SECONDS;
+}
+
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	struct tree *tree = lock_tree(request);
 	struct fuse_entry_param entry = {.ino = find(tree, parent, name),
-					 .attr_timeout = CACHE_SECONDS,
 					 .entry_timeout = CACHE_SECONDS};
 	int error = describe(tree, entry.ino ? entry.ino : parent, &entry.attr);
 
+	entry.attr_timeout = attribute_seconds(tree, entry.ino);
 	pthread_mutex_unlock(&tree->lock);
 	if (error || !entry.ino)
 		fuse_reply_err(request, error ? -error : ENOENT);
@@ -169,21 +180,34 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 		fuse_reply_entry(request, &entry);
 }
 
-static void reply_attributes(fuse_req_t request, struct tree *locked, fuse_ino_t ino)
+/* Unless size is NO_MARK, the caller alone sees it in place of the real one. */
+static void reply_attributes(fuse_req_t request, struct tree *locked, fuse_ino_t ino, uint64_t size)
 {
+	struct fs *fs = fuse_req_userdata(request);
 	struct stat status;
 	int error = describe(locked, ino, &status);
+	double seconds = attribute_seconds(locked, ino);
 
 	pthread_mutex_unlock(&locked->lock);
+	/* The invalidation keeps this answer from becoming the size that the kernel goes by. */
+	if (size != NO_MARK && fuse_lowlevel_notify_inval_inode(fs->session, ino, -1, 0) == 0)
+		status.st_size = (off_t)size;
 	if (error)
 		fuse_reply_err(request, -error);
 	else
-		fuse_reply_attr(request, &status, CACHE_SECONDS);
+		fuse_reply_attr(request, &status, seconds);
 }
 
+/* The kernel names a handle when it asks for a read or a seek, and none for a stat. */
 static void on_getattr(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
-	reply_attributes(request, lock_tree(request), ino);
+	struct tree *tree = lock_tree(request);
+	const struct node *node = tree_node(tree, ino);
+	uint64_t size = NO_MARK;
+
+	if (!file && node && node->volume && !INO_LINK(ino))
+		size = resize_size_for(tree, node, (uint32_t)fuse_req_ctx(request)->pid);
+	reply_attributes(request, tree, ino, size);
 }
 
 /* request.c has already handled a truncation. The reply carries the volume's real size. */
@@ -215,7 +239,10 @@ static void on_setattr(fuse_req_t request, fuse_ino_t ino, struct stat *wanted, 
 	if (which & FUSE_SET_ATTR_MTIME)
 		saved->mtime = which & FUSE_SET_ATTR_MTIME_NOW ? saved->ctime
 							       : from_timespec(wanted->st_mtim);
-	reply_attributes(request, tree, ino);
+	if ((which & FUSE_SET_ATTR_SIZE) && file &&
+	    ((struct fs *)fuse_req_userdata(request))->shows_resize)
+		resize_note(tree, node, file->fh, (uint64_t)wanted->st_size);
+	reply_attributes(request, tree, ino, NO_MARK);
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t ino)
@@ -314,10 +341,15 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 	struct fs *fs = fuse_req_userdata(request);
 	struct tree *tree = lock_tree(request);
 	struct fuse_open_out out = {0};
-	int error = open_file(tree, tree_node(tree, ino), file->flags,
-			      (uint32_t)fuse_req_ctx(request)->pid, &out);
+	struct node *node = tree_node(tree, ino);
+	uint32_t opener = (uint32_t)fuse_req_ctx(request)->pid;
+	int error = open_file(tree, node, file->flags, opener, &out);
+	bool resized = !error && (file->flags & O_ACCMODE) != O_RDONLY &&
+		       resize_continue(tree, node, out.fh, opener);
 
 	pthread_mutex_unlock(&tree->lock);
+	if (resized)
+		fuse_lowlevel_notify_inval_inode(fs->session, ino, -1, 0);
 	/* By hand, because libfuse 3.14 has no field for parallel writes. */
 	if (error)
 		fuse_reply_err(request, -error);

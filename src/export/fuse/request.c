@@ -108,25 +108,30 @@ static void mark_retry(struct mail *mail)
 static bool pass_mark(struct request *request, struct volume *volume)
 {
 	struct mark_move *move = &request->move;
-	bool resizes =
-		request->opcode == FUSE_SETATTR ||
-		(request->opcode == FUSE_FALLOCATE && !(request->flags & FALLOC_FL_ZERO_RANGE));
+	struct tree *tree = &request->reader->fs->tree;
+	bool allocates =
+		request->opcode == FUSE_FALLOCATE && !(request->flags & FALLOC_FL_ZERO_RANGE);
 	uint64_t gap;
 
-	move->end = request->offset + request->length;
-	move->start = resizes ? move->end : request->offset;
+	move->start = request->offset;
+	move->end = request->offset + (allocates ? 0 : request->length);
 	move->truncates = request->opcode == FUSE_SETATTR;
 	move->loop = request->reader->loop;
 	mail_init(&move->retry, mark_retry);
 
-	enum mark_result result = handle_move_mark(&request->reader->fs->tree, move, &gap);
+	enum mark_result result = handle_move_mark(tree, move, &gap);
+	bool in_allocated_range = allocates && result == MARK_PASSED;
 
+	if (in_allocated_range) {
+		move->start = move->end = request->offset + request->length;
+		result = handle_move_mark(tree, move, &gap);
+	}
 	if (result == MARK_GAP) {
 		struct io *io = prepare(request, volume, IO_ZERO);
 
 		io->offset = gap;
 		io->length = move->start - gap;
-		io->deallocate = true;
+		io->deallocate = !in_allocated_range;
 		io->spare = move->written;
 		io->done = gap_zeroed;
 		volume_submit(io, request->reader->thread);

@@ -176,6 +176,7 @@ struct node *tree_add_file(struct tree *tree, struct node *directory, struct vol
 	struct node *node = add(tree, &content, volume);
 
 	if (node) {
+		node->resize = (struct resize){0};
 		node->link_count = namespace_ids_names(&volume->ids, node->links);
 		update_file(node);
 	}

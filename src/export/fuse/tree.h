@@ -18,6 +18,14 @@
 #define INO_INDEX(ino) ((unsigned)((ino) >> 2) % RECORD_NODES)
 #define NODE_LINKS 3
 
+/* A file's latest ftruncate; see resize.h. */
+struct resize {
+	uint64_t handle;
+	uint32_t opener;
+	uint64_t reopen_until; /* 0 unless it emptied the file */
+	uint64_t changes;      /* volume_changes at the time */
+};
+
 struct node {
 	_Atomic uint64_t ino; /* 0 unless this daemon serves it */
 	_Atomic(struct volume *) volume;
@@ -30,6 +38,7 @@ struct node {
 	uint64_t seen_write; /* the volume's last write, as of the saved mtime */
 	char links[NODE_LINKS][IDS_TEXT_SIZE];
 	unsigned link_count;
+	struct resize resize;
 	struct block_device *block_device; /* for loop_devices.c */
 };
 
