@@ -69,13 +69,11 @@ static void print_help(void)
 	     "/mnt/nvmf");
 }
 
-static int reject_unknown(const char *word, struct config_error *error)
+int arguments_reject_unknown(const char *name, struct config_error *error)
 {
-	char name[FLAG_SIZE], flag[FLAG_SIZE];
-	const struct key *suggestion;
+	const struct key *suggestion = name[1] == '-' ? key_suggest(name + 2) : NULL;
+	char flag[FLAG_SIZE];
 
-	text_format(name, sizeof(name), "%.*s", word[1] == '-' ? (int)strcspn(word, "=") : 2, word);
-	suggestion = word[1] == '-' ? key_suggest(name + 2) : NULL;
 	if (suggestion && suggestion->type != TYPE_SECTION)
 		return config_fail(error, NULL, "unknown flag %s; did you mean %s?",
 				   config_redact(name), flag_of(suggestion, flag));
@@ -111,6 +109,23 @@ static int store_value(struct arguments *arguments, const struct key *key, const
 	return *kept ? 0 : config_fail_no_memory(error);
 }
 
+static int parse_foreign(const struct argument *argument, struct config_error *error)
+{
+	const struct nvme_cli_flag *flag = argument->foreign;
+
+	if (flag->has_arg == required_argument && !argument->value)
+		return config_fail(error, NULL, "--%s needs a value", flag->name);
+	/* With "none", nvme-cli reads no file either. */
+	if (flag->letter == 'J' && !strcmp(argument->value, "none"))
+		return 0;
+	if (flag->effect != NVME_CLI_IGNORED)
+		return config_fail(error, NULL, "nvme-cli's --%s has no counterpart here: %s",
+				   flag->name, flag->hint);
+	config_warn(NULL, "nvme-cli's --%s has no counterpart here, and is ignored: %s", flag->name,
+		    flag->hint);
+	return 0;
+}
+
 static int parse_key(struct arguments *arguments, const struct argument *argument,
 		     struct config_error *error)
 {
@@ -118,12 +133,18 @@ static int parse_key(struct arguments *arguments, const struct argument *argumen
 	char *value = argument->value, flag[FLAG_SIZE];
 	int result;
 
+	if (argument->foreign)
+		return parse_foreign(argument, error);
 	if (!key)
-		return reject_unknown(argument->word, error);
+		return arguments_reject_unknown(argument->name, error);
 	if (!value && key->type == TYPE_BOOLEAN)
 		return store_value(arguments, key, "true", error);
 	if (!value)
 		return config_fail(error, NULL, "%s needs a value", flag_of(key, flag));
+	if (key == &keys[KEY_DEVICE] && nvme_cli_is_controller(value))
+		return config_fail(error, NULL,
+				   "nvme-cli's --device, a controller of the kernel's, has no "
+				   "counterpart here: ours names an RDMA device");
 	result = store_value(arguments, key, value, error);
 	if (key->type == TYPE_SECRET && strcasecmp(value, "none") != 0) {
 		memset(value, 'x', strlen(value));
@@ -146,7 +167,7 @@ int arguments_add_flag(struct arguments *arguments, const struct argument *argum
 		return config_fail(error, NULL, "%s is a flag of the daemon only",
 				   flag_of(key, flag));
 	result = parse_key(arguments, argument, error);
-	return result ? result : check_value(key, arguments->values[key - keys], error);
+	return result || !key ? result : check_value(key, arguments->values[key - keys], error);
 }
 
 static int check_combination(struct arguments *arguments, struct config_error *error)

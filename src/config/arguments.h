@@ -26,11 +26,14 @@ int arguments_load(const struct arguments *arguments, struct config *config,
 void arguments_free(struct arguments *arguments);
 
 /*
- * For nvmfctl; arguments starts zeroed. Stores the flag of a target or path. Any other flag, like a
- * bad value, is a usage error.
+ * For nvmfctl; arguments starts zeroed. Stores the flag of a target or path. A flag that only
+ * nvme-cli has gives a warning if it can be ignored. Any other flag, like a bad value, is a usage
+ * error.
  */
 int arguments_add_flag(struct arguments *arguments, const struct argument *argument,
 		       struct config_error *error);
+/* Reports the unknown flag of that name, with the key that it may stand for. Returns -EINVAL. */
+int arguments_reject_unknown(const char *name, struct config_error *error);
 /* Builds the target or discovery entry that the flags describe. Free it with target_config_free. */
 int arguments_target(const struct arguments *arguments, bool discovery,
 		     struct target_config *target, struct config_error *error);

@@ -3,101 +3,187 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "config/value.h"
+
 /* What getopt_long returns for options[i] is FIRST_LONG + i, which no letter can be. */
 #define FIRST_LONG 256
-#define OPERAND 1
 
-/* Keys come first in options, then the program's flags. A switch may have a value attached. */
-static void add_option(struct flag_parser *parser, unsigned index, const char *name, char letter,
-		       bool is_switch)
+static const struct flag_meaning *find_letter(const struct flag_parser *parser, int letter)
+{
+	for (unsigned i = 0; letter && i < parser->option_count; i++)
+		if (parser->meanings[i].letter == letter)
+			return &parser->meanings[i];
+	return NULL;
+}
+
+/*
+ * No abbreviations: a new key could make one ambiguous, and break a script that uses it. Keys and
+ * nvme-cli's flags may have - or _ and any letter case.
+ */
+static const struct option *find_name(const struct flag_parser *parser, const char *name,
+				      size_t length)
+{
+	for (const struct option *option = parser->options; option->name; option++)
+		if (parser->meanings[option - parser->options].flag
+			    ? !strncmp(option->name, name, length) && !option->name[length]
+			    : key_words_match(option->name, name, length))
+			return option;
+	return NULL;
+}
+
+/* After its long name, a switch may have a value attached. */
+static void add_option(struct flag_parser *parser, const char *name, bool is_switch,
+		       struct flag_meaning meaning)
 {
 	char *end = strchr(parser->letters, '\0');
+	unsigned index = parser->option_count;
 
+	assert(index < MAX_OPTIONS);
+	if (find_letter(parser, meaning.letter))
+		meaning.letter = 0;
+	if (meaning.letter) {
+		end[0] = meaning.letter;
+		end[1] = is_switch ? '\0' : ':';
+	}
 	parser->options[index] =
 		(struct option){name, is_switch ? optional_argument : required_argument, NULL,
-				letter ? letter : FIRST_LONG + (int)index};
-	if (letter) {
-		*end++ = letter;
-		memset(end, ':', 1 + is_switch);
-	}
+				FIRST_LONG + (int)index};
+	parser->meanings[index] = meaning;
+	parser->option_count++;
+}
+
+static void add_flags(struct flag_parser *parser, const struct flag *flags, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++)
+		add_option(parser, flags[i].name + 2, !flags[i].value,
+			   (struct flag_meaning){.flag = &flags[i], .letter = flags[i].letter});
+}
+
+void flag_parser_use_flags(struct flag_parser *parser, const struct flag *flags, unsigned count)
+{
+	parser->option_count = 0;
+	memset(parser->options, 0, sizeof(parser->options));
+	/* "-" keeps argv in order, whatever POSIXLY_CORRECT says; ":" turns the messages off. */
+	strncpy(parser->letters, "-:", sizeof(parser->letters));
+	add_flags(parser, flags, count);
+	add_flags(parser, parser->flags, parser->flag_count);
 }
 
 void flag_parser_init(struct flag_parser *parser, int argc, char **argv, const struct flag *flags,
 		      unsigned flag_count)
 {
-	assert(flag_count <= MAX_PROGRAM_FLAGS);
-	/* "-" keeps argv in order, whatever POSIXLY_CORRECT says; ":" turns the messages off. */
-	*parser = (struct flag_parser){.argc = argc, .argv = argv, .flags = flags, .letters = "-:"};
-	for (unsigned i = 0; i < KEY_COUNT; i++)
-		add_option(parser, i, keys[i].name, keys[i].letter, keys[i].type == TYPE_BOOLEAN);
-	for (unsigned i = 0; i < flag_count; i++)
-		add_option(parser, KEY_COUNT + i, flags[i].name + 2, flags[i].letter,
-			   !flags[i].value);
-	optind = 0; /* makes getopt_long start afresh */
+	*parser = (struct flag_parser){
+		.argc = argc, .argv = argv, .flags = flags, .flag_count = flag_count};
+	flag_parser_use_flags(parser, NULL, 0);
+	for (const struct key *key = keys; key < keys + KEY_COUNT; key++)
+		if (key->type != TYPE_SECTION)
+			add_option(parser, key->name, key->type == TYPE_BOOLEAN,
+				   (struct flag_meaning){.key = key, .letter = key->letter});
+	for (size_t i = 0; i < ARRAY_SIZE(nvme_cli_flags); i++) {
+		const struct nvme_cli_flag *flag = &nvme_cli_flags[i];
+		struct flag_meaning meaning = {.letter = flag->letter};
+
+		if (flag->effect == NVME_CLI_ALIAS)
+			meaning.key = &keys[flag->key];
+		else
+			meaning.foreign = flag;
+		add_option(parser, flag->name, flag->has_arg != required_argument, meaning);
+	}
+	/* Makes getopt_long start afresh, without reading an argument. */
+	optind = 0;
+	getopt_long(1, argv, parser->letters, parser->options, NULL);
 }
 
-/* Fills in the flag or key that getopt_long found, unless it is spelt in a way that we reject. */
-static void identify(const struct flag_parser *parser, int code, struct argument *argument)
+static void set_meaning(struct argument *argument, const struct flag_meaning *meaning)
 {
-	const struct option *option = parser->options;
-	const char *word = argument->word;
-	bool is_long = word[1] == '-';
-
-	while (option->name && option->val != code)
-		option++;
-	/* No abbreviations: a new key could make one ambiguous, and break a script that uses it. */
-	if (!option->name || (is_long && strcspn(word + 2, "=") != strlen(option->name)))
+	if (!meaning)
 		return;
+	argument->flag = meaning->flag;
+	argument->key = meaning->key;
+	argument->foreign = meaning->foreign;
+}
 
-	size_t index = option - parser->options;
+/* name points into the argument's word, which has two dashes or, as nvme-cli allows, one. */
+static void read_long(struct flag_parser *parser, const struct option *option, char *name,
+		      struct argument *argument)
+{
+	size_t length = strlen(option->name);
+	char spelling[FLAG_SIZE];
 
-	if (index < KEY_COUNT && keys[index].type != TYPE_SECTION)
-		argument->key = &keys[index];
-	else if (index >= KEY_COUNT && (is_long || !word[2]))
-		argument->flag = &parser->flags[index - KEY_COUNT];
+	/* getopt_long knows one spelling. ps, and any script that looks for us, sees argv. */
+	memcpy(spelling, name, length);
+	memcpy(name, option->name, length);
+	optarg = NULL;
+	getopt_long_only(parser->argc, parser->argv, parser->letters, parser->options, NULL);
+	memcpy(name, spelling, length);
+	argument->value = optarg;
+	set_meaning(argument, &parser->meanings[option - parser->options]);
+}
+
+static void read_letter(struct flag_parser *parser, char *word, struct argument *argument)
+{
+	const struct flag_meaning *first = parser->in_bundle ? NULL : find_letter(parser, word[1]);
+	int index = optind, code;
+
+	/* -g=false and -Gno are a switch with a value, not bundles. */
+	if (first && first->key && first->key->type == TYPE_BOOLEAN &&
+	    (word[2] == '=' || value_is_boolean(word + 2))) {
+		optind++;
+		argument->key = first->key;
+		argument->value = word + 2 + (word[2] == '=');
+		return;
+	}
+	/* A misspelt -hostnqn must not print the help and succeed. */
+	if (first && first->flag && strchr("hV", word[1]) && word[2]) {
+		optind++;
+		return;
+	}
+	optarg = NULL;
+	code = getopt_long(parser->argc, parser->argv, parser->letters, parser->options, NULL);
+	if (code == ':' || code == '?')
+		code = optopt;
+	parser->in_bundle = optind == index;
+	argument->name[1] = (char)code;
+	argument->value = optarg;
+	if (optarg && optind == index + 1 && *optarg == '=')
+		argument->value++; /* -t=tcp */
+	set_meaning(argument, find_letter(parser, code));
 }
 
 bool flag_parser_next(struct flag_parser *parser, struct argument *argument)
 {
-	int index = optind ? optind : 1;
-
-	if (index >= parser->argc)
+	if (optind < parser->argc && !parser->flags_ended && !strcmp(parser->argv[optind], "--")) {
+		parser->flags_ended = true;
+		optind++;
+	}
+	if (optind >= parser->argc)
 		return false;
 
+	int index = optind;
 	char *word = parser->argv[index];
 
-	*argument = (struct argument){.word = word, .is_operand = parser->flags_ended};
-	if (parser->flags_ended) {
+	*argument =
+		(struct argument){.word = word, .is_operand = parser->flags_ended || *word != '-'};
+	if (argument->is_operand) {
 		optind++;
 		return true;
 	}
 
-	/* A key's flag may have - or _ and any letter case, but getopt_long knows one spelling. */
-	const struct key *key =
-		strncmp(word, "--", 2) ? NULL : key_find(word + 2, strcspn(word + 2, "="));
-	size_t length = key ? strlen(key->name) : 0;
-	char spelling[FLAG_SIZE];
+	bool two_dashes = word[1] == '-';
+	char *name = word + 1 + two_dashes;
+	size_t length = strcspn(name, "=");
+	const struct option *option = parser->in_bundle ? NULL : find_name(parser, name, length);
 
-	if (key) {
-		memcpy(spelling, word + 2, length);
-		memcpy(word + 2, key->name, length);
-	}
-
-	int code = getopt_long(parser->argc, parser->argv, parser->letters, parser->options, NULL);
-
-	/* ps, and so any script that looks for the daemon, sees argv. */
-	if (key)
-		memcpy(word + 2, spelling, length);
-	if (code == -1) {
-		parser->flags_ended = true;
-		return flag_parser_next(parser, argument);
-	}
-	argument->is_operand = code == OPERAND && *word != '-';
-	argument->value = optarg;
-	identify(parser, code == ':' ? optopt : code, argument);
-	if (argument->key && optarg == word + 2 && *optarg == '=')
-		argument->value++; /* -t=tcp */
-	else if (argument->key && optind == index + 2 && !strncmp(optarg, "--", 2))
+	text_format(argument->name, sizeof(argument->name), "%.*s",
+		    option || two_dashes ? (int)strcspn(word, "=") : 2, word);
+	if (option)
+		read_long(parser, option, name, argument);
+	else if (two_dashes || !word[1])
+		optind++;
+	else
+		read_letter(parser, word, argument);
+	if (!argument->flag && optind == index + 2 && !strncmp(argument->value, "--", 2))
 		argument->value = NULL; /* --name --read-only: the value was forgotten */
 	return true;
 }

@@ -15,6 +15,8 @@ libnvmf_a_SOURCES += \
 	src/config/keys.c \
 	src/config/keys.h \
 	src/config/load.c \
+	src/config/nvme_cli.c \
+	src/config/nvme_cli.h \
 	src/config/parsed_file.c \
 	src/config/parsed_file.h \
 	src/config/secret.c \

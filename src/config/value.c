@@ -78,12 +78,18 @@ static int store_choice(const struct value *value, int *field)
 	return value_reject(value, what);
 }
 
-static int store_boolean(const struct value *value, bool *field)
-{
-	static const struct choice words[] = {{"true", 1}, {"yes", 1},   {"on", 1},
+static const struct choice boolean_words[] = {{"true", 1}, {"yes", 1},   {"on", 1},
 					      {"1", 1},    {"false", 0}, {"no", 0},
 					      {"off", 0},  {"0", 0},     {NULL, 0}};
-	const struct choice *choice = find_choice(words, value->text);
+
+bool value_is_boolean(const char *text)
+{
+	return find_choice(boolean_words, text);
+}
+
+static int store_boolean(const struct value *value, bool *field)
+{
+	const struct choice *choice = find_choice(boolean_words, value->text);
 
 	if (!choice)
 		return value_reject(value, "true or false (or yes, no, on, off)");

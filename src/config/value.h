@@ -16,6 +16,7 @@ int value_store(const struct value *value, void *field);
 /* Parses a whole number within the key's range, or one of the key's keywords. */
 int value_number(const struct value *value, int64_t *number);
 int value_uuid(const struct value *value, uint8_t uuid[16]);
+bool value_is_boolean(const char *text);
 
 /* Parts of value_store. */
 int value_store_address(const struct value *value, char *field);

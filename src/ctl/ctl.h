@@ -9,10 +9,13 @@
 #include "config/arguments.h"
 
 #define MAX_OPERANDS 8
+#define MAX_OWN_FLAGS 32
 
 enum flag_id {
 	FLAG_SOCKET,
 	FLAG_JSON,
+	FLAG_OUTPUT_FORMAT,
+	FLAG_RAW_BINARY,
 	FLAG_HELP,
 	FLAG_VERSION,
 	FLAG_FORCE,
@@ -31,15 +34,17 @@ enum flag_id {
 };
 
 #define FLAG_BIT(id) (1U << (id))
-#define COMMON_FLAGS \
-	(FLAG_BIT(FLAG_SOCKET) | FLAG_BIT(FLAG_JSON) | FLAG_BIT(FLAG_HELP) | FLAG_BIT(FLAG_VERSION))
+#define COMMON_FLAGS                                                                  \
+	(FLAG_BIT(FLAG_SOCKET) | FLAG_BIT(FLAG_JSON) | FLAG_BIT(FLAG_OUTPUT_FORMAT) | \
+	 FLAG_BIT(FLAG_HELP) | FLAG_BIT(FLAG_VERSION))
 
 struct command_line {
 	const struct subcommand *command;
 	const char *operands[MAX_OPERANDS];
 	unsigned operand_count;
-	const char *flags[FLAG_COUNT]; /* NULL if not given */
-	struct arguments path;         /* the flags of a target and path, for discover */
+	const char *flags[FLAG_COUNT];        /* NULL if not given */
+	const char *own_flags[MAX_OWN_FLAGS]; /* likewise, of the command's own table */
+	struct arguments path;                /* the flags of a target and path, for discover */
 };
 
 struct subcommand {
@@ -48,6 +53,9 @@ struct subcommand {
 	unsigned min_operands, max_operands;
 	unsigned flags;
 	bool takes_path_flags;
+	/* For flags whose letters mean something else in other commands. */
+	const struct flag *own_flags;
+	unsigned own_flag_count;
 };
 
 /* help.c */

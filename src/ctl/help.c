@@ -8,6 +8,9 @@
 const struct flag flags[FLAG_COUNT] = {
 	[FLAG_SOCKET] = {"--socket", "PATH", .help = "the daemon's control socket"},
 	[FLAG_JSON] = {"--json", .help = "print JSON"},
+	[FLAG_OUTPUT_FORMAT] = {"--output-format", "FORMAT", .letter = 'o',
+		.help = "normal, json or, for --raw-binary, binary"},
+	[FLAG_RAW_BINARY] = {"--raw-binary", .help = "print the target's bytes", .letter = 'b'},
 	[FLAG_HELP] = {"--help", .help = "show help; after a command, with examples",
 		.letter = 'h'},
 	[FLAG_VERSION] = {"--version", .help = "show the version", .letter = 'V'},
@@ -46,13 +49,13 @@ static const struct subcommand commands[] = {
 	{"id-ctrl", "NAME [PATH]", "show a controller's Identify data",
 	 "  nvmfctl id-ctrl db\n"
 	 "  nvmfctl id-ctrl db 2 --json | jq .cntlid\n",
-	 run_id_ctrl, .min_operands = 1, .max_operands = 2},
+	 run_id_ctrl, .min_operands = 1, .max_operands = 2, .flags = FLAG_BIT(FLAG_RAW_BINARY)},
 	{"id-ns", "NAME/nsN [PATH]", "show a namespace's Identify data",
 	 "  nvmfctl id-ns db/ns1\n",
-	 run_id_ns, .min_operands = 1, .max_operands = 2},
+	 run_id_ns, .min_operands = 1, .max_operands = 2, .flags = FLAG_BIT(FLAG_RAW_BINARY)},
 	{"smart-log", "NAME[/nsN] [PATH]", "show the health log",
 	 "  nvmfctl smart-log db\n",
-	 run_smart_log, .min_operands = 1, .max_operands = 2},
+	 run_smart_log, .min_operands = 1, .max_operands = 2, .flags = FLAG_BIT(FLAG_RAW_BINARY)},
 	{"reconnect", "NAME [PATH]", "connect afresh, now",
 	 "  nvmfctl reconnect db\n"
 	 "  nvmfctl reconnect db 192.0.2.10:4420\n",

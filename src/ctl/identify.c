@@ -144,8 +144,14 @@ static int run_fields(const struct command_line *cmdline, unsigned name_kinds,
 
 	if (!response)
 		return EXIT_FAILURE;
-	response_data(response, &data, sizeof(data));
+
+	size_t length = response_data(response, &data, sizeof(data));
+
 	json_object_put(response);
+	if (cmdline->flags[FLAG_RAW_BINARY]) {
+		fwrite(&data, 1, length, stdout);
+		return EXIT_SUCCESS;
+	}
 	if (fields == namespace_fields && !data.namespace.nsze)
 		return print_error("%s: the target has no such namespace", cmdline->operands[0]);
 

@@ -97,32 +97,49 @@ bool parse_seconds(const char *text, uint64_t *time)
 	return true;
 }
 
-static int parse_flag(struct command_line *cmdline, const struct argument *argument)
+/* Where the value of a flag, of the command's own or of the program's, is kept. */
+static const char **flag_slot(struct command_line *cmdline, const struct flag *flag)
 {
+	for (unsigned i = 0; cmdline->command && i < cmdline->command->own_flag_count; i++)
+		if (flag == &cmdline->command->own_flags[i])
+			return &cmdline->own_flags[i];
+	return &cmdline->flags[flag - flags];
+}
+
+static int parse_flag(struct command_line *cmdline, struct argument *argument)
+{
+	const struct subcommand *command = cmdline->command;
 	const struct flag *flag = argument->flag;
-	const char *word = argument->word;
 	struct config_error error;
 
-	if (!flag && cmdline->command && cmdline->command->takes_path_flags)
+	/* In `discover --force`, the flag is nvme-cli's, not that of our other commands. */
+	if (flag && command && command->takes_path_flags &&
+	    !((COMMON_FLAGS | command->flags) & FLAG_BIT(flag - flags)))
+		argument->foreign = nvme_cli_flag_find(flag->name + 2);
+	if ((!flag || argument->foreign) && command && command->takes_path_flags)
 		return arguments_add_flag(&cmdline->path, argument, &error) < 0
 			       ? usage_error(cmdline, "%s", error.text)
 			       : 0;
 	/* Show only the flag's name: its value could be a secret. */
 	if (!flag)
-		return usage_error(cmdline, "unknown flag %.*s",
-				   word[1] == '-' ? (int)strcspn(word, "=") : 2, word);
-	if (cmdline->flags[flag - flags] && flag->value)
+		return usage_error(cmdline, "unknown flag %s", config_redact(argument->name));
+
+	const char **slot = flag_slot(cmdline, flag);
+
+	if (*slot && flag->value)
 		return usage_error(cmdline, "%s is given twice", flag->name);
 	if (argument->value && !flag->value)
 		return usage_error(cmdline, "%s takes no value", flag->name);
 	if (!argument->value && flag->value)
 		return usage_error(cmdline, "%s needs a value", flag->name);
-	cmdline->flags[flag - flags] = flag->value ? argument->value : "";
+	*slot = flag->value ? argument->value : "";
+	if (flag == &flags[FLAG_OUTPUT_FORMAT] && !strcmp(*slot, "json"))
+		cmdline->flags[FLAG_JSON] = "";
 	errors_as_json = cmdline->flags[FLAG_JSON];
 	return 0;
 }
 
-static int parse_operand(struct command_line *cmdline, const char *word)
+static int parse_operand(struct command_line *cmdline, struct flag_parser *parser, const char *word)
 {
 	if (!cmdline->command && !strcmp(word, "help")) {
 		cmdline->flags[FLAG_HELP] = "";
@@ -130,11 +147,30 @@ static int parse_operand(struct command_line *cmdline, const char *word)
 		cmdline->command = subcommand_find(word);
 		if (!cmdline->command)
 			return usage_error(cmdline, "unknown command \"%s\"", config_redact(word));
+		if (cmdline->command->own_flags)
+			flag_parser_use_flags(parser, cmdline->command->own_flags,
+					      cmdline->command->own_flag_count);
 	} else if (cmdline->operand_count < cmdline->command->max_operands && *word) {
 		cmdline->operands[cmdline->operand_count++] = word;
 	} else {
 		return usage_error(cmdline, "unexpected argument \"%s\"", config_redact(word));
 	}
+	return 0;
+}
+
+/* nvme-cli's -o stands for --json or --raw-binary. */
+static int check_output_format(struct command_line *cmdline)
+{
+	const char *format = cmdline->flags[FLAG_OUTPUT_FORMAT];
+	bool has_raw = cmdline->command->flags & FLAG_BIT(FLAG_RAW_BINARY);
+
+	if (format && has_raw && !strcmp(format, "binary"))
+		cmdline->flags[FLAG_RAW_BINARY] = "";
+	else if (format && strcmp(format, "json") != 0 && strcmp(format, "normal") != 0)
+		return usage_error(cmdline, "the output formats of %s are normal%s and json",
+				   cmdline->command->name, has_raw ? ", binary" : "");
+	if (cmdline->flags[FLAG_RAW_BINARY] && cmdline->flags[FLAG_JSON])
+		return usage_error(cmdline, "the output cannot be both binary and JSON");
 	return 0;
 }
 
@@ -145,7 +181,7 @@ static int run(struct command_line *cmdline, int argc, char **argv)
 
 	flag_parser_init(&parser, argc, argv, flags, FLAG_COUNT);
 	while (flag_parser_next(&parser, &argument)) {
-		int status = argument.is_operand ? parse_operand(cmdline, argument.word)
+		int status = argument.is_operand ? parse_operand(cmdline, &parser, argument.word)
 						 : parse_flag(cmdline, &argument);
 
 		if (status)
@@ -168,7 +204,7 @@ static int run(struct command_line *cmdline, int argc, char **argv)
 	if (cmdline->operand_count < cmdline->command->min_operands)
 		return usage_error(cmdline, "%s needs %s", cmdline->command->name,
 				   cmdline->command->operands);
-	return cmdline->command->run(cmdline);
+	return check_output_format(cmdline) ? EX_USAGE : cmdline->command->run(cmdline);
 }
 
 int main(int argc, char **argv)

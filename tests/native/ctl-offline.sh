@@ -12,6 +12,7 @@ test_usage_errors() {
 	for words in '' dance 'status a b' 'status --force' 'status --bogus' 'status a/ns1' 'accept a' \
 		'accept a/ns0' 'accept a/ns4294967297' 'accept a/1' reconnect 'wait a --timeout' \
 		'wait a --timeout soon' 'wait a --timeout nan' 'iostat 0' 'iostat 1 x' 'list --json=1' discover \
+		'list -o binary' 'id-ctrl a -b --json' 'discover -t tcp -a 127.0.0.1 --raw file' \
 		'list --js' 'list --JSON' 'list -' 'list -hV' 'list -- a --json' '-t tcp discover -a 127.0.0.1' \
 		'discover -t pigeon -a 127.0.0.1' 'reservation steal a/ns1' 'reservation register a/ns1' \
 		'reservation acquire a/ns1 --key 1 --type 7' 'reservation report a/ns1 --key 1' \
@@ -62,6 +63,8 @@ test_discover() {
 	ask discovery add traddr=x trsvcid=1 nqn=nqn.2026-01.test:fc trtype=2
 	assert_matches "$(discover)" "subsystem +tcp +127.0.0.1 +$TARGET_PORT +- +$NQN.*referral.*transport: 1"
 	assert_equal "$(discover --json | jq -r '.entries[] | select(.kind == "subsystem").nqn')" "$NQN"
+	assert_prints "$(discover --json)" discover -pD --force -W 2 -c 2 -gG -o json 2>warnings
+	assert_matches "$(<warnings)" 'persistent has no counterpart.*duplicate-connect.*force.*nr-write-queues'
 	ask wait controllers 0 exactly
 	ask rule fail op=discovery-log status=2 dnr=1
 	assert_fails 'Invalid Field' discover

@@ -120,9 +120,27 @@ static void flags_have_several_spellings_and_any_order(void **state)
 	assert_string_equal(arguments.file, "--check");
 }
 
+static void nvme_connect_flags_work_or_are_named(void **state)
+{
+	const struct target_config *target =
+		run(ONE "-c 2 -F 5 -DgGQ32 -W 4 --nr_poll_queues=2 -J none -hostnqn h -tos=8");
+
+	assert_int_equal(target->paths->reconnect_delay, 2);
+	assert_int_equal(target->fast_io_fail_tmo, 5);
+	assert_true(target->paths->hdr_digest);
+	assert_true(target->paths->data_digest);
+	assert_int_equal(target->paths->queue_size, 32);
+	assert_string_equal(target->nexus.hostnqn, "h");
+	assert_int_equal(target->paths->tos, 8);
+	assert_holds(printed, "--duplicate-connect has no counterpart");
+	assert_holds(printed, "--nr-write-queues has no counterpart");
+	assert_holds(printed, "--nr-poll-queues has no counterpart");
+}
+
 static void secrets_leave_the_command_line(void **state)
 {
-	static const char *const forms[] = {ONE "--dhchap-secret=" HOST_KEY, ONE "-S " HOST_KEY};
+	static const char *const forms[] = {ONE "--dhchap-secret=" HOST_KEY, ONE "-S " HOST_KEY,
+					    ONE "-gS" HOST_KEY, ONE "--kxchap-secret " HOST_KEY};
 
 	for (size_t i = 0; i < ARRAY_SIZE(forms); i++) {
 		assert_string_equal(run(forms[i])->paths->dhchap_secret, HOST_KEY);
@@ -143,8 +161,15 @@ static void mistakes_are_usage_errors(void **state)
 		{ONE "--queue 32", "unknown flag --queue"},
 		{ONE "--chec", "unknown flag --chec"},
 		{ONE "--check=yes", "--check takes no value"},
-		{ONE "-help", "unknown flag -h"},
-		{ONE "-gG", "true or false"},
+		{ONE "-hostnq n", "unknown flag -h"},
+		{ONE "-gz", "unknown flag -z"},
+		{ONE "-g=G", "true or false"},
+		{ONE "-gQ", "--queue-size needs a value"},
+		{ONE "-W", "--nr-write-queues needs a value"},
+		{ONE "--concat", "--concat has no counterpart"},
+		{ONE "--keyring .nvme", "--keyring has no counterpart"},
+		{ONE "-J config.json", "nvmfctl import"},
+		{ONE "--device /dev/nvme0", "--device, a controller of the kernel's"},
 		{ONE "-Q", "--queue-size needs a value"},
 		{"-t tcp -a a -n n -", "unknown flag -"},
 		{ONE "--paths x", "unknown flag"},
@@ -205,6 +230,7 @@ int main(void)
 		CONFIG_TEST(the_file_has_a_default),
 		CONFIG_TEST(flags_describe_one_target),
 		CONFIG_TEST(flags_have_several_spellings_and_any_order),
+		CONFIG_TEST(nvme_connect_flags_work_or_are_named),
 		CONFIG_TEST(secrets_leave_the_command_line),
 		CONFIG_TEST(mistakes_are_usage_errors),
 		CONFIG_TEST(help_and_version_end_the_program),
