@@ -24,7 +24,8 @@ static void reloaded(struct reload_waiter *waiter, const char *error)
 	struct client *client = container_of(waiter, struct client, reload);
 
 	if (error)
-		client_refuse(client, "reload failed, and nothing has changed: %s", error);
+		client_refuse(client, daemon_is_stopping(client) ? CODE_STOPPING : CODE_INVALID,
+			      "reload failed, and nothing has changed: %s", error);
 	else
 		succeed(client);
 }
@@ -135,7 +136,7 @@ static bool act_on_paths(struct client *client, void (*act)(struct client *, str
 	if (!count)
 		return false;
 	if (target->stop.phase != STOP_NONE) {
-		client_refuse(client, "%s is being removed", target->name);
+		client_refuse(client, CODE_CONFLICT, "%s is being removed", target->name);
 		return false;
 	}
 
@@ -198,7 +199,7 @@ static bool collect_results(struct client *client, path_result_fn *has_result)
 				    "%s%s: %s", used ? ". " : "", before->label, failure);
 	}
 	if (all && *snapshots->failure)
-		client_refuse(client, "%s", snapshots->failure);
+		client_refuse(client, CODE_UNREACHABLE, "%s", snapshots->failure);
 	return all && !*snapshots->failure;
 }
 
@@ -276,8 +277,8 @@ static struct target *scanned_target(struct client *client)
 	struct target *target = client_target(client);
 
 	if (target && !target_count_paths(target, CONTROLLER_LIVE)) {
-		client_refuse(client, "%s has no live path; it is scanned when one connects",
-			      target->name);
+		client_refuse(client, CODE_UNREACHABLE,
+			      "%s has no live path; it is scanned when one connects", target->name);
 		return NULL;
 	}
 	set_timeout_error(client, "%s: timed out; the scan has not ended", client->name);
@@ -310,7 +311,8 @@ static void check_accept(struct client *client)
 	const struct volume *volume = target_find_volume(target, client->nsid);
 
 	if (!volume || volume->state != VOLUME_PRESENT)
-		client_refuse(client, "%s/ns%u is accepted, but cannot be served: %s", client->name,
+		client_refuse(client, CODE_CONFLICT,
+			      "%s/ns%u is accepted, but cannot be served: %s", client->name,
 			      client->nsid, volume_obstacle(client, volume));
 	else if (exports_are_settled(client->env->targets->exports))
 		succeed(client);
@@ -330,7 +332,8 @@ void handle_accept(struct client *client)
 	if (!error)
 		client_wait(client, CONTROL_ACTION_LIMIT, check_accept);
 	else
-		client_refuse(client, "%s/ns%u %s", client->name, client->nsid,
+		client_refuse(client, error == -ENOTCONN ? CODE_UNREACHABLE : CODE_CONFLICT,
+			      "%s/ns%u %s", client->name, client->nsid,
 			      error == -EALREADY ? "has not changed: there is nothing to accept"
 			      : error == -EPERM
 				      ? "is pinned by the uuid key: change that and reload"

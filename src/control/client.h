@@ -41,7 +41,8 @@ struct client {
  * ends.
  */
 void client_answer(struct client *client, json_t *answer);
-void client_refuse(struct client *client, const char *format, ...) PRINTF_LIKE(2, 3);
+void client_refuse(struct client *client, enum error_code code, const char *format, ...)
+	PRINTF_LIKE(3, 4);
 /* Polls check, which may be NULL, until the client is answered or limit has passed. */
 void client_wait(struct client *client, uint64_t limit, void (*check)(struct client *));
 

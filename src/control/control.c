@@ -87,7 +87,8 @@ static bool send_output(struct client *client)
 
 void client_answer(struct client *client, json_t *answer)
 {
-	static const char no_memory[] = "{\"error\":\"the daemon is out of memory\"}";
+	static const char no_memory[] =
+		"{\"error\":\"the daemon is out of memory\",\"code\":\"system\"}";
 
 	stop_waiting(client);
 	client->answer = answer;
@@ -104,7 +105,7 @@ void client_answer(struct client *client, json_t *answer)
 	set_timer(client, more ? IDLE_LIMIT : 0);
 }
 
-void client_refuse(struct client *client, const char *format, ...)
+void client_refuse(struct client *client, enum error_code code, const char *format, ...)
 {
 	json_t *answer = json_object_new_object();
 	char text[2048];
@@ -114,6 +115,7 @@ void client_refuse(struct client *client, const char *format, ...)
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	put_text(answer, "error", text);
+	put_text(answer, "code", error_code_name(code));
 	put_flag(answer, "stopping", daemon_is_stopping(client));
 	client_answer(client, answer);
 }
@@ -127,7 +129,7 @@ static void recheck(struct client *client)
 	if (!client->waiting)
 		return;
 	if (now >= client->deadline)
-		client_refuse(client, "%s", client->timeout_error);
+		client_refuse(client, CODE_TIMEOUT, "%s", client->timeout_error);
 	else
 		set_timer(client, min_u64(client->deadline - now, CHECK_INTERVAL));
 }
@@ -157,16 +159,18 @@ static void dispatch(struct client *client)
 		if (strcmp(handlers[i].command, command) == 0)
 			handler = &handlers[i];
 	if (!*command)
-		client_refuse(client, "the request is not a JSON object with a command");
+		client_refuse(client, CODE_INVALID,
+			      "the request is not a JSON object with a command");
 	else if (!handler)
-		client_refuse(client, "this daemon (" PACKAGE_VERSION ") has no command \"%s\"",
-			      command);
+		client_refuse(client, CODE_UNSUPPORTED,
+			      "this daemon (" PACKAGE_VERSION ") has no command \"%s\"", command);
 	else if (get_member(client->request, "nsid") && (!nsid || nsid >= UINT32_MAX))
-		client_refuse(client, "the NSID is out of range");
+		client_refuse(client, CODE_INVALID, "the NSID is out of range");
 	else if (handler->waits && daemon_is_stopping(client))
-		client_refuse(client, "the daemon is stopping");
+		client_refuse(client, CODE_STOPPING, "the daemon is stopping");
 	else if (handler->waits && client->control->waiting >= MAX_WAITING)
-		client_refuse(client, "%d other requests are waiting already", MAX_WAITING);
+		client_refuse(client, CODE_BUSY, "%d other requests are waiting already",
+			      MAX_WAITING);
 	else
 		handler->handle(client);
 }
@@ -194,7 +198,8 @@ static void read_request(struct client *client)
 	else if (whole)
 		dispatch(client);
 	else
-		client_refuse(client, "the request is longer than %d bytes", CONTROL_REQUEST_MAX);
+		client_refuse(client, CODE_INVALID, "the request is longer than %d bytes",
+			      CONTROL_REQUEST_MAX);
 }
 
 static void client_ready(struct watch *watch, uint32_t events)
@@ -227,8 +232,12 @@ static bool is_trusted(int fd)
 }
 
 /* Allocates no client, so that unauthorized users cannot exhaust MAX_CLIENTS. */
-static void reject_connection(int fd, const char *line)
+static void reject_connection(int fd, enum error_code code, const char *why)
 {
+	char line[256];
+
+	text_format(line, sizeof(line), "{\"error\":\"%s\",\"code\":\"%s\"}\n", why,
+		    error_code_name(code));
 	send(fd, line, strlen(line), MSG_NOSIGNAL);
 	close(fd);
 }
@@ -236,8 +245,8 @@ static void reject_connection(int fd, const char *line)
 static void add_client(struct control *control, int fd)
 {
 	if (!is_trusted(fd)) {
-		reject_connection(
-			fd, "{\"error\":\"only root and the daemon's user may control it\"}\n");
+		reject_connection(fd, CODE_DENIED,
+				  "only root and the daemon's user may control it");
 		return;
 	}
 
@@ -245,7 +254,7 @@ static void add_client(struct control *control, int fd)
 
 	if (!client ||
 	    loop_watch(control->env->loop, &client->watch, fd, EPOLLIN, client_ready) < 0) {
-		reject_connection(fd, "{\"error\":\"the daemon has too many clients\"}\n");
+		reject_connection(fd, CODE_BUSY, "the daemon has too many clients");
 		free(client);
 		return;
 	}
@@ -317,7 +326,7 @@ void control_review(struct control *control)
 		return;
 	list_for_each(struct client, client, &control->clients, link) {
 		if (client->waiting && client->check && daemon_is_stopping(client))
-			client_refuse(client, "the daemon is stopping");
+			client_refuse(client, CODE_STOPPING, "the daemon is stopping");
 		else if (client->waiting)
 			recheck(client);
 	}

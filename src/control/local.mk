@@ -7,5 +7,6 @@ libnvmf_a_SOURCES += \
 	src/control/listener.h \
 	src/control/lookup.c \
 	src/control/passthru.c \
+	src/control/protocol.c \
 	src/control/protocol.h \
 	src/control/status.c

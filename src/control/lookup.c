@@ -9,8 +9,8 @@ struct target *client_target(struct client *client)
 	const struct target_entry *entry = target_table_find(client->env->targets, client->name);
 
 	if (!entry)
-		client_refuse(client, "there is no target \"%s\"; see `nvmfctl status`",
-			      client->name);
+		client_refuse(client, CODE_NOT_FOUND,
+			      "there is no target \"%s\"; see `nvmfctl status`", client->name);
 	return entry ? entry->target : NULL;
 }
 
@@ -20,8 +20,8 @@ struct volume *client_volume(struct client *client)
 	struct volume *volume = target ? target_find_volume(target, client->nsid) : NULL;
 
 	if (target && !volume)
-		client_refuse(client, "%s has no ns%u; see `nvmfctl list`", client->name,
-			      client->nsid);
+		client_refuse(client, CODE_NOT_FOUND, "%s has no ns%u; see `nvmfctl list`",
+			      client->name, client->nsid);
 	return volume;
 }
 
@@ -64,12 +64,12 @@ unsigned client_paths(struct client *client, const struct target *target,
 		if (!paths[i]->leaving && (!*client->path || path_matches(paths[i], client->path)))
 			paths[count++] = paths[i];
 	if (!*client->path && !count)
-		client_refuse(client, "%s has no path", target->name);
+		client_refuse(client, CODE_NOT_FOUND, "%s has no path", target->name);
 	else if (!count)
-		client_refuse(client, "%s has no path \"%s\"; see `nvmfctl status`", target->name,
-			      client->path);
+		client_refuse(client, CODE_NOT_FOUND, "%s has no path \"%s\"; see `nvmfctl status`",
+			      target->name, client->path);
 	else if (*client->path && count > 1)
-		client_refuse(client,
+		client_refuse(client, CODE_INVALID,
 			      "\"%s\" fits %u paths of %s; give the number from `nvmfctl status`",
 			      client->path, count, target->name);
 	else

@@ -66,12 +66,12 @@ static void admin_done(struct nvme_request *req, const struct completion *cpl)
 	char text[STATUS_TEXT_SIZE];
 
 	if (client && cpl->disposition != DISPOSITION_COMPLETED)
-		client_refuse(client, "%s: %s", passthru->label,
+		client_refuse(client, CODE_UNREACHABLE, "%s: %s", passthru->label,
 			      cpl->disposition == DISPOSITION_DATA_ERROR
 				      ? "the data arrived damaged"
 				      : "the connection was lost");
 	else if (client && !status_is_success(cpl->status))
-		client_refuse(client, "%s: %s", passthru->label,
+		client_refuse(client, CODE_TARGET_ERROR, "%s: %s", passthru->label,
 			      status_text(text, cpl->status, false));
 	else if (client)
 		answer_data(client, passthru->data, req->command.length);
@@ -99,7 +99,7 @@ static struct controller *choose_controller(struct client *client)
 			chosen = paths[i];
 	}
 	if (!chosen)
-		client_refuse(client, "%s%s",
+		client_refuse(client, CODE_UNREACHABLE, "%s%s",
 			      *client->path ? controller_label(paths[0]->controller) : target->name,
 			      *client->path ? " is not connected" : " has no live path");
 	return chosen ? chosen->controller : NULL;
@@ -112,7 +112,7 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 	if (!controller)
 		return;
 	if (controller_admin_load(controller) >= MAX_ADMIN_LOAD) {
-		client_refuse(client, "%s: too many commands are unanswered",
+		client_refuse(client, CODE_BUSY, "%s: too many commands are unanswered",
 			      controller_label(controller));
 		return;
 	}
@@ -131,7 +131,8 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 	int error = controller_submit_admin(controller, &passthru->req);
 
 	if (error) {
-		client_refuse(client, "%s: %s", passthru->label, strerror(-error));
+		client_refuse(client, error == -EINVAL ? CODE_INVALID : CODE_UNREACHABLE, "%s: %s",
+			      passthru->label, strerror(-error));
 		free(passthru);
 	} else {
 		wait_for_completion(passthru, client, "");
@@ -168,10 +169,10 @@ static void reservation_done(struct remote_io *remote, int error)
 		answer_data(client, passthru->data,
 			    remote->io.direction == DATA_FROM_TARGET ? remote->io.length : 0);
 	else if (client && remote->io.status)
-		client_refuse(client, "%s: %s", passthru->label,
+		client_refuse(client, CODE_TARGET_ERROR, "%s: %s", passthru->label,
 			      status_text(text, remote->io.status, false));
 	else if (client)
-		client_refuse(client,
+		client_refuse(client, CODE_UNREACHABLE,
 			      "%s: the path was lost, and the command may or may not have run; see "
 			      "`nvmfctl reservation report`",
 			      passthru->label);
@@ -249,7 +250,9 @@ void handle_reservation(struct client *client)
 	    !build_reservation(passthru, client->request, max_reservation_data(volume->target)))
 		why = "reservations have no such action";
 	if (why)
-		client_refuse(client, "%s/ns%u: %s", client->name, client->nsid, why);
+		client_refuse(client,
+			      volume->service == SERVICE_UP ? CODE_UNSUPPORTED : CODE_UNREACHABLE,
+			      "%s/ns%u: %s", client->name, client->nsid, why);
 	if (why || !passthru) {
 		free(passthru);
 		return;

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "config/arguments.h"
+#include "control/protocol.h"
 
 #define MAX_OPERANDS 8
 #define MAX_OWN_FLAGS 32
@@ -65,7 +66,7 @@ const struct subcommand *subcommand_find(const char *name);
 void print_help(const struct subcommand *command);
 
 /* main.c. Both print the message. They return EXIT_FAILURE and EX_USAGE respectively. */
-int print_error(const char *format, ...) PRINTF_LIKE(1, 2);
+int print_error(enum error_code code, const char *format, ...) PRINTF_LIKE(2, 3);
 int usage_error(const struct command_line *cmdline, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Decimal, or hexadecimal after 0x. */
 bool parse_number(const char *text, uint64_t *number);

@@ -24,7 +24,7 @@ int run_hostnqn(const struct command_line *cmdline)
 	char hostid[UUID_TEXT_SIZE];
 
 	if (config_host_identity(&host, &error) < 0)
-		return print_error("%s", error.text);
+		return print_error(CODE_INVALID, "%s", error.text);
 
 	json_t *identity = json_object_new_object();
 
@@ -169,7 +169,8 @@ static void on_listed(struct discoverer *discoverer, bool changed)
 
 static void on_failed(struct discoverer *discoverer)
 {
-	print_error("%s: %s", controller_label(discoverer->controller), discoverer->error);
+	print_error(CODE_UNREACHABLE, "%s: %s", controller_label(discoverer->controller),
+		    discoverer->error);
 	discoverer_stop(discoverer, false);
 }
 
@@ -187,13 +188,13 @@ int run_discover(const struct command_line *cmdline)
 	if (!cmdline->path.values[KEY_TRANSPORT] || !cmdline->path.values[KEY_TRADDR])
 		return usage_error(cmdline, "discover needs -t rdma|tcp and -a ADDRESS");
 	if (arguments_target(&cmdline->path, true, &context.service, &error) < 0)
-		return print_error("%s", error.text);
+		return print_error(CODE_INVALID, "%s", error.text);
 
 	int result = loop_init(&context.loop);
 
 	if (result < 0) {
 		target_config_free(&context.service);
-		return print_error("cannot start: %s", strerror(-result));
+		return print_error(CODE_SYSTEM, "cannot start: %s", strerror(-result));
 	}
 	signal(SIGPIPE, SIG_IGN);
 	/* Silence the log: the controller code would report the failure that on_failed prints. */
@@ -202,7 +203,7 @@ int run_discover(const struct command_line *cmdline)
 			   context.service.paths, &events, &context))
 		loop_run(&context.loop);
 	else
-		print_error("out of memory");
+		print_error(CODE_SYSTEM, "out of memory");
 	signal(SIGPIPE, SIG_DFL);
 
 	int status = print_result(cmdline, context.result,

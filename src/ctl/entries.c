@@ -223,7 +223,7 @@ static void show_settings(json_t *object, const char *separator)
 		char *quoted = text ? config_quote(json_object_get_string(value)) : NULL;
 
 		if (text && !quoted)
-			exit(print_error("out of memory"));
+			exit(print_error(CODE_SYSTEM, "out of memory"));
 		printf("%s = %s;%s", key, text ? quoted : json_object_get_string(value), separator);
 		free(quoted);
 	}

@@ -153,7 +153,8 @@ static int run_fields(const struct command_line *cmdline, unsigned name_kinds,
 		return EXIT_SUCCESS;
 	}
 	if (fields == namespace_fields && !data.namespace.nsze)
-		return print_error("%s: the target has no such namespace", cmdline->operands[0]);
+		return print_error(CODE_NOT_FOUND, "%s: the target has no such namespace",
+				   cmdline->operands[0]);
 
 	json_t *object = json_object_new_object();
 

@@ -241,5 +241,5 @@ int run_import(const struct command_line *cmdline)
 	if (!result)
 		return print_result(cmdline, import.entries, entries_print);
 	json_object_put(import.entries);
-	return print_error("%s", import.error.text);
+	return print_error(CODE_INVALID, "%s", import.error.text);
 }

@@ -22,7 +22,8 @@ static void print_json(json_t *object, int style)
 	puts(text ? text : "null");
 }
 
-PRINTF_LIKE(1, 0) static void vprint_error(const char *format, va_list arguments)
+PRINTF_LIKE(2, 0)
+static void vprint_error(enum error_code code, const char *format, va_list arguments)
 {
 	char text[4096], shown[4 * sizeof(text)];
 
@@ -33,17 +34,18 @@ PRINTF_LIKE(1, 0) static void vprint_error(const char *format, va_list arguments
 		json_t *object = json_object_new_object();
 
 		put_text(object, "error", shown);
+		put_text(object, "code", error_code_name(code));
 		print_json(object, JSON_C_TO_STRING_PLAIN);
 		json_object_put(object);
 	}
 }
 
-int print_error(const char *format, ...)
+int print_error(enum error_code code, const char *format, ...)
 {
 	va_list arguments;
 
 	va_start(arguments, format);
-	vprint_error(format, arguments);
+	vprint_error(code, format, arguments);
 	va_end(arguments);
 	return EXIT_FAILURE;
 }
@@ -53,7 +55,7 @@ int usage_error(const struct command_line *cmdline, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	vprint_error(format, arguments);
+	vprint_error(CODE_USAGE, format, arguments);
 	va_end(arguments);
 	fprintf(stderr, "Try \"nvmfctl %s%s--help\".\n",
 		cmdline->command ? cmdline->command->name : "", cmdline->command ? " " : "");
@@ -67,7 +69,7 @@ int print_result(const struct command_line *cmdline, json_t *result, void (*show
 	if (!result)
 		return EXIT_FAILURE;
 	if (put_failed())
-		status = print_error("out of memory");
+		status = print_error(CODE_SYSTEM, "out of memory");
 	else if (cmdline->flags[FLAG_JSON])
 		print_json(result, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED);
 	else if (show)
@@ -135,7 +137,7 @@ static int parse_flag(struct command_line *cmdline, struct argument *argument)
 	*slot = flag->value ? argument->value : "";
 	if (flag == &flags[FLAG_OUTPUT_FORMAT] && !strcmp(*slot, "json"))
 		cmdline->flags[FLAG_JSON] = "";
-	errors_as_json = cmdline->flags[FLAG_JSON];
+	errors_as_json |= cmdline->flags[FLAG_JSON] != NULL;
 	return 0;
 }
 
@@ -207,18 +209,28 @@ static int run(struct command_line *cmdline, int argc, char **argv)
 	return check_output_format(cmdline) ? EX_USAGE : cmdline->command->run(cmdline);
 }
 
+/* Looks ahead, so that a mistake before --json is reported as JSON too. */
+static bool asks_for_json(char **words)
+{
+	for (; *words && strcmp(*words, "--") != 0; words++)
+		if (!strcmp(*words, flags[FLAG_JSON].name))
+			return true;
+	return false;
+}
+
 int main(int argc, char **argv)
 {
 	struct command_line cmdline = {0};
 
 	/* Table cells are UTF-8 in any locale, and libsmartcols measures them by LC_CTYPE. */
 	setlocale(LC_CTYPE, "C.UTF-8");
+	errors_as_json = asks_for_json(argv);
 
 	int status = run(&cmdline, argc, argv);
 
 	arguments_free(&cmdline.path);
 	errors_as_json = false;
 	if (fflush(stdout) != 0 || ferror(stdout))
-		return print_error("cannot write the output: %s", strerror(errno));
+		return print_error(CODE_SYSTEM, "cannot write the output: %s", strerror(errno));
 	return status;
 }

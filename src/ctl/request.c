@@ -8,7 +8,6 @@
 
 #include "base/text.h"
 #include "config/error.h"
-#include "control/protocol.h"
 #include "ctl/ctl.h"
 
 #define SHORT_TIMEOUT (15 * SEC) /* for requests that the daemon answers from memory */
@@ -119,17 +118,21 @@ static int send_and_receive(const char *path, json_t *request, uint64_t deadline
 static json_t *check_response(const char *path, int error, json_t *response)
 {
 	if (error == -ENOENT || error == -ECONNREFUSED)
-		print_error("no daemon is listening on %s; is nvmf-fused running?", path);
+		print_error(CODE_NO_DAEMON, "no daemon is listening on %s; is nvmf-fused running?",
+			    path);
 	else if (error == -EACCES)
-		print_error("cannot open %s: only root and the daemon's user may control it", path);
+		print_error(CODE_DENIED,
+			    "cannot open %s: only root and the daemon's user may control it", path);
 	else if (error == -ECONNRESET)
-		print_error("the daemon at %s hung up without an answer", path);
+		print_error(CODE_NO_DAEMON, "the daemon at %s hung up without an answer", path);
 	else if (error == -ETIMEDOUT)
-		print_error("the daemon at %s does not answer", path);
+		print_error(CODE_TIMEOUT, "the daemon at %s does not answer", path);
 	else if (error)
-		print_error("cannot ask the daemon at %s: %s", path, strerror(-error));
+		print_error(error == -EAGAIN ? CODE_BUSY : CODE_SYSTEM,
+			    "cannot ask the daemon at %s: %s", path, strerror(-error));
 	else if (get_member(response, "error"))
-		print_error("%s", get_text(response, "error"));
+		print_error(error_code_find(get_text(response, "code")), "%s",
+			    get_text(response, "error"));
 	else
 		return response;
 	json_object_put(response);

@@ -12,7 +12,7 @@
 static void require(bool success)
 {
 	if (!success)
-		exit(print_error("out of memory"));
+		exit(print_error(CODE_SYSTEM, "out of memory"));
 }
 
 void table_start(struct table *table, const char *indent, const char *headings)

@@ -114,6 +114,14 @@ ctl() {
 	"$BUILD/nvmfctl" --socket "$CONTROL" "$@"
 }
 
+# fails_with CODE ARGUMENT...: nvmfctl fails, and its JSON has that code and a message.
+fails_with() {
+	local output status=0
+	output=$(ctl "${@:2}" --json) || status=$?
+	assert_equal "$(jq -r '"\(.code) \(.error | type)"' <<<"$output")" "$1 string"
+	assert_equal $status "$([[ $1 == usage ]] && echo 64 || echo 1)"
+}
+
 # limit_locked_memory BYTES: for daemons started from now on, without root's exemption.
 limit_locked_memory() {
 	DAEMON_WRAPPER=(prlimit "--memlock=$1" setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock)

@@ -74,3 +74,30 @@ test_waiting_clients_are_bounded_and_leave_room() {
 	wait "${pids[@]}"
 	assert_equal "$(grep -o 'daemon is stopping' answers | wc -l)" 192
 }
+
+test_failures_have_codes() {
+	fails_with no-daemon status
+	fails_with usage dance
+	fails_with usage status --colour
+	fails_with invalid import missing.json
+	start_fixture bundled
+	fails_with not-found status other
+	fails_with not-found accept disk/ns9
+	fails_with conflict accept disk/ns1
+	fails_with timeout wait --timeout 0 disk/ns9
+	ask rule fail op=smart-log status=2 dnr=1
+	fails_with target-error smart-log disk
+	ask port 1 down
+	fails_with unreachable reconnect disk
+	fails_with unreachable discover -t tcp -a 127.0.0.1 -s "$TARGET_PORT"
+	echo 'colour = 1;' >>"$CONFIG"
+	fails_with invalid reload
+	assert_prints unsupported jq -r .code < <(send <<<'{"command":"dance"}')
+	assert_prints invalid jq -r .code < <(send <<<nonsense)
+}
+
+test_codes_are_in_the_manual() {
+	sed -n 's/^\t\[CODE_.*"\(.*\)",$/\1/p' "$TOP/src/control/protocol.c" >defined
+	grep -qx in-use defined
+	sed -n '/^\.Ss Failures/,/^\.El/s/^\.It Li //p' "$TOP/man/nvmfctl.8.in" | diff defined -
+}
