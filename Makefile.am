@@ -16,6 +16,7 @@ CLEANFILES =
 EXTRA_DIST = LICENSE
 
 nobase_dist_doc_DATA = README.md docs/architecture.md docs/performance.md docs/restart.md \
+	docs/compatibility.md \
 	docs/security.md docs/testing.md docs/troubleshooting.md docs/walkthrough.md
 
 # Everything but the main functions, so that the programs and the tests share it.
