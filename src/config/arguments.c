@@ -10,6 +10,7 @@
 enum daemon_flag {
 	DAEMON_FLAG_CONFIG,
 	DAEMON_FLAG_CHECK,
+	DAEMON_FLAG_SUPERVISE,
 	DAEMON_FLAG_HELP,
 	DAEMON_FLAG_VERSION
 };
@@ -17,6 +18,7 @@ enum daemon_flag {
 static const struct flag daemon_flags[] = {
 	[DAEMON_FLAG_CONFIG] = {.name = "--config", .value = "FILE"},
 	[DAEMON_FLAG_CHECK] = {.name = "--check"},
+	[DAEMON_FLAG_SUPERVISE] = {.name = "--supervise"},
 	[DAEMON_FLAG_HELP] = {.name = "--help", .letter = 'h'},
 	[DAEMON_FLAG_VERSION] = {.name = "--version", .letter = 'V'},
 };
@@ -53,11 +55,12 @@ static void print_flags(const char *title, enum key_scope scope)
 
 static void print_help(void)
 {
-	puts("Usage: nvmf-fused [--config FILE] [--check]\n"
+	puts("Usage: nvmf-fused [--config FILE] [--check] [--supervise]\n"
 	     "       nvmf-fused -t rdma|tcp -a ADDRESS [-s PORT] -n NQN [FLAG...] MOUNTPOINT\n"
 	     "Serves NVMe over Fabrics namespaces as the files MOUNTPOINT/NAME/nsN.\n\n"
 	     "      --config FILE               instead of " SYSCONFDIR "/nvmf-fused.conf\n"
 	     "      --check                     check the configuration and exit\n"
+	     "      --supervise                 keep the mount through crashes and restarts\n"
 	     "  -h, --help                      show this text\n"
 	     "  -V, --version                   show the version\n\n"
 	     "The other flags are for the form without a file. Each is a key described in\n"
@@ -248,6 +251,8 @@ enum arguments_result arguments_parse(struct arguments *arguments, int argc, cha
 				config_fail(&error, NULL, "%s takes no value", argument.flag->name);
 		} else if (argument.flag == &daemon_flags[DAEMON_FLAG_CHECK]) {
 			arguments->check = true;
+		} else if (argument.flag == &daemon_flags[DAEMON_FLAG_SUPERVISE]) {
+			arguments->supervise = true;
 		} else {
 			if (argument.flag == &daemon_flags[DAEMON_FLAG_HELP])
 				print_help();

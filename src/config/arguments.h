@@ -11,7 +11,7 @@ enum arguments_result {
 
 struct arguments {
 	const char *file; /* NULL if flags describe the target instead */
-	bool check;
+	bool check, supervise;
 	char *values[KEY_COUNT]; /* copies of the flags' values; NULL if not given */
 };
 

@@ -1,12 +1,18 @@
 libnvmf_a_SOURCES += \
 	src/daemon/daemon.c \
 	src/daemon/daemon.h \
+	src/daemon/fd_store.c \
+	src/daemon/fd_store.h \
 	src/daemon/fence_file.c \
 	src/daemon/fence_file.h \
+	src/daemon/notify_socket.c \
+	src/daemon/notify_socket.h \
 	src/daemon/process.c \
 	src/daemon/process.h \
 	src/daemon/reload.c \
 	src/daemon/reload.h \
+	src/daemon/supervisor.c \
+	src/daemon/supervisor.h \
 	src/daemon/systemd.c \
 	src/daemon/systemd.h \
 	src/daemon/workers.c \
@@ -14,3 +20,7 @@ libnvmf_a_SOURCES += \
 
 sbin_PROGRAMS += nvmf-fused
 nvmf_fused_SOURCES = src/daemon/main.c
+
+check_PROGRAMS += tests/unit/fd_store
+TESTS += tests/unit/fd_store
+tests_unit_fd_store_LDADD = $(LDADD) $(CMOCKA_LIBS)

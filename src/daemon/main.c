@@ -10,6 +10,7 @@
 #include "base/child.h"
 #include "base/log.h"
 #include "daemon/daemon.h"
+#include "daemon/supervisor.h"
 #include "export/fuse/fuse_export.h"
 
 /* Runs a helper process of an export, and exits with an errno. */
@@ -52,7 +53,8 @@ int main(int argc, char **argv)
 	if (parsed != ARGUMENTS_RUN)
 		return parsed == ARGUMENTS_USAGE ? EX_USAGE : EXIT_SUCCESS;
 
-	int status = run(&arguments);
+	int status = arguments.supervise && !arguments.check ? supervisor_run(&arguments)
+							     : run(&arguments);
 
 	arguments_free(&arguments);
 	return status;

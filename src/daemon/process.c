@@ -14,7 +14,7 @@
 /* Pinned buffers for each target. With an RDMA card's rings, the total stays below 32 MiB. */
 #define PIN_PER_TARGET ((size_t)28 * MIB)
 
-static void raise_limit(int resource)
+void process_raise_limit(int resource)
 {
 	struct rlimit limit;
 
@@ -27,8 +27,8 @@ static void raise_limit(int resource)
 void process_prepare(void)
 {
 	signal(SIGPIPE, SIG_IGN);
-	raise_limit(RLIMIT_NOFILE);
-	raise_limit(RLIMIT_MEMLOCK);
+	process_raise_limit(RLIMIT_NOFILE);
+	process_raise_limit(RLIMIT_MEMLOCK);
 	/*
 	 * Reclaim must not write to a file system on our own disks: that would deadlock.
 	 */

@@ -5,6 +5,8 @@
 
 /* Call it before any thread starts. */
 void process_prepare(void);
+/* Raises a soft limit to the hard one. */
+void process_raise_limit(int resource);
 /* Disables core dumps, permanently, if the configuration holds a secret. */
 void process_protect_secrets(const struct config *config);
 /* The bytes that each target may pin, given the number of targets. */

@@ -64,6 +64,8 @@ void systemd_write_links(const struct config *config)
 {
 	const char *directory = getenv("RUNTIME_DIRECTORY");
 
+	sd_notifyf(false, NOTIFY_MOUNTPOINT "=%s\n" NOTIFY_CONTROL_SOCKET "=%s", config->mountpoint,
+		   config->control_socket);
 	if (!directory)
 		return;
 	write_link(directory, "service-socket", config->control_socket);

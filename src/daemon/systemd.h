@@ -5,6 +5,9 @@
 #include "config/config.h"
 
 #define SYSTEMD_STATUS_SIZE 256
+/* Notifications for our own supervisor, which systemd ignores. */
+#define NOTIFY_MOUNTPOINT "X_NVMF_MOUNTPOINT"
+#define NOTIFY_CONTROL_SOCKET "X_NVMF_CONTROL_SOCKET"
 
 /* Starts zeroed. */
 struct notifier {
@@ -16,7 +19,7 @@ struct notifier {
 
 /*
  * Links the control socket and the mount point into RUNTIME_DIRECTORY, so that the units and
- * scripts/bench find them even after the configuration has been edited.
+ * scripts/bench find them even after the configuration has been edited. Also tells a supervisor.
  */
 void systemd_write_links(const struct config *config);
 

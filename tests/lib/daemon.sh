@@ -9,6 +9,7 @@ DAEMON=$BUILD/nvmf-fused
 DAEMON_LOG=$SCRATCH/daemon.log
 NOTIFICATIONS=$SCRATCH/notify.log
 DAEMON_PID=
+SUPERVISED=
 DAEMON_WRAPPER=() # a command that ends by executing its arguments, such as prlimit
 THREADS=${TEST_THREADS:-2}
 SEED=${TEST_SEED:-1}
@@ -107,6 +108,37 @@ stop_daemon() {
 kill_daemon() {
 	kill -KILL "$DAEMON_PID"
 	reap_daemon 137
+}
+
+# use_supervisor: daemons started from now on run under --supervise, whose process DAEMON_PID is.
+use_supervisor() {
+	SUPERVISED=1
+	# shellcheck disable=SC2016
+	DAEMON_WRAPPER=(bash -c 'exec "$@" --supervise' -)
+}
+
+supervised_pid() {
+	cut -d ' ' -f 1 "/proc/$DAEMON_PID/task/$DAEMON_PID/children"
+}
+
+# signal_supervised restart|crash
+signal_supervised() {
+	: >"$NOTIFICATIONS"
+	if [[ $1 == crash ]]; then
+		kill -KILL "$(supervised_pid)"
+	else
+		kill -USR2 "$DAEMON_PID"
+	fi
+}
+
+# replace_supervised restart|crash: returns once the next daemon is ready.
+replace_supervised() {
+	signal_supervised "$1"
+	wait_for daemon_ready
+}
+
+need_resend() {
+	printf '%s\n' 6.9 "$(uname -r)" | sort -CV || skip "needs Linux 6.9"
 }
 
 # ctl ARGUMENT...: nvmfctl, for this daemon.

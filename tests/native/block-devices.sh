@@ -139,17 +139,13 @@ test_it_returns_after_someone_detaches_it() {
 
 # hand_over SETTINGS
 hand_over() {
-	kill -USR2 "$DAEMON_PID"
-	reap_daemon 0
 	configure "$1"
-	start_daemon
+	replace_supervised restart
 }
 
 test_the_next_daemon_takes_over_the_device() {
 	local before
-	keeper "$SCRATCH/notify" >>"$NOTIFICATIONS" &
-	wait_for test -S "$SCRATCH/notify"
-	DAEMON_WRAPPER=(keeper "$SCRATCH/notify")
+	use_supervisor
 	serve
 	mount_fresh "$DEVICE"
 	before=$(attribute diskseq)
@@ -165,6 +161,15 @@ test_the_next_daemon_takes_over_the_device() {
 	umount fs
 	wait_for is_detached
 	assert_prints kept debugfs -R "cat file" backing
+}
+
+test_a_supervisor_that_gives_up_removes_the_device() {
+	use_supervisor
+	serve
+	echo "nonsense = 1;" >>"$CONFIG"
+	signal_supervised crash
+	reap_daemon 78
+	wait_for is_detached
 }
 
 test_a_dead_daemons_device_is_cleared() {

@@ -258,17 +258,14 @@ test_an_open_target_keeps_its_last_paths() {
 }
 
 test_a_restart_does_not_need_the_service() {
-	keeper "$SCRATCH/notify" >>"$NOTIFICATIONS" &
-	wait_for test -S "$SCRATCH/notify"
-	DAEMON_WRAPPER=(keeper "$SCRATCH/notify")
+	use_supervisor
 	start_apart
 	lists "$LOW" "$A"
 	serve
 	exec 3<>"$MNT/$A/ns1"
 	ask port 1 down
-	kill -USR2 "$DAEMON_PID"
-	reap_daemon 0
-	launch_daemon 3>&-
+	signal_supervised restart
+	wait_for daemon_logged "taking over the open files"
 	write_to 3
 	has_ports "$A" "$LOW"
 	lists "$HIGH" "$A"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2034
-# Restarts and crashes while files stay open. tests/tools/keeper.c stands in for systemd.
+# Restarts and crashes while files stay open. They run under --supervise, or, where a case
+# acts between two daemons, with tests/tools/keeper.c in place of systemd.
 
 # shellcheck source=tests/lib/observe.sh
 . "$TOP/tests/lib/observe.sh"
@@ -17,6 +18,12 @@ start_kept() {
 	start_fixture bundled "settings=keep_alive_tmo = 1;" "$@"
 }
 
+# start_supervised [KEY=VALUE...]: likewise.
+start_supervised() {
+	use_supervisor
+	start_fixture bundled "settings=keep_alive_tmo = 1;" "$@"
+}
+
 # end_daemon restart|crash
 end_daemon() {
 	if [[ $1 == crash ]]; then
@@ -29,18 +36,18 @@ end_daemon() {
 
 # replace_daemon restart|crash
 replace_daemon() {
-	end_daemon "$1"
-	start_daemon
+	if [[ -n $SUPERVISED ]]; then
+		replace_supervised "$1"
+	else
+		end_daemon "$1"
+		start_daemon
+	fi
 }
 
 # Where no target is to be had, the daemon serves long before it reports that it is ready.
 start_without_target() {
 	launch_daemon
 	wait_for grep -q "still trying" "$NOTIFICATIONS"
-}
-
-need_resend() {
-	printf '%s\n' 6.9 "$(uname -r)" | sort -CV || skip "needs Linux 6.9"
 }
 
 # await_more COUNTER N: of the target.
@@ -160,7 +167,7 @@ variants test_numbers_owner_and_mode_survive restart crash
 
 test_a_truncation_mark_survives() {
 	need_resend
-	start_kept old=65536
+	start_supervised old=65536
 	exec 4>"$DISK"
 	printf '\x11%.0s' {1..100} >&4
 	assert_prints "ok 10" file-op "$DISK" open rw write 3000 10 0x33
@@ -192,7 +199,7 @@ overwrite_late_write() {
 
 test_a_write_of_the_last_daemon_does_not_land_last() {
 	need_resend
-	start_kept
+	start_supervised
 	send_late_write
 	replace_daemon "$1"
 	overwrite_late_write 0x22
@@ -201,7 +208,7 @@ variants test_a_write_of_the_last_daemon_does_not_land_last restart crash
 
 test_without_the_fence_it_does_land_last() {
 	need_resend
-	start_kept 'settings=fence = "off";'
+	start_supervised 'settings=fence = "off";'
 	send_late_write told
 	replace_daemon crash
 	overwrite_late_write 0x11
@@ -210,7 +217,7 @@ test_without_the_fence_it_does_land_last() {
 # The first write has been answered, so only the table of fences can tell of it.
 test_a_live_fence_is_carried_over() {
 	need_resend
-	start_kept
+	start_supervised
 	send_late_write
 	ask port 1 reset
 	assert_result first "ok 4096"
@@ -221,7 +228,7 @@ variants test_a_live_fence_is_carried_over restart crash
 
 test_a_live_fence_is_carried_over_to_another_name() {
 	need_resend
-	start_kept "settings=keep_alive_tmo = 3;"
+	start_supervised "settings=keep_alive_tmo = 3;"
 	send_late_write
 	[[ $1 == crash ]] || { ask port 1 reset && assert_result first "ok 4096"; }
 	sed -i 's/name = "disk"/name = "other"/' "$CONFIG"
@@ -236,7 +243,7 @@ variants test_a_live_fence_is_carried_over_to_another_name restart crash
 # The quiesce time makes the fence outlast the case, so that only proof can end it.
 test_after_a_crash_writes_wait_only_until_the_linux_target_has_drained() {
 	need_resend
-	start_kept
+	start_supervised
 	ask set model=Linux tbkas=1 first-cntlid=1 drain-ids=1 cqt=65000
 	ctl reconnect disk
 	send_late_write told
@@ -249,7 +256,7 @@ test_after_a_crash_writes_wait_only_until_the_linux_target_has_drained() {
 # The fence of two minutes outlasts the case.
 test_after_a_crash_only_what_is_in_doubt_waits() {
 	need_resend
-	start_kept "settings=keep_alive_tmo = 60;"
+	start_supervised "settings=keep_alive_tmo = 60;"
 	send_late_write told
 	replace_daemon crash
 	write_behind second 0 0x22
@@ -399,7 +406,7 @@ test_an_unmount_between_daemons_gives_a_new_mount() {
 
 # An open file keeps the session alive, though no name leads to it any more.
 test_a_lazy_unmount_gives_a_new_mount() {
-	start_kept
+	start_supervised
 	exec 4<>"$DISK"
 	umount --no-canonicalize --lazy "$MNT" || fusermount3 -uz "$MNT"
 	replace_daemon restart 4>&-
@@ -411,7 +418,7 @@ test_a_lazy_unmount_gives_a_new_mount() {
 test_a_mountpoint_may_be_a_link() {
 	mkdir real
 	ln -s real/ "$MNT"
-	start_kept
+	start_supervised
 	exec 4<>"$DISK"
 	replace_daemon restart 4>&-
 	write_to 4

@@ -4,6 +4,7 @@
  *
  *   nvmf-fused --block-helper ACTION MOUNTPOINT TARGET FILE INODE SIZE BLOCK-SIZE ro|rw
  *   nvmf-fused --block-helper sweep        detaches our devices whose file or mount is gone
+ *   nvmf-fused --block-helper unmount MOUNTPOINT
  *   nvmf-fused --block-helper name loopN   for the udev rule
  *
  * The exit status is an errno.
@@ -23,6 +24,7 @@
 #include "base/text.h"
 #include "export/fuse/fuse_export.h"
 #include "export/fuse/loop_ioctl.h"
+#include "export/fuse/private.h"
 
 /* The kernel caches a file's attributes this long, even after the file or its daemon has gone. */
 #define ATTRIBUTES_EXPIRE_US 1100000
@@ -273,6 +275,10 @@ int fuse_export_helper(int count, char **words)
 		return sweep();
 	if (count == 2 && strcmp(words[0], "name") == 0)
 		return print_name(words[1]);
+	if (count == 2 && strcmp(words[0], "unmount") == 0) {
+		mount_remove(words[1]);
+		return mount_exists(words[1]) ? -EBUSY : 0;
+	}
 	if (count != 8)
 		return -EINVAL;
 

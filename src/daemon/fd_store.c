@@ -1,0 +1,96 @@
+#include "daemon/fd_store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+static int make_room(struct fd_store *store, unsigned fd)
+{
+	if (fd < store->size)
+		return 0;
+
+	unsigned size = 2 * fd + 1;
+	char **names = reallocarray(store->names, size, sizeof(*names));
+
+	if (!names)
+		return -ENOMEM;
+	memset(names + store->size, 0, (size - store->size) * sizeof(*names));
+	store->names = names;
+	store->size = size;
+	return 0;
+}
+
+int fd_store_add(struct fd_store *store, int fd, const char *name)
+{
+	if (make_room(store, fd) < 0 || !(store->names[fd] = strdup(name))) {
+		close(fd);
+		return -ENOMEM;
+	}
+	store->count++;
+	return 0;
+}
+
+static void drop(struct fd_store *store, unsigned fd)
+{
+	close((int)fd);
+	free(store->names[fd]);
+	store->names[fd] = NULL;
+	store->count--;
+}
+
+void fd_store_remove(struct fd_store *store, const char *name)
+{
+	for (unsigned fd = 0; fd < store->size; fd++)
+		if (store->names[fd] && !strcmp(store->names[fd], name))
+			drop(store, fd);
+}
+
+void fd_store_clear(struct fd_store *store)
+{
+	for (unsigned fd = 0; fd < store->size; fd++)
+		if (store->names[fd])
+			drop(store, fd);
+	free(store->names);
+	*store = (struct fd_store){0};
+}
+
+static int set_number(const char *variable, unsigned number)
+{
+	char text[16];
+
+	text_format(text, sizeof(text), "%u", number);
+	return setenv(variable, text, 1);
+}
+
+int fd_store_pass(const struct fd_store *store)
+{
+	int next = SD_LISTEN_FDS_START, error = 0;
+	char *names = NULL;
+	size_t length;
+	FILE *list = open_memstream(&names, &length);
+
+	if (!list)
+		return -errno;
+	/* In ascending order, a descriptor only moves down, onto none that has yet to move. */
+	for (int fd = next; !error && fd < (int)store->size; fd++) {
+		if (!store->names[fd])
+			continue;
+		fprintf(list, "%s%s", next > SD_LISTEN_FDS_START ? ":" : "", store->names[fd]);
+		if (dup2(fd, next) < 0 || fcntl(next++, F_SETFD, 0) < 0)
+			error = -errno;
+	}
+	closefrom(next);
+	if (fclose(list) || set_number("LISTEN_PID", getpid()) ||
+	    set_number("LISTEN_FDS", store->count) || setenv("LISTEN_FDNAMES", names, 1))
+		error = -ENOMEM;
+	if (!store->count)
+		unsetenv("LISTEN_FDS");
+	free(names);
+	return error;
+}

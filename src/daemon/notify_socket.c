@@ -1,0 +1,80 @@
+#include "daemon/notify_socket.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+int notify_socket_open(char address[NOTIFY_ADDRESS_SIZE])
+{
+	struct sockaddr_un name = {.sun_family = AF_UNIX};
+	socklen_t size = sizeof(name);
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (fd < 0)
+		return -errno;
+	/* The kernel picks an abstract name, so no directory has to be writable. */
+	if (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) < 0 ||
+	    bind(fd, (struct sockaddr *)&name, sizeof(name.sun_family)) < 0 ||
+	    getsockname(fd, (struct sockaddr *)&name, &size) < 0) {
+		int error = -errno;
+
+		close(fd);
+		return error;
+	}
+	text_format(address, NOTIFY_ADDRESS_SIZE, "@%s", name.sun_path + 1);
+	return fd;
+}
+
+bool notify_socket_receive(int fd, struct notification *notification)
+{
+	union {
+		struct cmsghdr header;
+		char room[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(notification->fds))];
+	} control;
+	struct iovec text = {notification->text, sizeof(notification->text) - 1};
+	struct msghdr message = {.msg_iov = &text,
+				 .msg_iovlen = 1,
+				 .msg_control = &control,
+				 .msg_controllen = sizeof(control)};
+
+	memset(notification, 0, sizeof(*notification));
+
+	ssize_t length = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+
+	if (length < 0)
+		return false;
+	notification->length = (size_t)length;
+	notification->lost_fds = message.msg_flags & MSG_CTRUNC;
+	for (ssize_t i = 0; i < length; i++)
+		if (notification->text[i] == '\n')
+			notification->text[i] = '\0';
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(&message); part;
+	     part = CMSG_NXTHDR(&message, part)) {
+		size_t size = min_u64(part->cmsg_len - CMSG_LEN(0), sizeof(notification->fds));
+		struct ucred sender;
+
+		if (part->cmsg_type == SCM_RIGHTS) {
+			memcpy(notification->fds, CMSG_DATA(part), size);
+			notification->fd_count = size / sizeof(int);
+		} else if (part->cmsg_type == SCM_CREDENTIALS) {
+			memcpy(&sender, CMSG_DATA(part), sizeof(sender));
+			notification->sender = sender.pid;
+		}
+	}
+	return true;
+}
+
+const char *notification_get(const struct notification *notification, const char *name)
+{
+	size_t length = strlen(name);
+
+	for (const char *line = notification->text;
+	     line < notification->text + notification->length; line += strlen(line) + 1)
+		if (!strncmp(line, name, length) && line[length] == '=')
+			return line + length + 1;
+	return NULL;
+}

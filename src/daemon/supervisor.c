@@ -1,0 +1,403 @@
+#include "daemon/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <sysexits.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/child.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "daemon/fd_store.h"
+#include "daemon/notify_socket.h"
+#include "daemon/process.h"
+#include "daemon/systemd.h"
+
+/* As in the units. */
+#define RESTART_DELAY (20 * MSEC)
+#define WATCHDOG_LIMIT (30 * SEC)
+#define STOP_LIMIT (40 * SEC)
+#define HELPER_LIMIT (30 * SEC)
+#define FAILURE_BURST 30
+#define FAILURE_INTERVAL (60 * SEC)
+
+#define TICK (100 * MSEC)
+#define OWN_PROGRAM "/proc/self/exe"
+
+struct process {
+	pid_t pid; /* 0 if it is not running */
+	int status;
+	uint64_t deadline; /* for its end or, while a daemon serves, for its next sign of life */
+	bool killed;
+};
+
+struct supervisor {
+	/* The name that we were started by, which after an upgrade is the new program's. */
+	const char *program;
+	char *words[KEY_COUNT + 4]; /* the daemon's, with room for --check */
+	unsigned word_count;
+	struct fd_store store;
+	int signals, notifications;
+	char address[NOTIFY_ADDRESS_SIZE];
+	char mountpoint[PATH_MAX], control_socket[CONFIG_SOCKET_SIZE]; /* the latest daemon's */
+
+	/* Stands still while we do, so that a container that was paused misses no deadline. */
+	uint64_t now;
+	uint64_t watchdog_limit;
+	struct process daemon, helper;
+	bool daemon_ending, restart_wanted, stop_wanted;
+	bool has_served; /* some daemon has stored a descriptor */
+	uint64_t failures[FAILURE_BURST];
+	unsigned failure_count;
+};
+
+static int prepare_daemon(const struct supervisor *supervisor)
+{
+	char limit[24];
+
+	text_format(limit, sizeof(limit), "%ju", (uintmax_t)(supervisor->watchdog_limit / USEC));
+	if (setenv("NOTIFY_SOCKET", supervisor->address, 1) || setenv("WATCHDOG_USEC", limit, 1) ||
+	    unsetenv("WATCHDOG_PID"))
+		return -errno;
+	return fd_store_pass(&supervisor->store);
+}
+
+/* The daemon's signals stay blocked in the child, so one that comes early waits for it. */
+static void spawn(struct supervisor *supervisor, struct process *process, const char *program,
+		  char *const *words, uint64_t limit)
+{
+	bool is_daemon = process == &supervisor->daemon;
+	pid_t parent = getpid(), pid = fork();
+
+	*process = (struct process){.pid = pid < 0 ? 0 : pid,
+				    .status = W_EXITCODE(EX_OSERR, 0),
+				    .deadline = supervisor->now + limit};
+	if (pid < 0)
+		log_error("cannot start a process: %s", strerror(errno));
+	if (pid)
+		return;
+	prctl(PR_SET_PDEATHSIG, is_daemon ? SIGTERM : SIGKILL);
+
+	int error = is_daemon ? prepare_daemon(supervisor) : 0;
+
+	if (!error && getppid() == parent) {
+		execv(program, words);
+		error = -errno;
+	}
+	log_error("cannot run %s: %s", program, strerror(-error));
+	/* A crash in the middle of an upgrade must not cost the mount. */
+	if (is_daemon && error == -ENOENT)
+		execv(OWN_PROGRAM, words);
+	_exit(EX_OSERR);
+}
+
+static void end_daemon(struct supervisor *supervisor, int signal)
+{
+	if (!supervisor->daemon.pid)
+		return;
+	kill(supervisor->daemon.pid, signal);
+	if (!supervisor->daemon_ending)
+		supervisor->daemon.deadline = supervisor->now + STOP_LIMIT;
+	supervisor->daemon_ending = true;
+}
+
+static void update_store(struct supervisor *supervisor, struct notification *notification)
+{
+	const char *name = notification_get(notification, "FDNAME");
+	bool lost = notification->lost_fds;
+
+	if (name && notification_get(notification, "FDSTOREREMOVE"))
+		fd_store_remove(&supervisor->store, name);
+	if (!notification_get(notification, "FDSTORE"))
+		return;
+	name = name ? name : "stored";
+	supervisor->has_served = true;
+	for (unsigned i = 0; i < notification->fd_count; i++)
+		lost |= fd_store_add(&supervisor->store, notification->fds[i], name) < 0;
+	notification->fd_count = 0;
+	if (lost)
+		log_error("no room to keep the descriptor \"%s\": it will not outlive this daemon",
+			  name);
+}
+
+static void obey(struct supervisor *supervisor, struct notification *notification)
+{
+	/* For whoever has started us with a NOTIFY_SOCKET. */
+	static const char *const passed_on[] = {"READY", "STATUS", "WATCHDOG"};
+	const char *value;
+
+	update_store(supervisor, notification);
+	if ((value = notification_get(notification, NOTIFY_MOUNTPOINT)))
+		text_copy(supervisor->mountpoint, sizeof(supervisor->mountpoint), value);
+	if ((value = notification_get(notification, NOTIFY_CONTROL_SOCKET)))
+		text_copy(supervisor->control_socket, sizeof(supervisor->control_socket), value);
+	if (notification_get(notification, "STOPPING") && !supervisor->daemon_ending) {
+		supervisor->daemon_ending = true;
+		supervisor->daemon.deadline = supervisor->now + STOP_LIMIT;
+	}
+	if (notification_get(notification, "WATCHDOG") && !supervisor->daemon_ending)
+		supervisor->daemon.deadline = supervisor->now + supervisor->watchdog_limit;
+	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++)
+		if ((value = notification_get(notification, passed_on[i])))
+			sd_notifyf(false, "%s=%s", passed_on[i], value);
+}
+
+/* Bounded, as others can send too, but by more than the socket's queue holds. */
+static void read_notifications(struct supervisor *supervisor)
+{
+	struct notification notification;
+
+	for (unsigned count = 0;
+	     count < 65536 && notify_socket_receive(supervisor->notifications, &notification);
+	     count++) {
+		if (notification.sender && notification.sender == supervisor->daemon.pid)
+			obey(supervisor, &notification);
+		for (unsigned i = 0; i < notification.fd_count; i++)
+			close(notification.fds[i]);
+	}
+}
+
+/* As a container's first process, we inherit other children too. */
+static void reap(struct supervisor *supervisor)
+{
+	int status;
+
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+		struct process *process = pid == supervisor->daemon.pid   ? &supervisor->daemon
+					  : pid == supervisor->helper.pid ? &supervisor->helper
+									  : NULL;
+
+		if (!process)
+			continue;
+		/* What a daemon sent last counts, and is recognised by its process ID. */
+		read_notifications(supervisor);
+		process->pid = 0;
+		process->status = status;
+	}
+}
+
+static void read_signals(struct supervisor *supervisor)
+{
+	struct signalfd_siginfo signal;
+
+	while (read(supervisor->signals, &signal, sizeof(signal)) == sizeof(signal)) {
+		if (signal.ssi_signo == SIGCHLD) {
+			reap(supervisor);
+		} else if (signal.ssi_signo == SIGUSR2) {
+			supervisor->restart_wanted = true;
+		} else if (signal.ssi_signo != SIGHUP) {
+			supervisor->stop_wanted = true;
+			end_daemon(supervisor, SIGTERM);
+		} else if (supervisor->daemon.pid) {
+			kill(supervisor->daemon.pid, SIGHUP);
+		}
+	}
+}
+
+static void enforce_deadline(struct supervisor *supervisor, struct process *process,
+			     const char *what)
+{
+	if (!process->pid || process->killed || supervisor->now < process->deadline)
+		return;
+	log_error("killing process %d: %s", process->pid, what);
+	kill(process->pid, SIGKILL);
+	process->killed = true;
+	process->deadline = supervisor->now + STOP_LIMIT;
+}
+
+static void turn(struct supervisor *supervisor, uint64_t timeout)
+{
+	struct pollfd sources[] = {{supervisor->signals, POLLIN, 0},
+				   {supervisor->notifications, POLLIN, 0}};
+	uint64_t before = clock_now();
+
+	poll(sources, ARRAY_SIZE(sources), (int)(timeout / MSEC));
+	supervisor->now += min_u64(clock_now() - before, 2 * timeout);
+	read_notifications(supervisor);
+	read_signals(supervisor);
+	enforce_deadline(supervisor, &supervisor->daemon,
+			 supervisor->daemon_ending ? "the daemon takes too long to end"
+						   : "the daemon has not fed the watchdog");
+	enforce_deadline(supervisor, &supervisor->helper, "it takes too long");
+}
+
+/* Returns whether it succeeded. One that is killed may be in uninterruptible sleep: it is left. */
+static bool run_helper(struct supervisor *supervisor, const char *program, char *const *words)
+{
+	struct process *helper = &supervisor->helper;
+
+	spawn(supervisor, helper, program, words, HELPER_LIMIT);
+	while (helper->pid && !helper->killed)
+		turn(supervisor, TICK);
+	return !helper->pid && !helper->status;
+}
+
+/* A daemon that cannot start would end the mount, so the present one stays in that case. */
+static void restart(struct supervisor *supervisor)
+{
+	supervisor->restart_wanted = false;
+	supervisor->words[supervisor->word_count] = "--check";
+
+	bool valid = run_helper(supervisor, supervisor->program, supervisor->words);
+
+	supervisor->words[supervisor->word_count] = NULL;
+	if (valid)
+		end_daemon(supervisor, SIGUSR2);
+	else
+		log_error("not restarting: %s --check has failed", supervisor->program);
+}
+
+static void run_daemon(struct supervisor *supervisor)
+{
+	struct process *daemon = &supervisor->daemon;
+
+	supervisor->daemon_ending = supervisor->restart_wanted = false;
+	spawn(supervisor, daemon, supervisor->program, supervisor->words, STOP_LIMIT);
+	/* A stop does not wait for ever for a daemon that SIGKILL cannot end. */
+	while (daemon->pid &&
+	       !(supervisor->stop_wanted && daemon->killed && supervisor->now > daemon->deadline)) {
+		turn(supervisor, SEC);
+		if (supervisor->restart_wanted && daemon->pid && !supervisor->daemon_ending)
+			restart(supervisor);
+	}
+}
+
+/* Notes a failure, and returns whether there have been too many of late. */
+static bool fails_too_often(struct supervisor *supervisor)
+{
+	supervisor->failures[supervisor->failure_count++ % FAILURE_BURST] = supervisor->now;
+	return supervisor->failure_count >= FAILURE_BURST &&
+	       supervisor->now - supervisor->failures[supervisor->failure_count % FAILURE_BURST] <
+		       FAILURE_INTERVAL;
+}
+
+static int supervise(struct supervisor *supervisor)
+{
+	while (!supervisor->stop_wanted) {
+		run_daemon(supervisor);
+
+		int status = supervisor->daemon.status;
+		int code = WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
+
+		if (WIFSIGNALED(status))
+			log_error("the daemon has died: %s", strsignal(WTERMSIG(status)));
+		if (supervisor->stop_wanted || code == EX_CONFIG ||
+		    (WIFEXITED(status) && !supervisor->has_served))
+			return code;
+		if (code && fails_too_often(supervisor)) {
+			log_error("giving up: the daemon has failed %d times in %d s",
+				  FAILURE_BURST, (int)(FAILURE_INTERVAL / SEC));
+			return EXIT_FAILURE;
+		}
+		log_info("starting the next daemon");
+		if (code)
+			turn(supervisor, RESTART_DELAY);
+	}
+	return EXIT_SUCCESS;
+}
+
+/* A daemon that stops empties the store. Otherwise its exports are left, with their waiters. */
+static void clean_up(struct supervisor *supervisor)
+{
+	char *const steps[][6] = {
+		{"nvmf-fused", HELPER_FLAG, "unmount", supervisor->mountpoint},
+		{"nvmf-fused", HELPER_FLAG, "sweep"},
+	};
+	bool abandoned = supervisor->store.count;
+
+	fd_store_clear(&supervisor->store);
+	if (!abandoned)
+		return;
+	log_warning("no daemon follows: removing the mount at %s", supervisor->mountpoint);
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
+		if (!run_helper(supervisor, OWN_PROGRAM, steps[i]) && geteuid() == 0)
+			log_warning("the clean-up step \"%s\" has failed", steps[i][2]);
+}
+
+static int add_word(struct supervisor *supervisor, const char *flag, const char *value)
+{
+	if (asprintf(&supervisor->words[supervisor->word_count], "--%s=%s", flag, value) < 0)
+		return -ENOMEM;
+	supervisor->word_count++;
+	return 0;
+}
+
+/* Not our own argv, in which the secrets have been overwritten. */
+static int make_words(struct supervisor *supervisor, const struct arguments *arguments)
+{
+	int error = 0;
+
+	supervisor->words[supervisor->word_count++] = program_invocation_name;
+	if (arguments->file)
+		return add_word(supervisor, "config", arguments->file);
+	for (enum key_id id = 0; id < KEY_COUNT && !error; id++) {
+		if (!arguments->values[id])
+			continue;
+		if (keys[id].type == TYPE_SECRET)
+			prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+		error = add_word(supervisor, keys[id].name, arguments->values[id]);
+	}
+	return error;
+}
+
+static int open_sources(struct supervisor *supervisor)
+{
+	static const int signals[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR2, SIGCHLD};
+	sigset_t set;
+	int fd;
+
+	/* A stored descriptor must not get the number of a closed standard one. */
+	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+		;
+	if (fd >= 0)
+		close(fd);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGCHLD, SIG_DFL);
+	sigemptyset(&set);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+		sigaddset(&set, signals[i]);
+	sigprocmask(SIG_BLOCK, &set, NULL);
+	supervisor->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+	if (supervisor->signals < 0)
+		return -errno;
+	supervisor->notifications = notify_socket_open(supervisor->address);
+	return supervisor->notifications < 0 ? supervisor->notifications : 0;
+}
+
+int supervisor_run(const struct arguments *arguments)
+{
+	// NOLINTNEXTLINE(performance-no-int-to-ptr)
+	struct supervisor supervisor = {.program = (const char *)getauxval(AT_EXECFN)};
+	uint64_t microseconds;
+	int status = EXIT_FAILURE, error = make_words(&supervisor, arguments);
+
+	supervisor.watchdog_limit = sd_watchdog_enabled(false, &microseconds) > 0
+					    ? microseconds * USEC
+					    : WATCHDOG_LIMIT;
+	prctl(PR_SET_NAME, "nvmf-supervisor");
+	process_raise_limit(RLIMIT_NOFILE);
+	if (!error)
+		error = open_sources(&supervisor);
+	if (error)
+		log_error("cannot start: %s", strerror(-error));
+	else
+		status = supervise(&supervisor);
+	clean_up(&supervisor);
+	for (unsigned i = 1; i < supervisor.word_count; i++) {
+		explicit_bzero(supervisor.words[i], strlen(supervisor.words[i]));
+		free(supervisor.words[i]);
+	}
+	return status;
+}
