@@ -52,7 +52,7 @@ int fence_inherit(struct volume *volume, bool writes_known)
 	for_each_fence_entry(entry, target->fences, FENCE_ENTRY_VOLUME, subsystem_of(target))
 		if (!error && may_land_on(&entry->volume.identity, volume))
 			error = restore(volume, &entry->volume, writes_known);
-	ranges_start_restored_fences(&volume->ranges);
+	loop_defer(target->pool->control, &volume->start_fences);
 	return error;
 }
 

@@ -314,8 +314,7 @@ int ranges_restore_fence(struct ranges *ranges, const struct fence_span *span)
 
 void ranges_start_restored_fences(struct ranges *ranges)
 {
-	if (!list_empty(&ranges->channels[0].fences))
-		loop_post(ranges->pool->loops[0], &ranges->channels[0].review);
+	loop_post(ranges->pool->loops[0], &ranges->channels[0].review);
 }
 
 static void review_arrived(struct mail *mail)

@@ -222,6 +222,11 @@ void volume_retire(struct volume *volume)
 		retire_check(&volume->retire_timer);
 }
 
+static void start_fences(struct task *task)
+{
+	ranges_start_restored_fences(&container_of(task, struct volume, start_fences)->ranges);
+}
+
 struct volume *volume_new(struct target *target, const struct volume_identity *identity,
 			  bool writes_known)
 {
@@ -257,6 +262,7 @@ struct volume *volume_new(struct target *target, const struct volume_identity *i
 	volume->outage_since = pool->control->now;
 	timer_init(&volume->outage_timer, outage_expired);
 	timer_init(&volume->retire_timer, retire_check);
+	task_init(&volume->start_fences, start_fences);
 
 	struct list *before = target->volumes.prev;
 

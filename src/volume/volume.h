@@ -135,6 +135,7 @@ struct volume {
 	struct timer outage_timer;
 	struct thread_iter iter;
 	struct timer retire_timer;
+	struct task start_fences; /* deferred, since the exports may add inherited fences */
 	atomic_bool busy;
 	bool was_idle;
 };
