@@ -17,7 +17,8 @@ EXTRA_DIST = LICENSE
 
 nobase_dist_doc_DATA = README.md docs/architecture.md docs/performance.md docs/restart.md \
 	docs/compatibility.md \
-	docs/security.md docs/testing.md docs/troubleshooting.md docs/walkthrough.md
+	docs/security.md docs/testing.md docs/troubleshooting.md docs/vhost-user.md \
+	docs/walkthrough.md
 
 # Everything but the main functions, so that the programs and the tests share it.
 noinst_LIBRARIES = libnvmf.a
@@ -35,6 +36,7 @@ include src/volume/local.mk
 include src/state/local.mk
 include src/export/local.mk
 include src/export/fuse/local.mk
+include src/export/vhost/local.mk
 include src/control/local.mk
 include src/daemon/local.mk
 include src/daemon/discovery/local.mk
@@ -44,5 +46,6 @@ include tests/sim/local.mk
 include tests/local.mk
 include tests/target/local.mk
 include tests/peer/local.mk
+include tests/vhost/local.mk
 include tests/bench/local.mk
 include tests/soak/local.mk

@@ -23,6 +23,8 @@ libnvmf_a_SOURCES += \
 	src/base/text.h \
 	src/base/thread_pool.c \
 	src/base/thread_pool.h \
+	src/base/unix_socket.c \
+	src/base/unix_socket.h \
 	src/base/util.h
 
 check_PROGRAMS += tests/unit/base

@@ -294,17 +294,33 @@ static void default_threads(struct config *config)
 	config->threads += config->spare_thread;
 }
 
+/* Beside the control socket, or where that would be if the daemon had one. */
+static void default_vhost_dir(struct config *config)
+{
+	char socket[CONFIG_SOCKET_SIZE];
+
+	text_copy(socket, sizeof(socket), config->control_socket);
+	if (!*socket)
+		config_default_control_socket(socket);
+	*strrchr(socket, '/') = '\0';
+	text_format(config->vhost_dir, sizeof(config->vhost_dir), "%s/vhost", socket);
+}
+
 int config_builder_finish_daemon(struct config_builder *builder)
 {
 	struct config *config = builder->config;
-	size_t length = strlen(config->mountpoint);
 
 	if (!is_set(builder, KEY_THREADS) && config->cpu_count)
 		config->threads = (int)config->cpu_count;
 	else if (!is_set(builder, KEY_THREADS))
 		default_threads(config);
-	if (!strncmp(config->control_socket, config->mountpoint, length) &&
-	    (config->control_socket[length] == '/' || !config->control_socket[length]))
+	if (!*config->vhost_dir)
+		default_vhost_dir(config);
+	else if (config_is_under_mountpoint(config, config->vhost_dir))
+		return reject_key(builder, KEY_VHOST_DIR,
+				  "vhost_dir %s lies under the mountpoint, which would hide it",
+				  config->vhost_dir);
+	if (config_is_under_mountpoint(config, config->control_socket))
 		return reject_key(
 			builder,
 			is_set(builder, KEY_CONTROL_SOCKET) ? KEY_CONTROL_SOCKET : KEY_MOUNTPOINT,

@@ -81,6 +81,13 @@ bool config_has_secrets(const struct config *config)
 	       have_secrets(config->discovery, config->discovery_count);
 }
 
+bool config_is_under_mountpoint(const struct config *config, const char *path)
+{
+	size_t length = strlen(config->mountpoint);
+
+	return !strncmp(path, config->mountpoint, length) && (path[length] == '/' || !path[length]);
+}
+
 static const char *first_difference(enum key_scope scope, enum key_change change, const void *a,
 				    const void *b)
 {

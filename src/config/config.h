@@ -103,6 +103,7 @@ struct target_config {
 	enum cache_mode cache;
 	enum hole_punch hole_punch;
 	bool read_only, block_device, deallocate_zeroes;
+	bool vhost_user;
 	uid_t owner;
 	gid_t group;
 	mode_t mode;
@@ -119,6 +120,7 @@ struct target_config {
 struct config {
 	char mountpoint[PATH_MAX];
 	char control_socket[108];
+	char vhost_dir[PATH_MAX];
 	int threads;
 	bool spare_thread; /* the last thread is for large writes only */
 	int poll_us;
@@ -142,6 +144,7 @@ int config_load(struct config *config, const char *file, struct config_error *er
 /* Wipes the secrets too. */
 void config_free(struct config *config);
 bool config_has_secrets(const struct config *config);
+bool config_is_under_mountpoint(const struct config *config, const char *path);
 /* The first key that differs and that only a restart can change, or NULL. */
 const char *config_needs_restart(const struct config *running, const struct config *wanted);
 

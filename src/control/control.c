@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "base/unix_socket.h"
 #include "control/client.h"
 #include "control/listener.h"
 
@@ -308,7 +309,7 @@ int control_start(struct control **started, struct control_env *env)
 
 	if (error) {
 		log_error("cannot listen on %s: %s", path, strerror(-error));
-		listener_close(fd, path, &name);
+		unix_socket_close(fd, path, &name);
 		free(control);
 		return error;
 	}
@@ -340,6 +341,7 @@ void control_stop(struct control *control)
 		client_free(client);
 	timer_cancel(&control->pause);
 	loop_unwatch(control->env->loop, &control->listener);
-	listener_close(control->listener.fd, control->env->config->control_socket, &control->name);
+	unix_socket_close(control->listener.fd, control->env->config->control_socket,
+			  &control->name);
 	free(control);
 }

@@ -18,12 +18,13 @@
 #include "daemon/systemd.h"
 #include "daemon/workers.h"
 #include "export/fuse/fuse_export.h"
+#include "export/vhost/vhost_export.h"
 
 #define READY_LIMIT (10 * SEC)
 #define OFFLOAD_WAIT (200 * MSEC)
 #define SIGNAL_HAND_OVER SIGUSR2
 
-static const struct export_ops *const export_kinds[] = {&fuse_export_ops};
+static const struct export_ops *const export_kinds[] = {&fuse_export_ops, &vhost_export_ops};
 
 /* Owns every other part of the daemon. Only the control thread touches it. */
 struct daemon {

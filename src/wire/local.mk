@@ -2,4 +2,5 @@ libnvmf_a_SOURCES += \
 	src/wire/layout.h \
 	src/wire/nvme.h \
 	src/wire/rdma.h \
+	src/wire/vhost_user.h \
 	src/wire/tcp.h

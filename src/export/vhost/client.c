@@ -1,0 +1,283 @@
+/*
+ * A connection's life. It handles one message at a time, in these steps: change the client's state,
+ * synchronize the queues, close what they no longer use, reply, and wait for the next message.
+ */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "export/vhost/private.h"
+
+#define DRAIN_POLL MSEC
+/* QEMU 7.2 confuses the replies if it hears of a change while it is waiting for one. */
+#define ANNOUNCE_DELAY (200 * MSEC)
+
+static void schedule(struct vhost_client *client)
+{
+	loop_defer(control_loop(client->device), &client->advance);
+}
+
+void client_review(struct vhost_client *client)
+{
+	client->needs_sync = true;
+	schedule(client);
+}
+
+void client_end(struct vhost_client *client, enum client_end end)
+{
+	if (client->end != END_CLOSE)
+		client->end = end;
+	client_review(client);
+}
+
+void client_fail(struct vhost_client *client, const char *format, ...)
+{
+	char cause[256];
+	va_list arguments;
+
+	if (client->end == END_CLOSE)
+		return;
+	va_start(arguments, format);
+	vsnprintf(cause, sizeof(cause), format, arguments);
+	va_end(arguments);
+	log_limited(&client->device->errors, "%s: dropping the vhost-user client %d: %s",
+		    client->device->label, client->pid, cause);
+	client_end(client, END_CLOSE);
+}
+
+void client_discard_mapping(struct vhost_client *client, struct mapping *mapping)
+{
+	if (mapping->fd >= 0)
+		client->stale[client->stale_count++] = *mapping;
+	*mapping = NO_MAPPING;
+}
+
+void client_discard_fd(struct vhost_client *client, int fd)
+{
+	client_discard_mapping(client, &(struct mapping){.fd = fd});
+}
+
+static void discard_message_fds(struct vhost_client *client)
+{
+	while (client->message.fd_count)
+		client_discard_fd(client, client->message.fds[--client->message.fd_count]);
+}
+
+static void close_event(int *fd)
+{
+	if (*fd >= 0)
+		close(*fd);
+	*fd = -1;
+}
+
+static void close_stale(struct offload *job)
+{
+	struct vhost_client *client = container_of(job, struct vhost_client, disposal);
+
+	while (client->stale_count)
+		mapping_close(&client->stale[--client->stale_count]);
+}
+
+static void stop_waiting(struct vhost_client *client)
+{
+	client->waiting = false;
+	schedule(client);
+}
+
+static void stale_closed(struct offload *job)
+{
+	stop_waiting(container_of(job, struct vhost_client, disposal));
+}
+
+static void synchronized(struct thread_iter *iter)
+{
+	stop_waiting(container_of(iter, struct vhost_client, iter));
+}
+
+/*
+ * On a side thread: unmapping a guest takes long, and closing a descriptor of the client's choice,
+ * such as a file on FUSE, can take for ever. The client counts against the limits until then.
+ */
+static bool start_disposal(struct vhost_client *client)
+{
+	close_event(&client->stale_event);
+	if (!client->stale_count)
+		return false;
+	if (offload_start(control_loop(client->device), &client->disposal, close_stale,
+			  stale_closed) == 0)
+		return true;
+	close_stale(&client->disposal);
+	return false;
+}
+
+static void disconnect(struct vhost_client *client)
+{
+	struct vhost_device *device = client->device;
+
+	/* The successor could not tell where the next message starts. */
+	if (client->end == END_HAND_OVER && !client->message.received)
+		handover_save_client(device->vhost->handover, client);
+	else
+		shutdown(client->socket.fd, SHUT_RDWR);
+	loop_unwatch(control_loop(device), &client->socket);
+	discard_message_fds(client);
+	client_discard_fd(client, client->socket.fd);
+	client_discard_fd(client, client->backend_channel);
+	client_discard_mapping(client, &client->inflight);
+	for (unsigned i = 0; i < client->memory.count; i++)
+		client_discard_mapping(client, &client->memory.regions[i].mapping);
+	for (unsigned i = 0; i < client->ring_count; i++) {
+		close_event(&client->rings[i].kick);
+		close_event(&client->rings[i].call);
+	}
+	client->socket.fd = -1;
+	schedule(client);
+}
+
+static void client_free(struct vhost_client *client)
+{
+	struct vhost_device *device = client->device;
+
+	timer_cancel(&client->announce);
+	timer_cancel(&client->drain_timer);
+	task_cancel(&client->advance);
+	thread_iter_destroy(&client->iter);
+	list_remove(&client->link);
+	free(client);
+	device->client_count--;
+	device->vhost->clients--;
+	device_review(device);
+}
+
+static void drain_poll_expired(struct timer *timer)
+{
+	client_review(container_of(timer, struct vhost_client, drain_timer));
+}
+
+/* Returns whether the ring of a GET_VRING_BASE, if there is one, has stopped. */
+static bool finish_ring_stop(struct vhost_client *client)
+{
+	struct client_ring *ring = client->stopping_ring;
+	struct loop *loop = control_loop(client->device);
+
+	if (ring && ring->running) {
+		timer_set(loop, &client->drain_timer,
+			  loop->now + (ring->running->busy ? DRAIN_POLL : 0));
+		return false;
+	}
+	if (ring) {
+		client->message.payload.state.number = ring->layout.base;
+		close_event(&ring->kick);
+	}
+	client->stopping_ring = NULL;
+	return true;
+}
+
+static bool has_news(const struct vhost_client *client)
+{
+	return client->backend_channel >= 0 && client->known_size && !client->wrong_disk &&
+	       client->known_size != volume_size(client->device->volume);
+}
+
+static void announce_expired(struct timer *timer)
+{
+	struct vhost_client *client = container_of(timer, struct vhost_client, announce);
+	const struct vhost_user_header header = {.request = VHOST_USER_BACKEND_CONFIG_CHANGE_MSG,
+						 .flags = VHOST_USER_VERSION};
+
+	if (client->end || !has_news(client))
+		return;
+	if (send(client->backend_channel, &header, sizeof(header), MSG_DONTWAIT | MSG_NOSIGNAL) ==
+	    sizeof(header))
+		client->known_size = volume_size(client->device->volume);
+}
+
+static bool is_listened_to(const struct vhost_client *client)
+{
+	return client->device->vhost->export.phase == EXPORT_RESUMED && !client->end;
+}
+
+static void await_message(struct vhost_client *client)
+{
+	struct loop *loop = control_loop(client->device);
+
+	if (!is_listened_to(client))
+		return;
+	/* The protocol forbids messages to a front end whose rings are all stopped. */
+	if (has_news(client) && rings_are_running(client))
+		timer_set(loop, &client->announce, loop->now + ANNOUNCE_DELAY);
+	if (loop_rewatch(loop, &client->socket, EPOLLIN | EPOLLONESHOT) < 0)
+		client_fail(client, "its socket cannot be watched");
+}
+
+static void advance(struct task *task)
+{
+	struct vhost_client *client = container_of(task, struct vhost_client, advance);
+
+	if (client->waiting)
+		return;
+	if (client->needs_sync) {
+		client->needs_sync = false;
+		client->waiting = rings_synchronize(client, synchronized);
+	}
+	if (!client->waiting)
+		client->waiting = start_disposal(client);
+	if (client->waiting || !finish_ring_stop(client))
+		return;
+	if (client->message.has_reply && client->end != END_CLOSE)
+		message_send_reply(client);
+	if (client->socket.fd < 0)
+		client_free(client);
+	else if (!client->end)
+		await_message(client);
+	else if (!rings_are_running(client))
+		disconnect(client);
+}
+
+static void socket_ready(struct watch *watch, uint32_t events)
+{
+	struct vhost_client *client = container_of(watch, struct vhost_client, socket);
+
+	/* advance watches the socket again once the client is ready for a message. */
+	if (client->waiting || !is_listened_to(client))
+		return;
+	if (message_receive(client)) {
+		timer_cancel(&client->announce);
+		protocol_handle(client);
+		discard_message_fds(client);
+	}
+	schedule(client);
+}
+
+struct vhost_client *client_new(struct vhost_device *device, int fd)
+{
+	struct vhost_client *client = calloc(1, sizeof(*client));
+	struct ucred peer = {0};
+	socklen_t size = sizeof(peer);
+
+	if (!client || thread_iter_init(&client->iter, device->vhost->export.env->pool) < 0 ||
+	    loop_watch(control_loop(device), &client->socket, fd, EPOLLONESHOT, socket_ready) < 0) {
+		if (client)
+			thread_iter_destroy(&client->iter);
+		free(client);
+		close(fd);
+		return NULL;
+	}
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+	client->pid = peer.pid;
+	client->device = device;
+	client->backend_channel = client->stale_event = -1;
+	client->inflight = NO_MAPPING;
+	for (unsigned i = 0; i < VHOST_MAX_QUEUES; i++)
+		client->rings[i].kick = client->rings[i].call = -1;
+	timer_init(&client->announce, announce_expired);
+	timer_init(&client->drain_timer, drain_poll_expired);
+	task_init(&client->advance, advance);
+	list_append(&device->clients, &client->link);
+	device->client_count++;
+	device->vhost->clients++;
+	schedule(client);
+	return client;
+}

@@ -1,0 +1,239 @@
+/* A volume's socket, and the lifetime of what is connected to it. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/paths.h"
+#include "base/text.h"
+#include "base/unix_socket.h"
+#include "export/vhost/private.h"
+
+#define RETRY_DELAY SEC
+
+static void set_obstacle(struct vhost_device *device, const char *what, const char *why)
+{
+	char text[sizeof(device->obstacle)];
+
+	text_format(text, sizeof(text), "%s: %s", what, why);
+	if (strcmp(text, device->obstacle) != 0)
+		log_error("%s: %s", device->label, text);
+	text_copy(device->obstacle, sizeof(device->obstacle), text);
+}
+
+static void stop_accepting(struct vhost_device *device)
+{
+	if (device->accepting)
+		loop_unwatch(control_loop(device), &device->listener);
+	device->accepting = false;
+}
+
+static void retry_later(struct vhost_device *device)
+{
+	timer_set(control_loop(device), &device->retry, control_loop(device)->now + RETRY_DELAY);
+}
+
+static bool is_full(const struct vhost_device *device)
+{
+	return device->client_count >= VHOST_MAX_SOCKET_CLIENTS ||
+	       device->vhost->clients >= VHOST_MAX_CLIENTS;
+}
+
+static void refuse(struct vhost_device *device, int fd)
+{
+	log_limited(
+		&device->errors,
+		"%s: refusing a vhost-user client: the limits are %d for a socket and %d in all",
+		device->label, VHOST_MAX_SOCKET_CLIENTS, VHOST_MAX_CLIENTS);
+	close(fd);
+}
+
+static void listener_ready(struct watch *watch, uint32_t events)
+{
+	struct vhost_device *device = container_of(watch, struct vhost_device, listener);
+	int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))
+		return;
+	if (fd >= 0 && is_full(device)) {
+		refuse(device, fd);
+	} else if (fd < 0 || !client_new(device, fd)) {
+		log_limited(&device->errors, "%s: cannot accept a vhost-user client: %s",
+			    device->label, strerror(fd < 0 ? errno : ENOMEM));
+		stop_accepting(device);
+		retry_later(device);
+	}
+}
+
+static void close_socket(struct vhost_device *device)
+{
+	stop_accepting(device);
+	if (device->listener.fd >= 0)
+		unix_socket_close(device->listener.fd, device->path, &device->socket_file);
+	device->listener.fd = -1;
+}
+
+/* The mode can be changed only while the file is ours, and lets nobody in until the group is set.
+ */
+static int apply_rights(const struct vhost_device *device)
+{
+	const struct target_config *config = &device->volume->target->config;
+	const char *path = device->path;
+	struct stat now;
+
+	if (lstat(path, &now) < 0)
+		return -errno;
+	if (now.st_dev != device->socket_file.st_dev || now.st_ino != device->socket_file.st_ino)
+		return -ENOENT;
+	if (now.st_uid == config->owner && now.st_gid == config->group &&
+	    (now.st_mode & 0777) == config->mode)
+		return 0;
+	if (lchown(path, geteuid(), (gid_t)-1) < 0 || chmod(path, 0) < 0 ||
+	    lchown(path, (uid_t)-1, config->group) < 0 || chmod(path, config->mode) < 0 ||
+	    lchown(path, config->owner, (gid_t)-1) < 0)
+		return -errno;
+	return 0;
+}
+
+/* Returns whether the socket is as configured, and sets the obstacle if not. */
+static bool open_socket(struct vhost_device *device)
+{
+	static const char what[] = "cannot make its vhost-user socket";
+	const struct config *config = device->vhost->export.env->config;
+	int error = device->listener.fd < 0 ? -ENOENT : apply_rights(device);
+
+	if (!device->path[0]) {
+		set_obstacle(device, what,
+			     "the path would be over 107 bytes; shorten vhost_dir or the name");
+		return false;
+	}
+	/* The daemon would wait for itself. Only the default vhost_dir can lie there. */
+	if (config_is_under_mountpoint(config, device->path)) {
+		set_obstacle(device, what, "it would lie under the mountpoint; set vhost_dir");
+		return false;
+	}
+	if (error == -ENOENT) {
+		close_socket(device);
+		error = paths_make_directory(config->vhost_dir, 0755);
+
+		int fd = error ? error : unix_socket_listen(device->path, &device->socket_file);
+
+		if (fd < 0) {
+			set_obstacle(device, what,
+				     fd == -EADDRINUSE ? "another program listens there"
+				     : fd == -ENOTSOCK ? "something else has that name"
+						       : strerror(-fd));
+			retry_later(device);
+			return false;
+		}
+		device->listener.fd = fd;
+		error = apply_rights(device);
+	}
+	if (error) {
+		set_obstacle(device, "cannot give its vhost-user socket the owner, group and mode",
+			     strerror(-error));
+		close_socket(device);
+	}
+	return !error;
+}
+
+static void update_socket(struct vhost_device *device)
+{
+	const struct volume *volume = device->volume;
+	enum export_phase phase = device->vhost->export.phase;
+
+	timer_cancel(&device->retry);
+	if (phase != EXPORT_RESUMED) {
+		stop_accepting(device);
+		return;
+	}
+	if (!volume->target->config.vhost_user || volume->state != VOLUME_PRESENT ||
+	    !volume_is_wanted(volume))
+		close_socket(device);
+	else if (!open_socket(device))
+		return;
+	device->obstacle[0] = '\0';
+	if (device->listener.fd < 0 || device->accepting)
+		return;
+	device->accepting = loop_watch(control_loop(device), &device->listener, device->listener.fd,
+				       EPOLLIN, listener_ready) == 0;
+	if (!device->accepting)
+		retry_later(device);
+}
+
+static void retry_expired(struct timer *timer)
+{
+	struct vhost_device *device = container_of(timer, struct vhost_device, retry);
+
+	update_socket(device);
+	export_changed(&device->vhost->export);
+}
+
+static void review_clients(struct vhost_device *device)
+{
+	list_for_each(struct vhost_client, client, &device->clients, link)
+		client_review(client);
+}
+
+void device_update(struct vhost_device *device)
+{
+	if (!device->removed)
+		update_socket(device);
+	review_clients(device);
+}
+
+struct vhost_device *device_new(struct vhost_export *vhost, struct volume *volume)
+{
+	struct vhost_device *device = calloc(1, sizeof(*device));
+
+	if (!device)
+		return NULL;
+	device->vhost = vhost;
+	device->volume = volume;
+	device->listener.fd = -1;
+	list_init(&device->clients);
+	list_init(&device->queues);
+	timer_init(&device->retry, retry_expired);
+	text_format(device->label, sizeof(device->label), "%s/ns%u", volume->target->name,
+		    volume->nsid);
+	config_space_serial(volume, device->serial);
+	if (snprintf(device->path, sizeof(device->path), "%s/%s-ns%u.sock",
+		     vhost->export.env->config->vhost_dir, volume->target->name,
+		     volume->nsid) >= (int)sizeof(device->path))
+		device->path[0] = '\0';
+	list_append(&vhost->devices, &device->link);
+	volume_open(volume);
+	return device;
+}
+
+void device_review(struct vhost_device *device)
+{
+	struct vhost_export *vhost = device->vhost;
+
+	review_clients(device);
+	if (device->removed && list_empty(&device->clients) && list_empty(&device->queues)) {
+		volume_close(device->volume);
+		list_remove(&device->link);
+		free(device);
+	}
+	export_changed(&vhost->export);
+}
+
+void device_remove(struct vhost_device *device)
+{
+	struct vhost_export *vhost = device->vhost;
+
+	device->removed = true;
+	timer_cancel(&device->retry);
+	stop_accepting(device);
+	if (vhost->handing_over && device->listener.fd >= 0 &&
+	    handover_save_listener(vhost->handover, device))
+		close(device->listener.fd);
+	else
+		close_socket(device);
+	list_for_each(struct vhost_client, client, &device->clients, link)
+		client_end(client, vhost->handing_over ? END_HAND_OVER : END_CLOSE);
+	device_review(device);
+}

@@ -1,0 +1,359 @@
+/*
+ * Carries the listening sockets and the clients through an orderly restart.
+ *
+ * Their state goes into a section of the record. Their descriptors, of which there may be
+ * thousands, wait as messages in one socket, and the service manager keeps that socket.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "export/vhost/private.h"
+
+#define STORED_NAME "vhost"
+#define FDS_PER_MESSAGE 253 /* SCM_MAX_FD */
+#define MAX_LISTENERS 65536
+
+/* These layouts are a released format. A descriptor is its place in the socket from 1, or 0. */
+struct saved_listener {
+	char path[112];
+	uint32_t fd, reserved;
+	uint64_t device, inode; /* of the socket's file */
+};
+
+struct saved_ring {
+	uint64_t descriptors, available, used;
+	uint16_t size, base;
+	uint32_t enabled, kick, call;
+};
+
+struct saved_region {
+	struct vhost_user_region place;
+	uint32_t fd, reserved;
+};
+
+struct saved_client {
+	char label[144], serial[24];
+	uint64_t features, protocol_features, known_size;
+	uint32_t socket, backend_channel, inflight, keeps_inflight, wrong_disk;
+	uint32_t region_count, ring_count, reserved;
+	struct saved_region regions[VHOST_MAX_REGIONS];
+	struct saved_ring rings[VHOST_MAX_QUEUES];
+};
+
+struct saved_clients {
+	uint32_t fd_count; /* stored last; 0: nothing is saved */
+	uint32_t listener_count, client_count, reserved;
+	struct saved_client clients[VHOST_MAX_CLIENTS];
+	struct saved_listener listeners[MAX_LISTENERS];
+};
+
+WIRE_SIZE(struct saved_listener, 136);
+WIRE_SIZE(struct saved_client, 224 + 64 * 40 + 256 * 40);
+
+struct handover {
+	struct state *state;
+	struct saved_clients *saved;
+	int *fds; /* inherited, or to be passed on; -1 once taken */
+	unsigned fd_count, fd_room;
+	bool short_of_fds;
+	int stored;
+};
+
+union descriptors {
+	struct cmsghdr header;
+	char room[CMSG_SPACE(FDS_PER_MESSAGE * sizeof(int))];
+};
+
+static bool append_fd(struct handover *handover, int fd)
+{
+	if (handover->fd_count == handover->fd_room) {
+		unsigned room = 2 * handover->fd_room + FDS_PER_MESSAGE;
+		int *fds = reallocarray(handover->fds, room, sizeof(*fds));
+
+		if (!fds) {
+			close(fd);
+			return false;
+		}
+		handover->fds = fds;
+		handover->fd_room = room;
+	}
+	handover->fds[handover->fd_count++] = fd;
+	return true;
+}
+
+static void close_fds(struct handover *handover)
+{
+	while (handover->fd_count)
+		if (handover->fds[--handover->fd_count] >= 0)
+			close(handover->fds[handover->fd_count]);
+}
+
+static bool receive_fds(struct handover *handover, int socket)
+{
+	union descriptors control = {0};
+	struct iovec piece = {&(char){0}, 1};
+	struct msghdr header = {.msg_iov = &piece,
+				.msg_iovlen = 1,
+				.msg_control = &control,
+				.msg_controllen = sizeof(control)};
+	int fds[FDS_PER_MESSAGE];
+
+	if (recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) <= 0 ||
+	    control.header.cmsg_type != SCM_RIGHTS)
+		return false;
+
+	size_t size = control.header.cmsg_len - CMSG_LEN(0);
+
+	memcpy(fds, CMSG_DATA(&control.header), size);
+	for (size_t i = 0; i < size / sizeof(int); i++)
+		append_fd(handover, fds[i]);
+	return true;
+}
+
+static int send_fds(int socket, const int *fds, unsigned count)
+{
+	union descriptors control = {.header = {.cmsg_len = CMSG_LEN(count * sizeof(int)),
+						.cmsg_level = SOL_SOCKET,
+						.cmsg_type = SCM_RIGHTS}};
+	struct iovec piece = {&(char){0}, 1};
+	struct msghdr header = {.msg_iov = &piece,
+				.msg_iovlen = 1,
+				.msg_control = &control,
+				.msg_controllen = CMSG_SPACE(count * sizeof(int))};
+
+	memcpy(CMSG_DATA(&control.header), fds, count * sizeof(int));
+	return sendmsg(socket, &header, MSG_DONTWAIT) < 0 ? -errno : 0;
+}
+
+void handover_drop_unclaimed(struct handover *handover)
+{
+	close_fds(handover);
+	handover->saved->listener_count = handover->saved->client_count = 0;
+}
+
+struct handover *handover_open(struct state *state)
+{
+	static const struct state_section section = {"vhost-clients", 1,
+						     sizeof(struct saved_clients)};
+	struct saved_clients *saved = state_map(state, &section);
+	struct handover *handover = saved ? calloc(1, sizeof(*handover)) : NULL;
+
+	if (saved && !handover)
+		log_error("no memory");
+	if (!handover)
+		return NULL;
+	*handover = (struct handover){.state = state, .saved = saved, .stored = -1};
+
+	int socket = state_take_fd(state, STORED_NAME);
+
+	if (socket >= 0) {
+		while (receive_fds(handover, socket))
+			;
+		state_drop_fd(state, STORED_NAME);
+		close(socket);
+	}
+	if (!saved->fd_count || saved->fd_count != handover->fd_count ||
+	    saved->client_count > VHOST_MAX_CLIENTS || saved->listener_count > MAX_LISTENERS) {
+		if (saved->fd_count)
+			log_warning("the vhost-user connections of the last daemon were not kept; "
+				    "check FileDescriptorStoreMax");
+		handover_drop_unclaimed(handover);
+	}
+	saved->fd_count = 0;
+	return handover;
+}
+
+void handover_free(struct handover *handover)
+{
+	if (!handover)
+		return;
+	close_fds(handover);
+	if (handover->stored >= 0)
+		close(handover->stored);
+	free(handover->fds);
+	free(handover);
+}
+
+static int take_fd(struct handover *handover, uint32_t number)
+{
+	if (!number || number > handover->fd_count)
+		return -1;
+
+	int fd = handover->fds[number - 1];
+
+	handover->fds[number - 1] = -1;
+	return fd;
+}
+
+static const char *restore_memory(struct handover *handover, struct vhost_client *client,
+				  const struct saved_client *saved)
+{
+	const char *fault = NULL;
+	int fd = take_fd(handover, saved->inflight);
+
+	if (fd >= 0)
+		fault = mapping_open(&client->inflight, fd, 0, sizeof(struct inflight_area));
+	for (unsigned i = 0; !fault && i < min_u64(saved->region_count, VHOST_MAX_REGIONS); i++) {
+		fd = take_fd(handover, saved->regions[i].fd);
+		fault = memory_add(&client->memory, &saved->regions[i].place, fd);
+	}
+	if (fault)
+		client_discard_fd(client, fd);
+	return fault;
+}
+
+static void restore_client(struct handover *handover, struct vhost_device *device,
+			   const struct saved_client *saved)
+{
+	int socket = take_fd(handover, saved->socket);
+	struct vhost_client *client = socket < 0 ? NULL : client_new(device, socket);
+
+	if (!client)
+		return;
+	client->features = saved->features;
+	client->protocol_features = saved->protocol_features;
+	client->known_size = saved->known_size;
+	client->keeps_inflight = saved->keeps_inflight;
+	client->wrong_disk = saved->wrong_disk;
+	client->backend_channel = take_fd(handover, saved->backend_channel);
+	client->ring_count = min_u64(saved->ring_count, VHOST_MAX_QUEUES);
+	for (unsigned i = 0; i < client->ring_count; i++) {
+		const struct saved_ring *ring = &saved->rings[i];
+
+		client->rings[i] = (struct client_ring){
+			.layout = {ring->descriptors, ring->available, ring->used,
+				   min_u64(ring->size, VHOST_MAX_QUEUE_SIZE), ring->base},
+			.kick = take_fd(handover, ring->kick),
+			.call = take_fd(handover, ring->call),
+			.enabled = ring->enabled,
+		};
+	}
+
+	const char *fault = restore_memory(handover, client, saved);
+
+	if (fault)
+		client_fail(client, "%s", fault);
+}
+
+void handover_restore(struct handover *handover, struct vhost_device *device)
+{
+	const struct saved_clients *saved = handover->saved;
+
+	for (unsigned i = 0; i < saved->listener_count && device->listener.fd < 0; i++) {
+		const struct saved_listener *listener = &saved->listeners[i];
+
+		if (strncmp(listener->path, device->path, sizeof(device->path)) != 0)
+			continue;
+		device->listener.fd = take_fd(handover, listener->fd);
+		device->socket_file.st_dev = listener->device;
+		device->socket_file.st_ino = listener->inode;
+	}
+	for (unsigned i = 0; i < saved->client_count; i++) {
+		const struct saved_client *client = &saved->clients[i];
+
+		if (strncmp(client->label, device->label, sizeof(client->label)) == 0 &&
+		    strncmp(client->serial, device->serial, sizeof(device->serial)) == 0)
+			restore_client(handover, device, client);
+	}
+}
+
+static uint32_t save_fd(struct handover *handover, int fd)
+{
+	if (fd < 0)
+		return 0;
+
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+
+	if (copy >= 0 && append_fd(handover, copy))
+		return handover->fd_count;
+	handover->short_of_fds = true;
+	return 0;
+}
+
+bool handover_save_listener(struct handover *handover, const struct vhost_device *device)
+{
+	struct saved_clients *saved = handover->saved;
+	uint32_t fd =
+		saved->listener_count < MAX_LISTENERS ? save_fd(handover, device->listener.fd) : 0;
+
+	if (!fd)
+		return false;
+
+	struct saved_listener *listener = &saved->listeners[saved->listener_count++];
+
+	*listener = (struct saved_listener){.fd = fd,
+					    .device = device->socket_file.st_dev,
+					    .inode = device->socket_file.st_ino};
+	text_copy(listener->path, sizeof(listener->path), device->path);
+	return true;
+}
+
+void handover_save_client(struct handover *handover, const struct vhost_client *client)
+{
+	struct saved_client *saved = &handover->saved->clients[handover->saved->client_count];
+
+	handover->short_of_fds = false;
+	text_copy(saved->label, sizeof(saved->label), client->device->label);
+	text_copy(saved->serial, sizeof(saved->serial), client->device->serial);
+	saved->features = client->features;
+	saved->protocol_features = client->protocol_features;
+	saved->known_size = client->known_size;
+	saved->keeps_inflight = client->keeps_inflight;
+	saved->wrong_disk = client->wrong_disk;
+	saved->socket = save_fd(handover, client->socket.fd);
+	saved->backend_channel = save_fd(handover, client->backend_channel);
+	saved->inflight = save_fd(handover, client->inflight.fd);
+	saved->region_count = client->memory.count;
+	saved->ring_count = client->ring_count;
+	for (unsigned i = 0; i < client->memory.count; i++) {
+		const struct memory_region *region = &client->memory.regions[i];
+
+		saved->regions[i] = (struct saved_region){
+			.place = region->place, .fd = save_fd(handover, region->mapping.fd)};
+	}
+	for (unsigned i = 0; i < client->ring_count; i++) {
+		const struct client_ring *ring = &client->rings[i];
+
+		saved->rings[i] = (struct saved_ring){.descriptors = ring->layout.descriptors,
+						      .available = ring->layout.available,
+						      .used = ring->layout.used,
+						      .size = ring->layout.size,
+						      .base = ring->layout.base,
+						      .enabled = ring->enabled,
+						      .kick = save_fd(handover, ring->kick),
+						      .call = save_fd(handover, ring->call)};
+	}
+	if (handover->short_of_fds)
+		log_error("%s: cannot hand over the vhost-user client %d: too many open files",
+			  client->device->label, client->pid);
+	else
+		handover->saved->client_count++;
+}
+
+void handover_commit(struct handover *handover)
+{
+	int pair[2] = {-1, -1};
+
+	if (!handover->fd_count)
+		return;
+
+	int error = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0 ? -errno : 0;
+
+	for (unsigned at = 0; !error && at < handover->fd_count; at += FDS_PER_MESSAGE)
+		error = send_fds(pair[0], handover->fds + at,
+				 min_u64(handover->fd_count - at, FDS_PER_MESSAGE));
+	if (pair[0] >= 0)
+		close(pair[0]);
+	handover->stored = pair[1];
+	if (!error)
+		error = state_keep_fd(handover->state, STORED_NAME, handover->stored);
+	if (error)
+		log_error("cannot hand over the vhost-user connections: %s", strerror(-error));
+	else
+		handover->saved->fd_count = handover->fd_count;
+}

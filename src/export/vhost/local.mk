@@ -1,0 +1,22 @@
+libnvmf_a_SOURCES += \
+	src/export/vhost/client.c \
+	src/export/vhost/config_space.c \
+	src/export/vhost/device.c \
+	src/export/vhost/handover.c \
+	src/export/vhost/memory.c \
+	src/export/vhost/memory.h \
+	src/export/vhost/message.c \
+	src/export/vhost/notifier.c \
+	src/export/vhost/notifier.h \
+	src/export/vhost/private.h \
+	src/export/vhost/protocol.c \
+	src/export/vhost/queue.c \
+	src/export/vhost/queue.h \
+	src/export/vhost/request.c \
+	src/export/vhost/rings.c \
+	src/export/vhost/vhost_export.c \
+	src/export/vhost/vhost_export.h \
+	src/export/vhost/vring.c \
+	src/export/vhost/vring.h \
+	src/export/vhost/write_log.c \
+	src/export/vhost/write_log.h

@@ -1,0 +1,54 @@
+/*
+ * The memory that a client shares. The client can change it at any moment, and can take it away by
+ * shrinking its file, so every access runs under memory_guard.
+ */
+#pragma once
+
+#include "base/util.h"
+#include "wire/vhost_user.h"
+
+#define VHOST_MAX_REGIONS 64
+
+/* A part of a client's file. Not in use while fd is -1. */
+struct mapping {
+	int fd;
+	uint8_t *bytes;
+	void *start; /* with length: the whole pages around bytes */
+	size_t length;
+};
+
+#define NO_MAPPING ((struct mapping){.fd = -1})
+
+struct memory_region {
+	struct vhost_user_region place;
+	struct mapping mapping;
+};
+
+struct memory_table {
+	unsigned count;
+	struct memory_region regions[VHOST_MAX_REGIONS];
+};
+
+/* These two return NULL and take over the descriptor, or say what is wrong. */
+const char *mapping_open(struct mapping *mapping, int fd, uint64_t offset, uint64_t size);
+const char *memory_add(struct memory_table *table, const struct vhost_user_region *place, int fd);
+/* May take seconds, if it frees a guest's memory. */
+void mapping_close(struct mapping *mapping);
+/* Moves the region's mapping to *removed. Returns whether there was such a region. */
+bool memory_remove(struct memory_table *table, const struct vhost_user_region *place,
+		   struct mapping *removed);
+
+/* NULL unless all of the range lies in one region. */
+void *memory_at_user_address(const struct memory_table *table, uint64_t address, uint64_t length);
+/* These take guest addresses, and return false if some byte lies in no region. */
+bool memory_read(const struct memory_table *table, void *to, uint64_t address, uint64_t length);
+bool memory_write(const struct memory_table *table, uint64_t address, const void *from,
+		  uint64_t length);
+
+/* Installs the process's handler for SIGBUS. */
+void memory_guard_init(void);
+/*
+ * Returns what access does: NULL, or what the client did wrong. A SIGBUS ends access at once, so it
+ * must own nothing that only it could release. Guards do not nest.
+ */
+const char *memory_guard(const char *(*access)(void *context), void *context);

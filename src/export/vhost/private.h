@@ -1,0 +1,177 @@
+/* The parts of the vhost-user-blk export that belong to the control loop. */
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "base/offload.h"
+#include "export/export.h"
+#include "export/vhost/queue.h"
+
+#define VHOST_MAX_SOCKET_CLIENTS 8
+#define VHOST_MAX_CLIENTS 1024
+#define VHOST_PATH_SIZE sizeof(((struct sockaddr_un *)0)->sun_path)
+
+struct vhost_export {
+	struct export export;
+	struct list devices;
+	unsigned clients;
+	unsigned next_thread;
+	struct write_logs *write_logs;
+	struct handover *handover;
+	bool handing_over;
+	struct call_notifier notifiers[CONFIG_MAX_THREADS];
+};
+
+/* A volume as a virtio-blk device. It is freed once it is removed and has no client or queue. */
+struct vhost_device {
+	struct list link;
+	struct vhost_export *vhost;
+	struct volume *volume;
+	char label[CONFIG_NAME_SIZE + 16]; /* NAME/nsN */
+	char serial[VHOST_SERIAL_SIZE + 1];
+	bool removed;
+	struct list clients;
+	unsigned client_count;
+	struct list queues;
+	uint64_t stops; /* of its queues, so far */
+	struct log_limit errors;
+
+	char path[VHOST_PATH_SIZE]; /* empty if too long */
+	struct watch listener;      /* fd is -1 unless the socket exists */
+	bool accepting;
+	struct stat socket_file;
+	struct timer retry;
+	char obstacle[160]; /* why the socket is not as configured, or empty */
+};
+
+/* A queue from its start until its last I/O has ended, which may be after its client has gone. */
+struct device_queue {
+	struct vhost_queue queue;
+	struct list link;
+	struct vhost_device *device;
+	struct vhost_client *client; /* valid until the queue has stopped */
+	uint64_t stops_before_start;
+	uint64_t stop_number; /* from 1; 0 until it is told to stop */
+	/* The orders for the next synchronization, and its result. */
+	struct queue_settings settings;
+	bool is_new, fail_unfinished, busy;
+};
+
+/* What the client has said about one virtqueue. */
+struct client_ring {
+	struct vring_layout layout;
+	int kick, call; /* the ring is started while it has a kick descriptor */
+	bool enabled;
+	struct device_queue *running;
+	unsigned thread; /* of that queue */
+};
+
+struct vhost_message {
+	struct vhost_user_header header;
+	union vhost_user_payload payload;
+	size_t received;
+	int fds[VHOST_USER_TABLE_REGIONS]; /* -1 once taken */
+	unsigned fd_count;
+	/* Once handled, header and payload hold the reply, if there is one. */
+	bool has_reply;
+	int reply_fd;
+};
+
+struct vhost_client {
+	struct list link;
+	struct vhost_device *device;
+	struct watch socket;
+	pid_t pid;
+	struct vhost_message message;
+
+	uint64_t features, protocol_features;
+	int backend_channel;
+	uint64_t known_size; /* the volume's, as the client was told; 0: never */
+	struct timer announce;
+	struct mapping inflight;
+	bool keeps_inflight; /* the log is the client's, and so outlives the connection */
+	bool wrong_disk;     /* the log was made for another disk */
+	struct memory_table memory;
+	struct memory_table queues_memory[2]; /* copies; the queues use the newer */
+	unsigned newer_memory;
+	struct client_ring rings[VHOST_MAX_QUEUES];
+	unsigned ring_count;
+
+	struct client_ring *stopping_ring; /* for GET_VRING_BASE */
+	uint64_t drain_deadline;           /* shared by the rings that stop in a row */
+	struct timer drain_timer;
+
+	/* To be closed once no queue can use them. */
+	int stale_event;
+	struct mapping stale[VHOST_MAX_REGIONS + VHOST_USER_TABLE_REGIONS + 3];
+	unsigned stale_count;
+
+	enum client_end {
+		END_NONE,
+		END_CLOSE,
+		END_HAND_OVER
+	} end;
+	bool needs_sync;
+	bool waiting; /* for iter or disposal */
+	struct thread_iter iter;
+	struct offload disposal;
+	struct task advance;
+};
+
+static inline struct loop *control_loop(const struct vhost_device *device)
+{
+	return device->vhost->export.env->pool->control;
+}
+
+/* device.c. NULL if there is no memory. */
+struct vhost_device *device_new(struct vhost_export *vhost, struct volume *volume);
+/* Brings the socket and the clients up to date with the volume and the export's phase. */
+void device_update(struct vhost_device *device);
+void device_remove(struct vhost_device *device);
+/* A client or a queue has gone. May free the device. */
+void device_review(struct vhost_device *device);
+
+/* config_space.c */
+void config_space_serial(const struct volume *volume, char serial[VHOST_SERIAL_SIZE + 1]);
+uint64_t config_space_features(const struct volume *volume);
+/* Those that some daemon may have offered to a guest that is still running. */
+uint64_t config_space_known_features(void);
+void config_space_read(const struct volume *volume, uint8_t bytes[VHOST_USER_CONFIG_SIZE]);
+
+/* client.c. Takes over the socket. NULL if there is no memory. */
+struct vhost_client *client_new(struct vhost_device *device, int fd);
+/* The volume, the export's phase or the device's queues have changed. */
+void client_review(struct vhost_client *client);
+void client_end(struct vhost_client *client, enum client_end end);
+/* Logs what the client did wrong, and ends it. */
+void client_fail(struct vhost_client *client, const char *format, ...) PRINTF_LIKE(2, 3);
+/* These close a descriptor, or a mapping, once no queue can use it. */
+void client_discard_fd(struct vhost_client *client, int fd);
+void client_discard_mapping(struct vhost_client *client, struct mapping *mapping);
+
+/* rings.c. Makes the queues match the client's rings. Returns false if there was nothing to do. */
+bool rings_synchronize(struct vhost_client *client, void (*done)(struct thread_iter *));
+bool rings_are_running(const struct vhost_client *client);
+
+/* message.c */
+/* Returns whether a whole message is there. May end the client. */
+bool message_receive(struct vhost_client *client);
+void message_send_reply(struct vhost_client *client);
+/* protocol.c */
+void protocol_handle(struct vhost_client *client);
+/* Gives the client a new log of requests in flight. Returns what went wrong, or NULL. */
+const char *protocol_new_inflight(struct vhost_client *client);
+
+/* handover.c: sockets and clients on their way through an orderly restart. NULL after a log line.
+ */
+struct handover *handover_open(struct state *state);
+void handover_free(struct handover *handover);
+/* Gives the device what the last daemon left for it. */
+void handover_restore(struct handover *handover, struct vhost_device *device);
+/* Closes what no device has taken. */
+void handover_drop_unclaimed(struct handover *handover);
+/* These keep copies of the descriptors. The client has no running queue. */
+bool handover_save_listener(struct handover *handover, const struct vhost_device *device);
+void handover_save_client(struct handover *handover, const struct vhost_client *client);
+void handover_commit(struct handover *handover);

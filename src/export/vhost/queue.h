@@ -1,0 +1,77 @@
+/*
+ * A running virtqueue: it belongs to one I/O thread, and turns the client's requests into I/O on
+ * the volume. Data passes through our own buffers, so a queue can let go of the client's memory at
+ * once, even while its I/O waits for a target.
+ */
+#pragma once
+
+#include "export/vhost/notifier.h"
+#include "export/vhost/write_log.h"
+#include "volume/io.h"
+
+/* What a queue's owner may change while it runs. */
+struct queue_settings {
+	const struct memory_table *memory;
+	int kick, call;  /* eventfds; call may be -1 */
+	bool paused;     /* take no requests */
+	bool refuse_all; /* answer each request with an error */
+};
+
+struct vhost_queue {
+	/* For the owner to set before queue_start. */
+	struct volume *volume;
+	unsigned thread;
+	struct loop *loop, *control;
+	struct call_notifier *notifier;
+	struct write_log *write_log;
+	const char *serial;
+	bool write_through;
+	struct split_ring ring; /* layout, event_idx, indirect and log */
+	/* To the control loop: fault has been set. Never posted once queue_stop has begun. */
+	struct mail faulted;
+	/* To the control loop, after queue_stop: the last I/O has ended. */
+	struct mail ended;
+
+	const char *fault; /* what the client did wrong; the queue then does nothing more */
+	struct queue_settings settings;
+	struct list requests;
+	size_t buffered; /* bytes that the requests may need */
+	bool started;    /* the ring has been found and read */
+	bool stopping, stopped;
+	bool volume_ended;
+	bool kicks_wanted, must_call;
+	uint64_t last_work;
+	struct watch kick;
+	struct poller poller;
+	struct timer retry;
+	struct task publish, end;
+};
+
+/* All of these are for the queue's thread. */
+void queue_start(struct vhost_queue *queue, const struct queue_settings *settings);
+void queue_update(struct vhost_queue *queue, const struct queue_settings *settings);
+/* Whether waiting may complete some request. */
+bool queue_is_busy(const struct vhost_queue *queue);
+/*
+ * Lets go of the client's memory and descriptors, and returns the next available entry. Unfinished
+ * requests fail, or stay in the ring's log to be repeated. Their I/O is cancelled.
+ */
+uint16_t queue_stop(struct vhost_queue *queue, bool fail_unfinished);
+
+/* For request.c. */
+static inline bool queue_has_ring(const struct vhost_queue *queue)
+{
+	return queue->started && queue->ring.descriptors && !queue->fault && !queue->stopped;
+}
+
+/* Runs access under memory_guard. Returns false if the queue has now failed. */
+bool queue_access(struct vhost_queue *queue, const char *(*access)(void *), void *context);
+void queue_request_ended(struct vhost_queue *queue);
+/* Looks at the ring again soon, for want of memory or of room in the volume. */
+void queue_retry_later(struct vhost_queue *queue);
+
+/* request.c. Starts the next request, and returns false if there is none or it has to wait. */
+bool request_take_next(struct vhost_queue *queue);
+/* Answers each request that is under way with an error. Their I/O goes on. */
+void request_fail_all(struct vhost_queue *queue);
+void request_cancel_all(struct vhost_queue *queue);

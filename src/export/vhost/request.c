@@ -1,0 +1,365 @@
+/*
+ * One virtio-blk request (Virtio 1.2, section 5.2.6), as I/O on the volume.
+ *
+ * The data of a write is copied once, so that a command that is sent again has the same bytes. A
+ * read is copied from where it landed. A transfer beyond the volume's limit is done part by part.
+ */
+#include <errno.h>
+#include <linux/virtio_blk.h>
+#include <string.h>
+
+#include "export/vhost/queue.h"
+
+#define SECTOR_SHIFT 9
+#define SECTOR_SIZE (1U << SECTOR_SHIFT)
+#define INLINE_SEGMENTS 4
+#define SEGMENTS_SIZE (VHOST_MAX_CHAIN * sizeof(struct segment))
+#define STATUS_PENDING 0xff
+
+struct segment {
+	uint64_t address;
+	uint32_t length;
+};
+
+struct request {
+	struct list link;
+	struct vhost_queue *queue;
+	int head;
+	uint8_t status;
+
+	/* The chain: first the bytes that we read, then those that we write, the status last. */
+	struct segment *segments;
+	unsigned count;
+	uint64_t readable, writable;
+	unsigned next_segment; /* with segment_offset: how far the chain has been copied */
+	uint32_t segment_offset;
+	uint32_t written;
+
+	enum io_kind kind;
+	bool deallocate, logged;
+	uint64_t offset, length; /* what is left to do */
+	size_t buffer_size;      /* of one part of a read or a write */
+	void *buffer;            /* of a write */
+	const void *read_data;
+
+	struct segment inline_segments[INLINE_SEGMENTS];
+	struct io io;
+};
+
+_Static_assert(sizeof(struct request) <= KIB, "a request fits the smallest buffer");
+
+static const char outside_memory[] = "a buffer lies outside its memory";
+
+static const char *add_segment(void *context, uint64_t address, uint32_t length, bool writable)
+{
+	struct request *request = context;
+
+	if (!writable && request->writable)
+		return "a chain has a readable buffer after a writable one";
+	if (length > UINT64_MAX - address)
+		return outside_memory;
+	if (request->readable + request->writable + length > UINT32_MAX)
+		return "a chain holds 4 GiB or more";
+	if (!length)
+		return NULL;
+	if (request->count == INLINE_SEGMENTS) {
+		struct segment *all = buffer_get(&request->queue->loop->buffers, SEGMENTS_SIZE);
+
+		if (!all)
+			return "there is no memory for its request";
+		request->segments =
+			memcpy(all, request->segments, sizeof(request->inline_segments));
+	}
+	request->segments[request->count++] = (struct segment){address, length};
+	*(writable ? &request->writable : &request->readable) += length;
+	return NULL;
+}
+
+/* Copies the chain's next bytes, which the caller knows to be there. NULL for both skips them. */
+static bool copy_next(struct request *request, uint8_t *to, const uint8_t *from, uint64_t length)
+{
+	const struct memory_table *memory = request->queue->ring.memory;
+
+	for (uint64_t done = 0, part; done < length; done += part) {
+		const struct segment *segment = &request->segments[request->next_segment];
+		uint64_t address = segment->address + request->segment_offset;
+
+		part = min_u64(length - done, segment->length - request->segment_offset);
+		if ((to && !memory_read(memory, to + done, address, part)) ||
+		    (from && !memory_write(memory, address, from + done, part)))
+			return false;
+		request->segment_offset += part;
+		if (request->segment_offset == segment->length) {
+			request->next_segment++;
+			request->segment_offset = 0;
+		}
+	}
+	return true;
+}
+
+/* Returns the request's status, as decode_clear does. */
+static uint8_t set_range(struct request *request, enum io_kind kind, uint64_t sector,
+			 uint64_t length)
+{
+	const struct volume *volume = request->queue->volume;
+	uint64_t size = volume_size(volume);
+
+	if (sector > size >> SECTOR_SHIFT || length > size - (sector << SECTOR_SHIFT) ||
+	    length % SECTOR_SIZE || (kind != IO_READ && volume->read_only))
+		return VIRTIO_BLK_S_IOERR;
+	request->kind = kind;
+	request->offset = sector << SECTOR_SHIFT;
+	request->length = length;
+	return length ? STATUS_PENDING : VIRTIO_BLK_S_OK;
+}
+
+static uint8_t decode_clear(struct request *request, enum io_kind kind,
+			    const struct virtio_blk_discard_write_zeroes *range)
+{
+	uint32_t flags = le32toh(range->flags);
+
+	if (flags & ~(kind == IO_ZERO ? VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP : 0U))
+		return VIRTIO_BLK_S_UNSUPP;
+	request->deallocate = flags;
+	return set_range(request, kind, le64toh(range->sector),
+			 (uint64_t)le32toh(range->num_sectors) << SECTOR_SHIFT);
+}
+
+static const char *decode(struct request *request)
+{
+	struct virtio_blk_discard_write_zeroes range;
+	struct virtio_blk_outhdr header;
+
+	if (request->readable < sizeof(header) || !request->writable)
+		return "a request lacks its header or its status byte";
+	if (!copy_next(request, (uint8_t *)&header, NULL, sizeof(header)))
+		return outside_memory;
+
+	uint64_t out = request->readable - sizeof(header), in = request->writable - 1;
+	uint32_t type = le32toh(header.type);
+
+	request->status = VIRTIO_BLK_S_IOERR;
+	if (request->queue->settings.refuse_all)
+		return NULL;
+	switch (type) {
+	case VIRTIO_BLK_T_IN:
+		if (!out)
+			request->status = set_range(request, IO_READ, le64toh(header.sector), in);
+		return NULL;
+	case VIRTIO_BLK_T_OUT:
+		if (!in)
+			request->status = set_range(request, IO_WRITE, le64toh(header.sector), out);
+		return NULL;
+	case VIRTIO_BLK_T_FLUSH:
+		request->kind = IO_FLUSH;
+		request->status = STATUS_PENDING;
+		return NULL;
+	case VIRTIO_BLK_T_GET_ID:
+		request->status = VIRTIO_BLK_S_OK;
+		request->written = min_u64(in, VHOST_SERIAL_SIZE);
+		copy_next(request, NULL, NULL, out);
+		return copy_next(request, NULL, (const uint8_t *)request->queue->serial,
+				 request->written)
+			       ? NULL
+			       : outside_memory;
+	case VIRTIO_BLK_T_DISCARD:
+	case VIRTIO_BLK_T_WRITE_ZEROES:
+		/* The configuration space allows one range. */
+		if (out != sizeof(range))
+			return NULL;
+		if (!copy_next(request, (uint8_t *)&range, NULL, sizeof(range)))
+			return outside_memory;
+		request->status = decode_clear(
+			request, type == VIRTIO_BLK_T_DISCARD ? IO_DISCARD : IO_ZERO, &range);
+		return NULL;
+	default:
+		request->status = VIRTIO_BLK_S_UNSUPP;
+		return NULL;
+	}
+}
+
+static const char *fetch(void *context)
+{
+	struct request *request = context;
+	struct split_ring *ring = &request->queue->ring;
+	const char *fault = vring_take(ring, &request->head);
+
+	if (fault || request->head < 0)
+		return fault;
+	fault = vring_walk(ring, (uint16_t)request->head, add_segment, request);
+	return fault ? fault : decode(request);
+}
+
+static const char *answer(void *context)
+{
+	struct request *request = context;
+	struct split_ring *ring = &request->queue->ring;
+	const struct segment *last = &request->segments[request->count - 1];
+
+	if (!memory_write(ring->memory, last->address + last->length - 1, &request->status, 1))
+		return outside_memory;
+	vring_complete(ring, (uint16_t)request->head, request->written + 1);
+	return NULL;
+}
+
+static void request_free(struct request *request)
+{
+	struct buffer_cache *buffers = &request->queue->loop->buffers;
+
+	if (request->buffer)
+		buffer_put(buffers, request->buffer, request->buffer_size);
+	if (request->segments != request->inline_segments)
+		buffer_put(buffers, request->segments, SEGMENTS_SIZE);
+	buffer_put(buffers, request, sizeof(*request));
+}
+
+/* A request that is still pending, or cannot be answered now, is left to be repeated. */
+static void finish(struct request *request)
+{
+	struct vhost_queue *queue = request->queue;
+
+	/* If the write can still land, the volume has a fence for it by now. */
+	if (request->logged)
+		atomic_store_explicit(&queue->write_log->writes[request->head].length, 0,
+				      memory_order_release);
+	if (request->status != STATUS_PENDING && queue_has_ring(queue))
+		queue_access(queue, answer, request);
+	else
+		vring_repeat(&queue->ring, (uint16_t)request->head);
+	queue->buffered -= request->buffer_size;
+	list_remove(&request->link);
+	request_free(request);
+	queue_request_ended(queue);
+}
+
+static const char *copy_in(void *context)
+{
+	struct request *request = context;
+
+	return copy_next(request, request->buffer, NULL, request->io.length) ? NULL
+									     : outside_memory;
+}
+
+static const char *copy_out(void *context)
+{
+	struct request *request = context;
+
+	request->written += request->io.length;
+	return copy_next(request, NULL, request->read_data, request->io.length) ? NULL
+										: outside_memory;
+}
+
+static void part_done(struct io *io, int error, const void *data);
+
+static void start_part(struct request *request)
+{
+	struct vhost_queue *queue = request->queue;
+	struct io *io = memset(&request->io, 0, IO_HEAD_SIZE);
+
+	io->volume = queue->volume;
+	io->kind = request->kind;
+	io->offset = request->offset;
+	io->length = request->buffer_size ? min_u64(request->length, request->buffer_size)
+					  : request->length;
+	io->data = request->buffer;
+	io->held = request->buffer ? request->buffer_size : 0;
+	io->fua = queue->write_through && (io->kind == IO_WRITE || io->kind == IO_ZERO);
+	io->deallocate = request->deallocate;
+	io->done = part_done;
+	if (io->kind != IO_WRITE || queue_access(queue, copy_in, request))
+		volume_submit(io, queue->thread);
+	else
+		finish(request);
+}
+
+static void part_done(struct io *io, int error, const void *data)
+{
+	struct request *request = container_of(io, struct request, io);
+	struct vhost_queue *queue = request->queue;
+
+	request->read_data = data;
+	request->offset += io->length;
+	request->length -= io->length;
+	if (error == -ESHUTDOWN) {
+		queue->volume_ended = true;
+	} else if (error) {
+		request->status = error == -EOPNOTSUPP ? VIRTIO_BLK_S_UNSUPP : VIRTIO_BLK_S_IOERR;
+	} else if (queue_has_ring(queue) &&
+		   (io->kind != IO_READ || queue_access(queue, copy_out, request))) {
+		if (request->length) {
+			start_part(request);
+			return;
+		}
+		request->status = VIRTIO_BLK_S_OK;
+	}
+	finish(request);
+}
+
+static bool get_buffer(struct request *request)
+{
+	struct vhost_queue *queue = request->queue;
+
+	if (request->kind == IO_READ || request->kind == IO_WRITE)
+		request->buffer_size = min_u64(request->length, TRANSFER_MAX);
+	queue->buffered += request->buffer_size;
+	if (request->kind == IO_WRITE)
+		request->buffer = buffer_get(&queue->loop->buffers, request->buffer_size);
+	return request->kind != IO_WRITE || request->buffer;
+}
+
+static void log_write(struct request *request)
+{
+	struct logged_write *entry = &request->queue->write_log->writes[request->head];
+
+	request->logged = true;
+	entry->offset = request->offset;
+	atomic_store_explicit(&entry->length, request->length, memory_order_release);
+}
+
+bool request_take_next(struct vhost_queue *queue)
+{
+	struct request *request = buffer_get(&queue->loop->buffers, sizeof(*request));
+
+	if (!request) {
+		queue_retry_later(queue);
+		return false;
+	}
+	memset(request, 0, offsetof(struct request, inline_segments));
+	request->queue = queue;
+	request->segments = request->inline_segments;
+	if (!queue_access(queue, fetch, request) || request->head < 0) {
+		request_free(request);
+		return false;
+	}
+	list_append(&queue->requests, &request->link);
+	if (request->status != STATUS_PENDING) {
+		finish(request);
+		return true;
+	}
+	/* Unlike the mount, this queue serves one volume, so it can wait without limit. */
+	if (volume_congested(queue->volume, queue->thread) != PRESSURE_NONE ||
+	    !get_buffer(request)) {
+		queue_retry_later(queue);
+		finish(request);
+		return false;
+	}
+	if (request->kind != IO_READ && request->kind != IO_FLUSH)
+		log_write(request);
+	start_part(request);
+	return true;
+}
+
+void request_fail_all(struct vhost_queue *queue)
+{
+	list_for_each(struct request, request, &queue->requests, link) {
+		request->status = VIRTIO_BLK_S_IOERR;
+		if (queue_has_ring(queue))
+			queue_access(queue, answer, request);
+	}
+}
+
+void request_cancel_all(struct vhost_queue *queue)
+{
+	list_for_each(struct request, request, &queue->requests, link)
+		volume_cancel(&request->io);
+}

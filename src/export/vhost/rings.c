@@ -1,0 +1,193 @@
+/*
+ * Keeps the queues on the I/O threads in step with what a client has said about its rings. The
+ * control loop writes each queue's orders, has every thread carry them out, and changes nothing
+ * that they read until all have done so.
+ */
+#include <linux/virtio_blk.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "export/vhost/private.h"
+
+static struct device_queue *of_queue(struct vhost_queue *queue)
+{
+	return container_of(queue, struct device_queue, queue);
+}
+
+static void queue_faulted(struct mail *mail)
+{
+	struct vhost_queue *queue = container_of(mail, struct vhost_queue, faulted);
+
+	client_fail(of_queue(queue)->client, "%s", queue->fault);
+}
+
+static void queue_ended(struct mail *mail)
+{
+	struct device_queue *ended = of_queue(container_of(mail, struct vhost_queue, ended));
+	struct vhost_device *device = ended->device;
+
+	write_log_free(ended->queue.write_log);
+	list_remove(&ended->link);
+	free(ended);
+	device_review(device);
+}
+
+/* Returns what went wrong, or NULL. */
+static const char *new_queue(struct vhost_client *client, struct client_ring *ring)
+{
+	struct vhost_device *device = client->device;
+	struct vhost_export *vhost = device->vhost;
+	const struct thread_pool *pool = vhost->export.env->pool;
+	unsigned thread = vhost->next_thread++ % (pool->count - pool->spares);
+	const char *fault = client->inflight.bytes ? NULL : protocol_new_inflight(client);
+
+	if (fault)
+		return fault;
+	if (!ring->layout.size)
+		return "it has started a queue that has no size";
+	if (call_notifier_open(&vhost->notifiers[thread]) < 0)
+		return "the daemon cannot make an AIO context to notify it; check fs.aio-max-nr";
+
+	struct write_log *log = write_log_new(vhost->write_logs, device->volume, ring->layout.size);
+	struct device_queue *running = log ? calloc_lines(1, sizeof(*running)) : NULL;
+	struct inflight_area *area = (struct inflight_area *)client->inflight.bytes;
+
+	if (!log)
+		return "the clients together have more than 8192 running queues";
+	if (!running) {
+		write_log_free(log);
+		return "there is no memory for its queue";
+	}
+	running->queue = (struct vhost_queue){
+		.volume = device->volume,
+		.thread = thread,
+		.loop = pool->loops[thread],
+		.control = pool->control,
+		.notifier = &vhost->notifiers[thread],
+		.write_log = log,
+		.serial = device->serial,
+		.write_through = !(client->features & FEATURE(VIRTIO_BLK_F_FLUSH)),
+		.ring = {.layout = ring->layout,
+			 .event_idx = client->features & FEATURE(VIRTIO_RING_F_EVENT_IDX),
+			 .indirect = client->features & FEATURE(VIRTIO_RING_F_INDIRECT_DESC),
+			 .log = &area->logs[ring - client->rings]},
+	};
+	mail_init(&running->queue.faulted, queue_faulted);
+	mail_init(&running->queue.ended, queue_ended);
+	running->device = device;
+	running->client = client;
+	running->stops_before_start = device->stops;
+	running->is_new = true;
+	list_append(&device->queues, &running->link);
+	ring->running = running;
+	ring->thread = thread;
+	return NULL;
+}
+
+static bool is_enabled(const struct vhost_client *client, const struct client_ring *ring)
+{
+	return ring->enabled || !(client->features & FEATURE(VHOST_USER_F_PROTOCOL_FEATURES));
+}
+
+/*
+ * The number of the oldest stop whose queue still has I/O. A guest that was reset may write to the
+ * blocks that such I/O covers, so the queues that started later wait for it.
+ */
+static uint64_t oldest_unfinished_stop(const struct vhost_device *device)
+{
+	uint64_t oldest = UINT64_MAX;
+
+	list_for_each(struct device_queue, other, &device->queues, link)
+		if (other->stop_number)
+			oldest = min_u64(oldest, other->stop_number);
+	return oldest;
+}
+
+static bool must_stop(const struct vhost_client *client, const struct client_ring *ring)
+{
+	const struct device_queue *running = ring->running;
+	/* busy is as of the last synchronization, so it counts only if that paused the queue. */
+	bool drained = running->settings.paused && !running->busy;
+
+	return client->end ||
+	       (ring == client->stopping_ring &&
+		(drained || control_loop(client->device)->now >= client->drain_deadline));
+}
+
+static void give_orders(struct vhost_client *client, struct client_ring *ring, uint64_t oldest_stop)
+{
+	struct device_queue *running = ring->running;
+
+	if (must_stop(client, ring)) {
+		running->stop_number = ++client->device->stops;
+		running->fail_unfinished = !client->keeps_inflight && client->end != END_HAND_OVER;
+	}
+	running->settings = (struct queue_settings){
+		.memory = &client->queues_memory[client->newer_memory],
+		.kick = ring->kick,
+		.call = ring->call,
+		.paused = !is_enabled(client, ring) || ring == client->stopping_ring ||
+			  oldest_stop <= running->stops_before_start ||
+			  client->device->vhost->export.phase != EXPORT_RESUMED,
+		.refuse_all = client->wrong_disk,
+	};
+}
+
+static void carry_out_orders(struct thread_iter *iter, unsigned thread)
+{
+	struct vhost_client *client = container_of(iter, struct vhost_client, iter);
+
+	for (struct client_ring *ring = client->rings; ring < client->rings + client->ring_count;
+	     ring++) {
+		if (ring->thread != thread || !ring->running)
+			continue;
+
+		struct device_queue *running = ring->running;
+
+		if (running->is_new)
+			queue_start(&running->queue, &running->settings);
+		running->is_new = false;
+		if (running->stop_number) {
+			ring->layout.base = queue_stop(&running->queue, running->fail_unfinished);
+			ring->running = NULL;
+		} else {
+			queue_update(&running->queue, &running->settings);
+			running->busy = queue_is_busy(&running->queue);
+		}
+	}
+}
+
+bool rings_are_running(const struct vhost_client *client)
+{
+	for (unsigned i = 0; i < client->ring_count; i++)
+		if (client->rings[i].running)
+			return true;
+	return false;
+}
+
+bool rings_synchronize(struct vhost_client *client, void (*done)(struct thread_iter *))
+{
+	struct client_ring *end = client->rings + client->ring_count;
+	bool resumed = client->device->vhost->export.phase >= EXPORT_RESUMED;
+
+	for (struct client_ring *ring = client->rings; resumed && ring < end && !client->end;
+	     ring++) {
+		bool wanted = ring->kick >= 0 && is_enabled(client, ring);
+		const char *fault = wanted && !ring->running ? new_queue(client, ring) : NULL;
+
+		if (fault)
+			client_fail(client, "%s", fault);
+	}
+	if (!rings_are_running(client))
+		return false;
+
+	uint64_t oldest_stop = oldest_unfinished_stop(client->device);
+
+	client->newer_memory ^= 1;
+	client->queues_memory[client->newer_memory] = client->memory;
+	for (struct client_ring *ring = client->rings; ring < end; ring++)
+		if (ring->running)
+			give_orders(client, ring, oldest_stop);
+	for_each_thread(&client->iter, carry_out_orders, done);
+	return true;
+}

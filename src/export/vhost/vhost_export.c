@@ -1,0 +1,158 @@
+/* The export's operations. */
+#include "export/vhost/vhost_export.h"
+
+#include <errno.h>
+
+#include "export/vhost/private.h"
+
+/* The successor repeats what is unfinished, but a write among that would wait for its fence. */
+#define HANDOVER_DRAIN (100 * MSEC)
+
+static struct vhost_export *of_export(struct export *export)
+{
+	return container_of(export, struct vhost_export, export);
+}
+
+static struct vhost_device *device_of(const struct export *export, const struct volume *volume)
+{
+	return volume->exports[export->index];
+}
+
+static int start(struct export *export)
+{
+	struct vhost_export *vhost = of_export(export);
+
+	list_init(&vhost->devices);
+	memory_guard_init();
+	export->handover_drain = HANDOVER_DRAIN;
+	vhost->write_logs = write_logs_open(export->env->state);
+	vhost->handover = vhost->write_logs ? handover_open(export->env->state) : NULL;
+	return vhost->handover ? 0 : -ENOMEM;
+}
+
+static void enter(struct export *export, enum export_phase phase)
+{
+	export_enter(export, phase);
+	list_for_each(struct vhost_device, device, &of_export(export)->devices, link)
+		device_update(device);
+}
+
+static void resume(struct export *export)
+{
+	write_logs_clear(of_export(export)->write_logs);
+	handover_drop_unclaimed(of_export(export)->handover);
+	enter(export, EXPORT_RESUMED);
+}
+
+static int add(struct export *export, struct volume *volume)
+{
+	struct vhost_export *vhost = of_export(export);
+	bool inherited = export->phase == EXPORT_STARTED && volume->resuming;
+
+	if (inherited && write_logs_fence(vhost->write_logs, volume) < 0)
+		return -ENOMEM;
+
+	struct vhost_device *device = device_new(vhost, volume);
+
+	if (!device)
+		return -ENOMEM;
+	volume->exports[export->index] = device;
+	if (inherited)
+		handover_restore(vhost->handover, device);
+	device_update(device);
+	return 0;
+}
+
+static void changed(struct export *export, struct volume *volume)
+{
+	device_update(device_of(export, volume));
+}
+
+static void remove_volume(struct export *export, struct volume *volume)
+{
+	device_remove(device_of(export, volume));
+}
+
+static bool in_use(struct export *export, struct volume *volume)
+{
+	return device_of(export, volume)->client_count;
+}
+
+static bool is_settled(struct export *export)
+{
+	return true;
+}
+
+static const char *obstacle(struct export *export, const struct volume *volume)
+{
+	const struct vhost_device *device = device_of(export, volume);
+
+	return device->obstacle[0] ? device->obstacle : NULL;
+}
+
+static void describe(struct export *export, const struct volume *volume, json_t *entry)
+{
+	const struct vhost_device *device = device_of(export, volume);
+	bool listens = device->listener.fd >= 0;
+
+	put_text(entry, "vhost_socket", listens ? device->path : NULL);
+	put_text(entry, "vhost_serial", listens ? device->serial : NULL);
+	put_number(entry, "vhost_clients", device->client_count);
+}
+
+static unsigned holders(struct export *export, const struct volume *volume, uint32_t *threads,
+			unsigned room)
+{
+	unsigned count = 0;
+
+	list_for_each(struct vhost_client, client, &device_of(export, volume)->clients, link)
+		if (client->pid && count < room)
+			threads[count++] = (uint32_t)client->pid;
+	return count;
+}
+
+/* The clients stay connected, with their queues paused, until their volumes are removed. */
+static void stop(struct export *export)
+{
+	enter(export, EXPORT_STOPPED);
+}
+
+static void quiesce(struct export *export)
+{
+	of_export(export)->handing_over = true;
+	stop(export);
+}
+
+/* Each device has held its volume, and so its target, until its last client and queue ended. */
+static void drain(struct export *export)
+{
+	handover_commit(of_export(export)->handover);
+	export_enter(export, EXPORT_DRAINED);
+}
+
+static void destroy(struct export *export)
+{
+	struct vhost_export *vhost = of_export(export);
+
+	handover_free(vhost->handover);
+	for (size_t i = 0; i < ARRAY_SIZE(vhost->notifiers); i++)
+		call_notifier_close(&vhost->notifiers[i]);
+}
+
+const struct export_ops vhost_export_ops = {
+	.size = sizeof(struct vhost_export),
+	.start = start,
+	.resume = resume,
+	.add = add,
+	.changed = changed,
+	.remove = remove_volume,
+	.in_use = in_use,
+	.is_settled = is_settled,
+	.obstacle = obstacle,
+	.describe = describe,
+	.holders = holders,
+	.quiesce = quiesce,
+	.stop = stop,
+	.drain = drain,
+	.destroy = destroy,
+};

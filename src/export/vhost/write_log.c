@@ -1,0 +1,76 @@
+#include "export/vhost/write_log.h"
+
+#include <string.h>
+
+#include "volume/target.h"
+
+WIRE_SIZE(struct write_log, 64 + 16 * 1024);
+WIRE_OFFSET(struct write_logs, logs, 64);
+
+static uint64_t subsystem_of(const struct volume *volume)
+{
+	return fence_table_hash(volume->target->config.nexus.nqn);
+}
+
+static unsigned size_of(const struct write_log *log)
+{
+	return min_u64(log->size, VHOST_MAX_QUEUE_SIZE);
+}
+
+struct write_logs *write_logs_open(struct state *state)
+{
+	static const struct state_section section = {"vhost-writes", 1, sizeof(struct write_logs)};
+	struct write_logs *logs = state_map(state, &section);
+
+	if (logs)
+		logs->limit = min_u64(logs->limit, VHOST_MAX_RUNNING_QUEUES);
+	return logs;
+}
+
+int write_logs_fence(const struct write_logs *logs, struct volume *volume)
+{
+	uint64_t subsystem = subsystem_of(volume);
+	int error = 0;
+
+	for (const struct write_log *log = logs->logs; log < logs->logs + logs->limit; log++) {
+		if (log->subsystem != subsystem || log->nsid != volume->nsid)
+			continue;
+		for (unsigned i = 0; i < size_of(log) && !error; i++)
+			if (log->writes[i].length)
+				error = volume_fence_inherited_write(volume, log->writes[i].offset,
+								     log->writes[i].length);
+	}
+	return error;
+}
+
+void write_logs_clear(struct write_logs *logs)
+{
+	for (struct write_log *log = logs->logs; log < logs->logs + logs->limit; log++) {
+		memset(log->writes, 0, size_of(log) * sizeof(*log->writes));
+		write_log_free(log);
+	}
+	logs->limit = 0;
+}
+
+struct write_log *write_log_new(struct write_logs *logs, const struct volume *volume, unsigned size)
+{
+	unsigned index = 0;
+
+	while (index < logs->limit && logs->logs[index].size)
+		index++;
+	if (index == VHOST_MAX_RUNNING_QUEUES)
+		return NULL;
+
+	struct write_log *log = &logs->logs[index];
+
+	logs->limit = max_u64(logs->limit, index + 1);
+	log->subsystem = subsystem_of(volume);
+	log->nsid = volume->nsid;
+	log->size = size;
+	return log;
+}
+
+void write_log_free(struct write_log *log)
+{
+	log->size = 0;
+}

@@ -1,0 +1,103 @@
+# shellcheck shell=bash disable=SC2034
+# A Linux guest in QEMU on two sockets. The daemon and the bundled target run on this machine.
+
+# shellcheck source=tests/lib/vhost.sh
+. "$TOP/tests/lib/vhost.sh"
+
+# in_guest COMMAND...: wait_for, at an emulated guest's pace.
+in_guest() {
+	wait_for --within 240 guest_runs_and "$@"
+}
+
+guest_runs_and() {
+	running "$GUEST" || fail "the guest has ended"
+	"$@"
+}
+
+has_written() {
+	(($(ask get writes "ns=$1") >= $2))
+}
+
+await_writes() {
+	in_guest has_written 1 $(($(ask get writes ns=1) + 40))
+	in_guest has_written 2 $(($(ask get writes ns=2) + 40))
+}
+
+# qmp COMMAND [ARGUMENTS]: returns once QEMU has carried it out.
+qmp() {
+	local line answers=0
+	coproc socat - "UNIX-CONNECT:$SCRATCH/qmp"
+	echo "{\"execute\": \"qmp_capabilities\"} {\"execute\": \"$1\"${2:+, \"arguments\": $2}}" \
+		>&"${COPROC[1]}"
+	while ((answers < 2)); do
+		read -r -t 60 -u "${COPROC[0]}" line || fail "QEMU does not answer $1"
+		[[ $line != '{"error"'* ]] || fail "$line"
+		[[ $line != '{"return"'* ]] || answers=$((answers + 1))
+	done
+	kill "$COPROC_PID"
+	wait "$COPROC_PID" || :
+}
+
+has_requests() {
+	prints_other_than 0 status_of '.targets[0].load.requests'
+}
+
+test_a_guest_sees_pauses_and_no_error() {
+	keep_descriptors
+	truncate -s 64M ext4
+	start_target --ram 32M --file ext4,block-size=4096
+	write_config "$(bundled_entry disk "vhost_user = true; keep_alive_tmo = 2; reconnect_delay = 1;")"
+	start_daemon
+	LAB_VHOST="$SOCKET ${SOCKET/ns1/ns2}" LAB_QMP=$SCRATCH/qmp LAB_MEM=1G LAB_SIW=0 \
+		LAB_TCG=${LAB_TCG:-single} OUT=$SCRATCH/out \
+		"$TOP/tests/lab/guest-run" "$TOP/tests/vhost/in-guest" &
+	GUEST=$!
+
+	await_writes
+	ctl list --json | jq -r '.namespaces[] |
+		"\(.vhost_serial) \(.block_size) \(.size / 512) 2 write back"' | diff - out/disks
+	ask port 1 reset
+	await_writes
+	hand_over
+	start_daemon
+	assert_prints 1 listed vhost_clients
+	await_writes
+	ask rule late op=write count=1
+	in_guest prints 1 ask get late
+	kill_daemon
+	start_daemon
+	await_writes
+	take_target_away
+	in_guest has_requests
+	qmp stop
+	qmp cont
+	ask port 1 up
+	await_writes
+	ask ns set 1 size=64M
+	: >out/enough
+	in_guest test -e out/verified
+	not grep -iE 'I/O error|EXT4-fs (error|warning)' out/dmesg
+	e2fsck -fn ext4
+	prints_other_than 0 ask get dsm ns=2
+	prints_other_than 0 ask get write-zeroes ns=1
+
+	take_target_away
+	: >out/away
+	in_guest has_requests
+	qmp set-action '{"reboot": "reset"}'
+	qmp system_reset
+	in_guest test -e out/rebooted
+	ask port 1 up
+	: >out/back
+	in_guest test -e out/read
+	assert_prints kept cat out/note
+
+	take_target_away
+	: >out/away-again
+	in_guest has_requests
+	: >out/stuck
+	wait "$GUEST"
+	wait_for prints 0 listed vhost_clients
+	not daemon_logged "dropping the vhost-user client"
+}
+deadline test_a_guest_sees_pauses_and_no_error 600

@@ -1,0 +1,364 @@
+/*
+ * vhost-op SOCKET OPERATION...
+ *
+ * Acts as a vhost-user-blk client, step by step, and prints the results on one line. A request
+ * gives ok, ioerr, unsupp or differs, and any step gives "closed" if the connection has ended.
+ *
+ * Settings, which print nothing:
+ *   without flush|event-idx|inflight   before connect
+ *   queue N, segments N, indirect      for later requests; with segments, the header is split too
+ *   behind                             the next request is not waited for
+ *   await FILE, touch FILE
+ * Steps:
+ *   connect; reconnect                 the second as QEMU does, once the connection has ended
+ *   stop, start, reset                 the queues; reset is a stop and a start with empty rings
+ *   unplug, replug                     the memory region that holds the rings
+ *   write|expect OFFSET LENGTH BYTE
+ *   discard|zero|unmap OFFSET LENGTH, flush, type NUMBER, serial
+ *   wait                               for the oldest request that was left behind
+ *   config; resized                    the configuration; the size, once a change is announced
+ *   jam                                fills the call eventfd, so that a write to it would block
+ *   bad NAME                           see misuse.c; waits for the connection's end
+ */
+#include <err.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "misuse.h"
+
+#define SLOTS 8
+#define SLOT_DESCRIPTORS (FRONTEND_QUEUE_SIZE / SLOTS)
+#define SLOT_BYTES (8 * MIB)
+/* Within a slot. */
+#define SLOT_STATUS 16
+#define SLOT_DATA 1024
+#define SLOT_TABLE (SLOT_BYTES - 16 * KIB)
+
+struct request {
+	unsigned queue;
+	uint64_t address;
+	uint32_t length;
+	int expected; /* byte, or -1 */
+	bool done;
+};
+
+static struct frontend frontend = {.memory_size = DATA_START + SLOTS * SLOT_BYTES,
+				   .queue_count = FRONTEND_QUEUES,
+				   .keeps_inflight = true};
+static struct request requests[SLOTS];
+static unsigned submitted, reported, queue, segments = 1;
+static bool indirect, behind, jammed;
+static char **words;
+
+static const char *next_word(void)
+{
+	if (!*words)
+		errx(64, "an argument is missing");
+	return *words++;
+}
+
+static uint64_t next_number(void)
+{
+	return strtoull(next_word(), NULL, 0);
+}
+
+static void say(const char *result)
+{
+	static const char *separator = "";
+
+	printf("%s%s", separator, result);
+	fflush(stdout);
+	separator = " ";
+}
+
+static void say_open(bool open)
+{
+	say(open ? "ok" : "closed");
+}
+
+static void await_close(void)
+{
+	poll(&(struct pollfd){frontend.socket, POLLRDHUP, 0}, 1, -1);
+}
+
+static bool connect_to(const char *path)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
+		return frontend_negotiate(&frontend, fd);
+	close(fd);
+	return false;
+}
+
+static void build_chain(unsigned slot, uint32_t length, bool reads)
+{
+	uint64_t address = requests[slot].address;
+	uint16_t first = indirect ? 0 : slot * SLOT_DESCRIPTORS, count = 0;
+	struct vring_desc *head =
+		&frontend.queues[queue].descriptors[(size_t)slot * SLOT_DESCRIPTORS];
+	struct vring_desc *table =
+		indirect ? (struct vring_desc *)(frontend.memory + address + SLOT_TABLE) : head;
+	uint32_t cut = segments > 1 ? 5 : sizeof(struct virtio_blk_outhdr);
+
+	table[count++] = (struct vring_desc){.addr = address, .len = cut};
+	if (segments > 1)
+		table[count++] = (struct vring_desc){.addr = address + cut, .len = 16 - cut};
+	for (uint64_t i = 0; length && i < segments; i++) {
+		uint64_t from = i * length / segments, to = (i + 1) * length / segments;
+
+		table[count++] = (struct vring_desc){address + SLOT_DATA + from, to - from,
+						     reads ? VRING_DESC_F_WRITE : 0, 0};
+	}
+	table[count++] = (struct vring_desc){address + SLOT_STATUS, 1, VRING_DESC_F_WRITE, 0};
+	for (uint16_t i = 0; i + 1 < count; i++) {
+		table[i].flags |= VRING_DESC_F_NEXT;
+		table[i].next = first + i + 1;
+	}
+	if (indirect)
+		*head = (struct vring_desc){address + SLOT_TABLE, count * sizeof(*table),
+					    VRING_DESC_F_INDIRECT, 0};
+}
+
+static uint8_t *next_data(void)
+{
+	return frontend.memory + DATA_START + (size_t)(submitted % SLOTS) * SLOT_BYTES + SLOT_DATA;
+}
+
+/* Sleeps until the back end calls, so that a lost notification makes a test fail. */
+static bool await_request(const struct request *request)
+{
+	struct pollfd fds[] = {{frontend.queues[request->queue].call, jammed ? 0 : POLLIN, 0},
+			       {frontend.socket, POLLRDHUP, 0}};
+	eventfd_t count;
+
+	for (;;) {
+		for (int head; (head = frontend_next_used(&frontend, request->queue)) >= 0;) {
+			if (requests[head / SLOT_DESCRIPTORS].done)
+				errx(1, "a request was completed twice");
+			requests[head / SLOT_DESCRIPTORS].done = true;
+		}
+		if (request->done || fds[1].revents)
+			return request->done;
+		poll(fds, ARRAY_SIZE(fds), jammed ? 10 : -1);
+		if (fds[0].revents)
+			eventfd_read(fds[0].fd, &count);
+	}
+}
+
+static const char *result_of(const struct request *request)
+{
+	static const char *const statuses[] = {"ok", "ioerr", "unsupp"};
+	const uint8_t *bytes = frontend.memory + request->address;
+
+	if (!await_request(request))
+		return "closed";
+	if (bytes[SLOT_STATUS] >= ARRAY_SIZE(statuses))
+		return "no-status";
+	for (uint32_t i = 0; !bytes[SLOT_STATUS] && request->expected >= 0 && i < request->length;
+	     i++)
+		if (bytes[SLOT_DATA + i] != request->expected)
+			return "differs";
+	return statuses[bytes[SLOT_STATUS]];
+}
+
+static const struct request *offer(uint32_t type, uint64_t offset, uint32_t length, int expected)
+{
+	unsigned slot = submitted++ % SLOTS;
+	const struct virtio_blk_outhdr header = {.type = type, .sector = offset / 512};
+	struct request *request = &requests[slot];
+
+	*request = (struct request){queue, DATA_START + slot * SLOT_BYTES, length, expected, false};
+	memcpy(frontend.memory + request->address, &header, sizeof(header));
+	frontend.memory[request->address + SLOT_STATUS] = 0xff;
+	build_chain(slot, length, type == VIRTIO_BLK_T_IN || type == VIRTIO_BLK_T_GET_ID);
+	frontend_offer(&frontend, queue, slot * SLOT_DESCRIPTORS);
+	return request;
+}
+
+static const struct request *waiting[SLOTS];
+static unsigned left_behind;
+
+static void submit(uint32_t type, uint64_t offset, uint32_t length, int expected)
+{
+	const struct request *request = offer(type, offset, length, expected);
+
+	if (behind)
+		waiting[left_behind++ % SLOTS] = request;
+	else
+		say(result_of(request));
+	behind = false;
+}
+
+static void transfer(bool reads)
+{
+	uint64_t offset = next_number(), length = next_number();
+	int byte = (int)next_number();
+
+	if (length > SLOT_TABLE - SLOT_DATA)
+		errx(64, "too long");
+	memset(next_data(), reads ? ~byte : byte, length);
+	submit(reads ? VIRTIO_BLK_T_IN : VIRTIO_BLK_T_OUT, offset, length, reads ? byte : -1);
+}
+
+static void clear(uint32_t type, uint32_t flags)
+{
+	struct virtio_blk_discard_write_zeroes range = {.sector = next_number() / 512,
+							.flags = flags};
+
+	range.num_sectors = next_number() / 512;
+	memcpy(next_data(), &range, sizeof(range));
+	submit(type, 0, sizeof(range), -1);
+}
+
+static void say_serial(void)
+{
+	char *serial = memset(next_data(), 0, VIRTIO_BLK_ID_BYTES + 1);
+	const char *result = result_of(offer(VIRTIO_BLK_T_GET_ID, 0, VIRTIO_BLK_ID_BYTES, -1));
+
+	say(strcmp(result, "ok") == 0 ? serial : result);
+}
+
+static void say_config(bool only_size)
+{
+	struct virtio_blk_config config;
+	char text[128] = "closed";
+
+	if (frontend_get_config(&frontend, &config))
+		snprintf(text, sizeof(text), "size=%llu block=%u physical=%u%s%s",
+			 config.capacity * 512, config.blk_size,
+			 config.blk_size << config.physical_block_exp,
+			 frontend.offered & FEATURE(VIRTIO_BLK_F_DISCARD) ? " discard" : "",
+			 frontend.offered & FEATURE(VIRTIO_BLK_F_RO) ? " ro" : "");
+	if (only_size)
+		text[strcspn(text, " ")] = '\0';
+	say(text);
+}
+
+static bool is(const char *word, const char *name)
+{
+	return strcmp(word, name) == 0;
+}
+
+static void leave_out(const char *name)
+{
+	if (is(name, "flush"))
+		frontend.unwanted_features |= FEATURE(VIRTIO_BLK_F_FLUSH);
+	else if (is(name, "event-idx"))
+		frontend.unwanted_features |= FEATURE(VIRTIO_RING_F_EVENT_IDX);
+	else if (is(name, "inflight"))
+		frontend.keeps_inflight = false;
+	else
+		errx(64, "unknown feature %s", name);
+}
+
+static bool apply_setting(const char *word)
+{
+	if (is(word, "without"))
+		leave_out(next_word());
+	else if (is(word, "queue"))
+		queue = next_number() % FRONTEND_QUEUES;
+	else if (is(word, "segments"))
+		segments = next_number();
+	else if (is(word, "indirect"))
+		indirect = true;
+	else if (is(word, "behind"))
+		behind = true;
+	else if (is(word, "jam"))
+		jammed = eventfd_read(frontend.queues[queue].call, &(eventfd_t){0}) == 0 &&
+			 eventfd_write(frontend.queues[queue].call, UINT64_MAX - 1) == 0;
+	else if (is(word, "touch"))
+		fclose(fopen(next_word(), "we"));
+	else if (is(word, "await"))
+		for (const char *path = next_word(); access(path, F_OK);)
+			usleep(10000);
+	else
+		return false;
+	return true;
+}
+
+static bool make_request(const char *word)
+{
+	if (is(word, "write") || is(word, "expect"))
+		transfer(is(word, "expect"));
+	else if (is(word, "discard"))
+		clear(VIRTIO_BLK_T_DISCARD, 0);
+	else if (is(word, "zero") || is(word, "unmap"))
+		clear(VIRTIO_BLK_T_WRITE_ZEROES, is(word, "unmap"));
+	else if (is(word, "flush"))
+		submit(VIRTIO_BLK_T_FLUSH, 0, 0, -1);
+	else if (is(word, "type"))
+		submit(next_number(), 0, 0, -1);
+	else if (is(word, "serial"))
+		say_serial();
+	else if (is(word, "wait"))
+		say(result_of(waiting[reported++ % SLOTS]));
+	else
+		return false;
+	return true;
+}
+
+static void take_step(const char *word, const char *path)
+{
+	struct virtio_blk_config config;
+	struct vhost_user_header change;
+
+	if (is(word, "connect")) {
+		say_open(connect_to(path) && frontend_get_config(&frontend, &config) &&
+			 frontend_start(&frontend));
+	} else if (is(word, "reconnect")) {
+		await_close();
+		frontend_rewind(&frontend);
+		while (!connect_to(path))
+			usleep(10000);
+		say_open(frontend_start(&frontend));
+	} else if (is(word, "stop")) {
+		say_open(frontend_stop(&frontend));
+	} else if (is(word, "start")) {
+		say_open(frontend_start(&frontend));
+	} else if (is(word, "reset")) {
+		frontend_stop(&frontend);
+		frontend_reset(&frontend);
+		reported = left_behind;
+		say_open(frontend_start(&frontend));
+	} else if (is(word, "unplug") || is(word, "replug")) {
+		say_open(frontend_region(&frontend,
+					 is(word, "unplug") ? VHOST_USER_REM_MEM_REG
+							    : VHOST_USER_ADD_MEM_REG,
+					 0, DATA_START + SMALLEST_PAGE, frontend.memory_fd));
+	} else if (is(word, "config")) {
+		say_config(false);
+	} else if (is(word, "resized")) {
+		if (recv(frontend.backend_channel, &change, sizeof(change), 0) == sizeof(change) &&
+		    change.request == VHOST_USER_BACKEND_CONFIG_CHANGE_MSG)
+			say_config(true);
+	} else if (is(word, "bad") && misuse(&frontend, next_word())) {
+		await_close();
+		say("closed");
+	} else {
+		errx(64, "unknown operation %s", words[-1]);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 3)
+		errx(64, "usage: vhost-op SOCKET OPERATION...");
+	frontend_init(&frontend);
+	for (words = argv + 2; *words;) {
+		const char *word = next_word();
+
+		if (!apply_setting(word) && !make_request(word))
+			take_step(word, argv[1]);
+	}
+	putchar('\n');
+	return 0;
+}
