@@ -12,7 +12,8 @@ enum level {
 	LEVEL_BUILTIN,
 	LEVEL_DEFAULTS,
 	LEVEL_TARGET,
-	LEVEL_PATH
+	LEVEL_PATH,
+	LEVEL_SUBSYSTEMS /* a discovery entry's group, applied over each of its paths */
 };
 
 /* Where a key got its present value. */
@@ -57,6 +58,8 @@ int config_builder_append(struct config_builder *builder, const struct key *key,
  */
 int config_builder_finish_path(struct config_builder *builder, struct target_config *target,
 			       const struct config_location *location);
+/* Checks a builder of LEVEL_SUBSYSTEMS, and stores its keys in the path that it was copied from. */
+int config_builder_finish_subsystems(struct config_builder *builder, struct path_config *path);
 /* Checks and fills in the rest of target, once it has its paths. */
 int config_builder_finish_target(struct config_builder *builder, struct target_config *target,
 				 const struct config_location *location);

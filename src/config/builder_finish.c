@@ -89,6 +89,27 @@ static int resolve_security(struct config_builder *builder)
 	return 0;
 }
 
+int config_builder_finish_subsystems(struct config_builder *builder, struct path_config *path)
+{
+	struct subsystem_security *own = &path->subsystems;
+	const struct path_config *merged = &builder->path;
+
+	/* A service on RDMA may list paths on TCP. */
+	builder->path.transport = TRANSPORT_TCP;
+
+	int result = resolve_security(builder);
+
+	own->given = true;
+	own->tls = merged->tls;
+	own->tls_compat = merged->tls_compat;
+	own->tls_identity = merged->tls_identity;
+	memcpy(own->tls_key, merged->tls_key, sizeof(own->tls_key));
+	memcpy(own->dhchap_secret, merged->dhchap_secret, sizeof(own->dhchap_secret));
+	memcpy(own->dhchap_ctrl_secret, merged->dhchap_ctrl_secret,
+	       sizeof(own->dhchap_ctrl_secret));
+	return result;
+}
+
 /* The family of an address: ADRFAM_ANY for a host name, and ADRFAM_IPV6 for a GID too. */
 static enum adrfam literal_family(const char *address)
 {

@@ -68,7 +68,8 @@ static bool have_secrets(const struct target_config *targets, unsigned count)
 		for (unsigned j = 0; j < targets[i].path_count; j++) {
 			const struct path_config *path = &targets[i].paths[j];
 
-			if (*path->tls_key || *path->dhchap_secret || *path->dhchap_ctrl_secret)
+			if (*path->tls_key || *path->dhchap_secret || *path->dhchap_ctrl_secret ||
+			    *path->subsystems.tls_key || *path->subsystems.dhchap_secret)
 				return true;
 		}
 	}

@@ -53,12 +53,27 @@ enum hole_punch {
 	HOLE_PUNCH_AUTO,
 	HOLE_PUNCH_WRITE_ZEROES
 };
+enum fua_mode {
+	FUA_AUTO,
+	FUA_TRUST,
+	FUA_FLUSH
+};
 
 /* The host and the subsystem that it connects to. */
 struct nexus_config {
 	char nqn[CONFIG_NQN_SIZE];
 	char hostnqn[CONFIG_NQN_SIZE];
 	uint8_t hostid[16];
+};
+
+/* The `subsystems` group of a discovery entry, over what it inherits. */
+struct subsystem_security {
+	bool given;
+	bool tls, tls_compat;
+	int tls_identity;
+	char tls_key[CONFIG_SECRET_SIZE];
+	char dhchap_secret[CONFIG_SECRET_SIZE];
+	char dhchap_ctrl_secret[CONFIG_SECRET_SIZE];
 };
 
 /* One way to reach a subsystem. Holds no pointers: assignment copies it. */
@@ -77,13 +92,20 @@ struct path_config {
 	int keep_alive_tmo; /* 0: none */
 	int reconnect_delay;
 	int io_timeout;
+	int cntlid; /* -1: whichever the target gives */
+	/* From a discovery log: the ID to ask for if the target has static controllers. */
+	bool has_listed_cntlid;
+	uint16_t listed_cntlid;
+	enum fua_mode fua;
 	bool hdr_digest, data_digest;
 	bool memory_windows;
 	bool tls;
+	bool tls_compat;  /* derive keys as libnvme did before 1.16 */
 	int tls_identity; /* version of the PSK identity: 0 or 1, or -1 to offer each in turn */
 	char tls_key[CONFIG_SECRET_SIZE];
 	char dhchap_secret[CONFIG_SECRET_SIZE];
 	char dhchap_ctrl_secret[CONFIG_SECRET_SIZE];
+	struct subsystem_security subsystems;
 };
 
 /* An entry of the `uuid` key, which pins a namespace to the UUID that it must have. */

@@ -13,7 +13,8 @@
 struct loader {
 	struct config_builder *defaults;
 	struct config_error *error;
-	struct parsed_file *parsed; /* the file being processed */
+	struct parsed_file *parsed;         /* the file being processed */
+	const config_setting_t *subsystems; /* of the entry being loaded, or NULL */
 	struct nexus_config host;
 	struct config_location
 		locations[2][CONFIG_MAX_TARGETS]; /* of targets, and of discovery entries */
@@ -108,6 +109,13 @@ static const char *misplaced_hint(const struct key *key, enum level level)
 {
 	if (key->scope == SCOPE_DAEMON)
 		return "at the top of the file, outside all brackets";
+	if (level == LEVEL_SUBSYSTEMS)
+		return key < &keys[KEY_TLS] || key > &keys[KEY_DHCHAP_CTRL_SECRET_CREDENTIAL]
+			       ? "to the entry: subsystems takes only the keys of TLS and "
+				 "authentication"
+			       : NULL;
+	if (key == &keys[KEY_SUBSYSTEMS] && level != LEVEL_TARGET)
+		return "to an entry of discovery";
 	if (level == LEVEL_PATH && key->scope == SCOPE_TARGET)
 		return "to the target, not to one of its paths";
 	if (level == LEVEL_DEFAULTS &&
@@ -137,6 +145,8 @@ static int apply_group(struct loader *loader, struct config_builder *builder,
 					   misplaced_hint(key, builder->level));
 		if (key == &keys[KEY_PATHS])
 			*paths = setting;
+		else if (key == &keys[KEY_SUBSYSTEMS])
+			loader->subsystems = setting;
 		else
 			result = apply(loader, builder, key, setting);
 	}
@@ -170,6 +180,36 @@ static int for_each_group(struct loader *loader, const config_setting_t *list,
 	return result;
 }
 
+static int load_subsystems(struct loader *loader, struct config_builder *outer)
+{
+	struct config_location location = location_of(loader, loader->subsystems);
+	const config_setting_t *paths;
+
+	if (!outer->discovery)
+		return config_fail(loader->error, &location,
+				   "subsystems belongs to an entry of discovery");
+	if (!config_setting_is_group(loader->subsystems))
+		return config_fail(loader->error, &location,
+				   "subsystems must be a group: { key = value; }");
+
+	struct config_builder *builder = config_builder_copy(outer, LEVEL_SUBSYSTEMS);
+	int result = builder ? apply_group(loader, builder, loader->subsystems, &paths)
+			     : config_fail_no_memory(loader->error);
+
+	if (!result)
+		result = config_builder_finish_subsystems(builder, &outer->path);
+	config_builder_free(builder);
+	return result;
+}
+
+static int finish_path(struct loader *loader, struct config_builder *builder,
+		       struct target_config *target, const struct config_location *location)
+{
+	int result = loader->subsystems ? load_subsystems(loader, builder) : 0;
+
+	return result ? result : config_builder_finish_path(builder, target, location);
+}
+
 static int load_path(struct loader *loader, const config_setting_t *group,
 		     struct config_builder *builder, struct target_config *target)
 {
@@ -177,7 +217,7 @@ static int load_path(struct loader *loader, const config_setting_t *group,
 	const config_setting_t *paths;
 	int result = apply_group(loader, builder, group, &paths);
 
-	return result ? result : config_builder_finish_path(builder, target, &location);
+	return result ? result : finish_path(loader, builder, target, &location);
 }
 
 /* Rejects an entry whose NQN, name or hostid clashes with that of an earlier entry. */
@@ -240,10 +280,11 @@ static int load_entry(struct loader *loader, const config_setting_t *group,
 	loader->locations[builder->discovery][*count] = location;
 	entry = memset(&entry[(*count)++], 0, sizeof(*entry));
 
+	loader->subsystems = NULL;
 	result = apply_group(loader, builder, group, &paths);
 	if (!result)
 		result = paths ? for_each_group(loader, paths, builder, entry, load_path)
-			       : config_builder_finish_path(builder, entry, &location);
+			       : finish_path(loader, builder, entry, &location);
 	if (!result)
 		result = config_builder_finish_target(builder, entry, &location);
 	return result ? result : check_unique(loader, entry, builder->discovery, &location);

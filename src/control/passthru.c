@@ -232,8 +232,11 @@ static const char *reservation_obstacle(const struct volume *volume)
 		return "the disk is gone, or has changed";
 	if (volume->service != SERVICE_UP || volume->target->stop.phase != STOP_NONE)
 		return "no path gives access to it";
-	return max_reservation_data(volume->target) ? NULL
-						    : "the target does not support reservations";
+	if (!max_reservation_data(volume->target))
+		return "the target does not support reservations";
+	return volume->reservations ? NULL
+				    : "the target does not support reservations on this namespace; "
+				      "on Linux, set its resv_enable";
 }
 
 void handle_reservation(struct client *client)

@@ -348,6 +348,8 @@ static void put_session(void *context, const char *name, bool referred,
 	put_controller(object, report->env, discoverer->controller);
 	if (*discoverer->error)
 		put_text(object, "last_error", discoverer->error);
+	else if (discoverer->polling)
+		put_text(object, "state", "polling");
 	put_number(object, "entries", discoverer->listing.count);
 	/* A failed referral does not count: it may name a network that this host is not on. */
 	report->degraded |= !referred && (!discoverer->has_listed || *discoverer->error);

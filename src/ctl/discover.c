@@ -66,6 +66,7 @@ static json_t *log_to_json(const struct discovery_listing *listing)
 		put_text(object, "traddr", entry->traddr);
 		put_text(object, "trsvcid", entry->trsvcid);
 		put_number(object, "port_id", entry->port_id);
+		put_number(object, "cntlid", entry->cntlid);
 		put_flag(object, "needs_tls", entry->needs_tls);
 	}
 	return log;

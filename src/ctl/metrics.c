@@ -78,8 +78,10 @@ static void print_value(const struct series *series)
 
 static void print_live(const struct series *series)
 {
+	const char *state = get_text(series->item, "state");
+
 	print_sample_name(series, "", NULL, NULL);
-	printf("%d\n", !strcmp(get_text(series->item, "state"), "live"));
+	printf("%d\n", !strcmp(state, "live") || !strcmp(state, "polling"));
 }
 
 static void print_kinds(const struct series *series)
@@ -166,7 +168,7 @@ static const struct metric metrics[] = {
 	{PATH, "connections_total", "counter", "How often it has connected.",
 	 print_value, NULL, "connections"},
 	TRAFFIC(PATH, "Commands"),
-	{DISCOVERY, "up", "gauge", "Whether the service is connected.", print_live, NULL, NULL},
+	{DISCOVERY, "up", "gauge", "Whether the service is connected, or polled.", print_live, NULL, NULL},
 };
 // clang-format on
 

@@ -4,6 +4,7 @@
 
 #include "nvme/commands.h"
 #include "nvme/private.h"
+#include "nvme/status.h"
 
 #define ADMIN_MEMORY (256 * KIB)
 #define READY_POLL (20 * MSEC)
@@ -68,7 +69,9 @@ void bringup_open_queues(struct controller *controller)
 static void events_enabled(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	/* Events are on before the first scan, so that no change falls between the two. */
-	if (cmd && !cmd->status)
+	if (cmd && cmd->status)
+		aer_note_failure(controller, cmd);
+	else if (cmd)
 		aer_submit(controller);
 	if (controller->discovery)
 		bringup_open_queues(controller);
@@ -78,10 +81,14 @@ static void events_enabled(struct controller *controller, const struct ctrl_cmd 
 
 static void enable_events(struct controller *controller)
 {
-	uint32_t events = controller->params.info.events &
-			  (controller->discovery ? NVME_CTRL_OAES_DL
-						 : NVME_CTRL_OAES_NA | NVME_CTRL_OAES_ANA);
+	uint32_t offered = controller->params.info.events;
+	uint32_t events = NVME_CTRL_OAES_NA | (offered & NVME_CTRL_OAES_ANA);
 
+	/* Only a persistent discovery connection, which is one with a KATO, has events. */
+	if (controller->discovery)
+		events = controller->params.kato_ms ? NVME_CTRL_OAES_DL : 0;
+	controller->aer.reliable = events && !(events & ~offered);
+	events &= offered;
 	if (!events) {
 		events_enabled(controller, NULL);
 		return;
@@ -90,7 +97,7 @@ static void enable_events(struct controller *controller)
 				   .what = "Set Features (events)",
 				   .sqe = sqe_feature(nvme_admin_set_features,
 						      NVME_FEAT_FID_ASYNC_EVENT, events),
-				   .may_fail = controller->discovery,
+				   .may_fail = true,
 				   .then = events_enabled,
 			   });
 }
@@ -106,8 +113,12 @@ static unsigned queues_wanted(const struct controller *controller)
 
 static void queues_granted(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	uint32_t result = (uint32_t)ctrl_cmd_result(cmd);
+	uint32_t result = cmd->status ? 0 : (uint32_t)ctrl_cmd_result(cmd);
+	char words[STATUS_TEXT_SIZE];
 
+	if (cmd->status && !controller->status.attempts)
+		log_warning("%s: %s failed: %s; trying one I/O queue", controller->config.label,
+			    cmd->what, status_text(words, cmd->status, false));
 	controller->params.queue_count =
 		min_u64(queues_wanted(controller), min_u64(result & 0xffff, result >> 16) + 1);
 	enable_events(controller);
@@ -121,6 +132,7 @@ static void set_queue_count(struct controller *controller, const struct ctrl_cmd
 				   .what = "Set Features (number of queues)",
 				   .sqe = sqe_feature(nvme_admin_set_features,
 						      NVME_FEAT_FID_NUM_QUEUES, last << 16 | last),
+				   .may_fail = true,
 				   .then = queues_granted,
 			   });
 }
@@ -130,12 +142,15 @@ static void got_io_limits(struct controller *controller, const struct ctrl_cmd *
 	const struct nvme_id_ctrl_nvm *limits = ctrl_cmd_data(cmd);
 	const struct controller_info *info = &controller->params.info;
 
+	/* As on Linux: some targets apply MDTS to Write Zeroes, although it moves no data. */
+	controller->params.max_zeroes = info->mdts;
 	if (!cmd->status) {
 		uint64_t total = le64toh(limits->dmsl), range = le32toh(limits->dmrsl);
 
-		if (limits->wzsl && limits->wzsl < 24)
+		if (limits->wzsl)
 			controller->params.max_zeroes =
-				UINT64_C(4096) << (NVME_CAP_MPSMIN(controller->cap) + limits->wzsl);
+				UINT64_C(4096)
+				<< (NVME_CAP_MPSMIN(controller->cap) + min_u64(limits->wzsl, 24));
 		controller->params.max_deallocate =
 			min_u64(total ? total : UINT32_MAX, range ? range : UINT32_MAX);
 	}
@@ -186,6 +201,16 @@ static void got_kato(struct controller *controller, const struct ctrl_cmd *cmd)
 			   });
 }
 
+/*
+ * SPDK acknowledges a write with FUA while it is still in a cache, and its vendors give it other
+ * names. So only a target known to honour the bit is trusted with it.
+ */
+static bool may_ignore_fua(const struct controller_params *params)
+{
+	return params->path.fua == FUA_FLUSH ||
+	       (params->path.fua == FUA_AUTO && !params->info.linux_target);
+}
+
 static void identified(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	struct controller_info *info = &controller->params.info;
@@ -207,6 +232,8 @@ static void identified(struct controller *controller, const struct ctrl_cmd *cmd
 			controller,
 			"the controller lacks the data descriptors that this transport needs");
 	} else {
+		controller->params.flush_after_fua =
+			info->write_cache && may_ignore_fua(&controller->params);
 		submit(controller,
 		       &(struct ctrl_cmd_spec){
 			       .what = "Get Features (keep-alive)",
@@ -259,7 +286,8 @@ static void enabled(struct controller *controller, const struct ctrl_cmd *cmd)
 static void got_capabilities(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	controller->cap = ctrl_cmd_result(cmd);
-	if (!NVME_CAP_MQES(controller->cap)) {
+	/* MQES concerns I/O queues, so FreeBSD leaves it 0 for discovery. */
+	if (!NVME_CAP_MQES(controller->cap) && !controller->discovery) {
 		controller_fail(controller, "the controller's queues hold no command (MQES is 0)");
 		return;
 	}
@@ -299,7 +327,10 @@ void bringup_start(struct controller *controller)
 
 	/* Nothing that the last connection agreed to carries over. */
 	controller->params.path = controller->config.path;
-	controller->params.kato_ms = (uint32_t)controller->params.path.keep_alive_tmo * 1000;
+	controller->params.kato_ms =
+		controller->hints.without_kato
+			? 0
+			: (uint32_t)controller->params.path.keep_alive_tmo * 1000;
 	controller->params.queue_count = 0;
 	controller->params.max_zeroes = 0;
 	controller->params.max_deallocate = 0;

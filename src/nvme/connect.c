@@ -10,6 +10,8 @@
 #include "nvme/private.h"
 #include "nvme/status.h"
 
+#define REAUTH_DRAIN (5 * SEC)
+
 struct authentication {
 	struct offload job;
 	struct controller *controller; /* NULL once abandoned */
@@ -181,13 +183,87 @@ static void authenticate(struct controller *controller, struct qpair *qpair, boo
 	next_step(controller);
 }
 
+/*
+ * A new connection authenticates every queue afresh. The old one is drained first, so that no
+ * write is left in doubt.
+ */
+void auth_required(struct controller *controller, bool on_io_queue)
+{
+	if (!controller_is_healthy(controller) || controller->disconnecting)
+		return;
+	if (!controller->params.path.dhchap_secret[0]) {
+		controller_fail(controller, "the target demands authentication; set dhchap_secret");
+	} else if (controller->status.state == CONTROLLER_LIVE) {
+		log_info("%s: the target wants to authenticate this host again; reconnecting",
+			 controller->config.label);
+		controller->hints.authenticate |= on_io_queue;
+		controller->drain = REAUTH_DRAIN;
+		controller_retry(controller);
+	} else if (!controller->hints.authenticate) {
+		controller->hints.authenticate = true;
+		controller_retry(controller);
+	} else {
+		controller_fail(
+			controller,
+			"the target keeps answering Authentication Required; check its log");
+	}
+}
+
+void connect_forget_hints(struct controller *controller)
+{
+	controller->hints.without_kato = controller->hints.authenticate = false;
+}
+
+static uint16_t admin_cntlid(const struct controller *controller)
+{
+	int configured = controller->params.path.cntlid;
+
+	return configured >= 0 ? (uint16_t)configured : controller->hints.cntlid;
+}
+
+/* Returns whether the admin queue's Connect is worth sending again with other parameters. */
+static bool adapt_to_refusal(struct controller *controller, const struct ctrl_cmd *cmd)
+{
+	const struct path_config *path = &controller->params.path;
+	struct connect_hints *hints = &controller->hints;
+	uint32_t where = (uint32_t)ctrl_cmd_result(cmd);
+	uint16_t code = status_code(cmd->status);
+	bool invalid = code == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM);
+
+	if (invalid && where == CONNECT_INVALID_IN_DATA(cntlid)) {
+		bool was_dynamic = hints->cntlid == CONNECT_ANY_CONTROLLER;
+
+		if (!was_dynamic || path->cntlid >= 0)
+			hints->cntlid = CONNECT_ANY_CONTROLLER;
+		else
+			hints->cntlid =
+				path->has_listed_cntlid ? path->listed_cntlid : CONNECT_ANY_STATIC;
+		return hints->cntlid != CONNECT_ANY_CONTROLLER;
+	}
+	/* Not every target names KATO as the parameter at fault. */
+	if (!controller->discovery || !controller->params.kato_ms ||
+	    (invalid ? where & CONNECT_FAULT_IN_DATA : code != NVME_SC_KAT_INVALID))
+		return false;
+	hints->without_kato = true;
+	return true;
+}
+
 static void refused(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	uint32_t where = (uint32_t)ctrl_cmd_result(cmd);
 	bool invalid = status_code(cmd->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_PARAM);
+	bool admin = cmd->qpair == &controller->admin;
+	uint16_t cntlid = admin_cntlid(controller);
 	char words[STATUS_TEXT_SIZE];
 
-	if (status_code(cmd->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_HOST))
+	if (admin && adapt_to_refusal(controller, cmd))
+		controller_retry(controller);
+	else if (admin && invalid && where == CONNECT_INVALID_IN_DATA(cntlid))
+		controller_fail(controller,
+				"the target gives this host no controller with the ID 0x%x; check "
+				"cntlid against `nvmfctl discover --json`",
+				cntlid);
+	else if (status_code(cmd->status) == CONNECT_STATUS(NVME_SC_CONNECT_INVALID_HOST))
 		controller_fail(controller,
 				"the target does not allow host %s to use %s; add that host on the "
 				"target, or set hostnqn",
@@ -204,11 +280,37 @@ static void refused(struct controller *controller, const struct ctrl_cmd *cmd)
 				status_text(words, cmd->status, true), where);
 }
 
+/*
+ * With a controller secret, a subsystem must prove itself even if it asks nothing of the host. Once
+ * is enough, and TLS has done it already: since 6.15 Linux has no keys on a TLS connection. Most
+ * discovery controllers have none at all.
+ */
+static bool must_prove_itself(const struct controller *controller, bool admin)
+{
+	const struct path_config *path = &controller->params.path;
+
+	return path->dhchap_ctrl_secret[0] && admin && !path->tls && !controller->discovery;
+}
+
+static void warn_unauthenticated(const struct controller *controller)
+{
+	const struct path_config *path = &controller->params.path;
+
+	if (!path->dhchap_secret[0] || controller->status.connections)
+		return;
+	log_warning("%s: dhchap_secret is set, but the target lets this host in without it%s",
+		    controller->config.label,
+		    !path->dhchap_ctrl_secret[0] ? ""
+		    : path->tls                  ? ", and has proved itself with tls_key alone"
+				: ", and this discovery service has not proved itself");
+}
+
 static void connected(struct controller *controller, const struct ctrl_cmd *cmd)
 {
 	const struct path_config *path = &controller->params.path;
 	uint32_t result = (uint32_t)ctrl_cmd_result(cmd);
 	bool admin = cmd->qpair == &controller->admin;
+	bool asked = (result & CONNECT_NEEDS_AUTH) || controller->hints.authenticate;
 
 	if (cmd->status) {
 		refused(controller, cmd);
@@ -216,21 +318,20 @@ static void connected(struct controller *controller, const struct ctrl_cmd *cmd)
 	}
 	if (admin)
 		controller->params.cntlid = (uint16_t)result;
+	/* A static controller keeps its state, so later connections ask for the same one. */
+	if (admin && controller->hints.cntlid == CONNECT_ANY_STATIC)
+		controller->hints.cntlid = controller->params.cntlid;
 	if (result & CONNECT_NEEDS_SECURE_CHANNEL) {
 		controller_fail(controller,
 				"the target demands secure channel concatenation, which "
 				"is not supported; give both ends a tls_key instead");
-	} else if ((result & CONNECT_NEEDS_AUTH) && !path->dhchap_secret[0]) {
+	} else if (asked && !path->dhchap_secret[0]) {
 		controller_fail(controller, "the target demands authentication; set dhchap_secret");
-	} else if ((result & CONNECT_NEEDS_AUTH) || path->dhchap_ctrl_secret[0]) {
-		/* With a controller secret, the target must authenticate itself even if it does not
-		 * require that of the host. */
-		authenticate(controller, cmd->qpair, result & CONNECT_NEEDS_AUTH);
+	} else if (asked || must_prove_itself(controller, admin)) {
+		authenticate(controller, cmd->qpair, asked);
 	} else {
-		if (admin && path->dhchap_secret[0] && !controller->status.connections)
-			log_warning("%s: dhchap_secret is set, but the target lets this host in "
-				    "without it",
-				    controller->config.label);
+		if (admin)
+			warn_unauthenticated(controller);
 		controller->queue_ready(controller);
 	}
 }
@@ -256,7 +357,7 @@ void fabrics_connect(struct qpair *qpair)
 {
 	struct controller *controller = container_of(qpair->shared, struct controller, shared);
 	uint16_t cntlid =
-		qpair == &controller->admin ? CONNECT_ANY_CONTROLLER : controller->params.cntlid;
+		qpair == &controller->admin ? admin_cntlid(controller) : controller->params.cntlid;
 	struct nvmf_connect_data data;
 	struct ctrl_cmd_spec spec = {
 		.what = "Connect",

@@ -242,6 +242,8 @@ static void record_failure(struct controller *controller)
 		 strcmp(controller->failure, controller->status.last_error) != 0)
 		log_error("%s: cannot connect: %s", controller->config.label, controller->failure);
 	controller->status.attempts += !was_live;
+	if (!was_live)
+		connect_forget_hints(controller);
 	text_copy(controller->status.last_error, sizeof(controller->status.last_error),
 		  controller->failure);
 	controller->failure[0] = '\0';
@@ -254,6 +256,7 @@ static void reset(struct controller *controller)
 	enter(controller, CONTROLLER_RESETTING);
 	timer_cancel(&controller->keep_alive_timer);
 	stop_here(&controller->admin);
+	aer_disable(controller);
 	scan_disable(controller);
 	probe_abort(controller);
 	if (controller->handed_over) {
@@ -316,6 +319,7 @@ static void poll_drain(struct controller *controller)
 	} else {
 		/* After CC.SHN other admin commands may fail; ctrl_cmd.c then ignores them. */
 		controller->shutting_down = true;
+		timer_cancel(&controller->keep_alive_timer);
 		controller->deadline = now(controller) + SHUTDOWN_LIMIT;
 		send_shutdown_step(controller,
 				   sqe_property(nvme_fabrics_type_property_set, NVME_REG_CC, false,
@@ -363,11 +367,20 @@ static void qpair_error_arrived(struct mail *mail)
 {
 	struct controller *controller = container_of(mail, struct controller, shared.error);
 
-	/* A target may hang up as soon as it has shut down. */
+	/*
+	 * SPDK closes the I/O queues first, and needs the admin queue until it reports the shutdown
+	 * complete. Other targets hang up altogether.
+	 */
 	if (controller->shutting_down && controller_is_healthy(controller)) {
-		controller_later(controller, 0, reset);
+		if (qpair_is_broken(&controller->admin))
+			controller_later(controller, 0, reset);
 		return;
 	}
+
+	unsigned queues = atomic_exchange(&controller->shared.auth_required, 0);
+
+	if (queues)
+		auth_required(controller, queues & AUTH_REQUIRED_IO);
 	check_qpair_error(controller, &controller->admin);
 	for (unsigned i = 0; i < controller->opened; i++)
 		check_qpair_error(controller, &controller->qpairs[i]);
@@ -392,7 +405,7 @@ static void go_live(struct thread_iter *iter)
 			 controller->params.queue_count == 1 ? "" : "s",
 			 controller->qpairs[0].depth + 1);
 	if (controller->scan.wanted)
-		controller_rescan(controller);
+		controller_rescan_marked(controller);
 	controller->events->state_changed(controller);
 }
 
@@ -447,6 +460,7 @@ void controller_connect(struct controller *controller)
 	    controller->status.state != CONTROLLER_WAITING)
 		return;
 	controller->disconnecting = controller->shutting_down = false;
+	controller->shared.auth_required = 0;
 	enter(controller, CONTROLLER_CONNECTING);
 	bringup_start(controller);
 	controller->events->state_changed(controller);
@@ -465,6 +479,12 @@ void controller_disconnect(struct controller *controller, uint64_t drain, enum c
 		timer_cancel(&controller->timer);
 	controller->live_at = 0;
 	controller->status.attempts = 0;
+	loop_defer(controller->pool->control, &controller->proceed);
+}
+
+void controller_retry(struct controller *controller)
+{
+	controller->disconnecting = true;
 	loop_defer(controller->pool->control, &controller->proceed);
 }
 
@@ -565,6 +585,8 @@ struct controller *controller_new(const struct thread_pool *pool, const char *na
 	timer_init(&controller->timer, timer_expired);
 	task_init(&controller->proceed, proceed);
 	keep_alive_init(controller);
+	aer_init(controller);
 	scan_init(controller);
+	controller->hints.cntlid = CONNECT_ANY_CONTROLLER;
 	return controller;
 }

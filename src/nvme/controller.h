@@ -29,7 +29,14 @@ enum controller_next {
 struct found_namespace {
 	struct namespace_info info;
 	enum nvme_ana_state ana;
+	uint16_t status; /* if not 0, Identify failed with it, and info has only the NSID */
+	bool identified; /* by this scan; otherwise info is from an earlier one */
+	bool marked;     /* it has changed since, and another scan will follow */
 };
+
+/* In an array by ascending NSID. NULL if it is not there. */
+const struct found_namespace *found_namespace_search(const struct found_namespace *found,
+						     unsigned count, uint32_t nsid);
 
 /* What a target says of a controller ID. */
 enum probe_result {
@@ -48,8 +55,10 @@ struct controller_events {
 
 	/* A discovery controller raises only `changed` of the following. */
 	bool (*wants_namespace)(struct controller *controller, uint32_t nsid);
-	/* The target announced that its namespaces, or its discovery log, changed. */
+	/* The discovery log changed, or controller_notice_pending is about to become true. */
 	void (*changed)(struct controller *controller);
+	/* Which namespaces a notice concerned. A scan of those follows. */
+	void (*changes_listed)(struct controller *controller, const struct changed_list *list);
 	void (*scan_started)(struct controller *controller);
 	/* Active namespaces, by ascending NSID. announced: the target had told of a change. */
 	void (*scanned)(struct controller *controller, const struct found_namespace *found,
@@ -92,6 +101,7 @@ struct controller_params {
 	uint32_t max_deallocate; /* blocks; 0: no limit */
 	unsigned queue_count;    /* I/O queues */
 	bool authenticated;
+	bool flush_after_fua; /* it has a volatile cache, and may ignore FUA */
 };
 
 /* A new controller is offline. */
@@ -106,8 +116,12 @@ void controller_connect(struct controller *controller);
 /* Lets commands finish for at most drain, and shuts the controller down; 0 cuts it off. */
 void controller_disconnect(struct controller *controller, uint64_t drain,
 			   enum controller_next next);
-/* Asks for a scan that starts after this call. */
+/* Asks for a full scan that starts after this call. */
 void controller_rescan(struct controller *controller);
+/* The same, for a scan that identifies only new and marked namespaces. */
+void controller_rescan_marked(struct controller *controller);
+/* From scan_started: makes that scan identify the namespace. */
+void controller_mark_namespace(struct controller *controller, uint32_t nsid);
 /* Sends the caller's admin command. -ENOTCONN unless live; -EINVAL if too long. */
 int controller_submit_admin(struct controller *controller, struct nvme_request *req);
 /* Asks the target of a live controller whether controller cntlid exists. -EBUSY during another
@@ -133,7 +147,7 @@ const struct qpair *controller_io_qpair(const struct controller *controller);
 uint64_t controller_admin_load(const struct controller *controller);
 /* Whether a scan is running or due. */
 bool controller_is_scanning(const struct controller *controller);
-/* Whether the target has announced a namespace change that no scan has begun to read. */
+/* Whether the target has announced a change, and not yet said of which namespaces. */
 bool controller_notice_pending(const struct controller *controller);
 
 static inline const char *controller_label(const struct controller *controller)

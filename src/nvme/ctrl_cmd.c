@@ -23,6 +23,23 @@ struct sqe sqe_property(uint8_t type, uint32_t offset, bool wide, uint32_t value
 	return sqe;
 }
 
+static bool is_worth_repeating(const struct ctrl_cmd *cmd, const struct completion *cpl)
+{
+	if (cpl->disposition != DISPOSITION_COMPLETED)
+		return cpl->disposition == DISPOSITION_DATA_ERROR;
+	/* Connect and authentication are not idempotent, and CRD forbids an immediate retry. */
+	return cmd->req.command.sqe.opcode != nvme_admin_fabrics &&
+	       status_classify(cpl->status) == STATUS_RETRY &&
+	       !status_is_unsupported(cpl->status) && !(cpl->status >> STATUS_CRD_SHIFT & 3);
+}
+
+/* Whether the status asks for an authentication that has not been tried on this connection. */
+static bool needs_authentication(const struct controller *controller, const struct ctrl_cmd *cmd)
+{
+	return status_code(cmd->status) == STATUS_AUTH_REQUIRED && !controller->authentication &&
+	       !controller->shutting_down;
+}
+
 static void ctrl_cmd_done(struct nvme_request *req, const struct completion *cpl)
 {
 	struct ctrl_cmd *cmd = container_of(req, struct ctrl_cmd, req);
@@ -31,7 +48,7 @@ static void ctrl_cmd_done(struct nvme_request *req, const struct completion *cpl
 		       (!controller->shutting_down || cmd == &controller->setup);
 	char words[STATUS_TEXT_SIZE];
 
-	if (healthy && cpl->disposition == DISPOSITION_DATA_ERROR && ++cmd->tries < MAX_TRIES) {
+	if (healthy && is_worth_repeating(cmd, cpl) && ++cmd->tries < MAX_TRIES) {
 		qpair_submit(cmd->qpair, req);
 		return;
 	}
@@ -44,6 +61,8 @@ static void ctrl_cmd_done(struct nvme_request *req, const struct completion *cpl
 
 	if (healthy && cpl->disposition != DISPOSITION_COMPLETED)
 		controller_fail(controller, "the data of %s arrives damaged", cmd->what);
+	else if (healthy && needs_authentication(controller, cmd))
+		auth_required(controller, false);
 	else if (healthy && cmd->status && !cmd->may_fail)
 		controller_fail(
 			controller, "%s failed: %s", cmd->what,
@@ -64,6 +83,7 @@ void ctrl_cmd_send(struct controller *controller, struct ctrl_cmd *cmd,
 		.qpair = spec->qpair ? spec->qpair : &controller->admin,
 		.what = spec->what,
 		.then = spec->then,
+		.context = spec->context,
 		.may_fail = spec->may_fail,
 	};
 
@@ -84,8 +104,10 @@ void ctrl_cmd_send(struct controller *controller, struct ctrl_cmd *cmd,
 		command->direction = spec->send ? DATA_TO_TARGET : DATA_FROM_TARGET;
 		if (spec->send)
 			memcpy(command->data, spec->send, spec->length);
+		else /* the target may return less than Authentication Receive allows */
+			memset(command->data, 0, spec->length);
 	}
-	if (cmd == &controller->setup || cmd == &controller->scan.cmd)
+	if (!spec->background)
 		controller_expect(controller, spec->what);
 	cmd->busy = true;
 	qpair_submit(cmd->qpair, &cmd->req);

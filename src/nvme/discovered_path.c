@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "wire/nvme.h"
 
 /* ADRFAM_ANY for a host name. */
 static enum adrfam family_of(const char *address, enum adrfam stated)
@@ -27,10 +28,26 @@ static bool source_fits(const struct path_config *base, const struct discovery_e
 	return source == destination || source == ADRFAM_ANY || destination == ADRFAM_ANY;
 }
 
+static void use_subsystem_security(struct path_config *path, const struct subsystem_security *own)
+{
+	path->tls = own->tls;
+	path->tls_compat = own->tls_compat;
+	path->tls_identity = own->tls_identity;
+	memcpy(path->tls_key, own->tls_key, sizeof(own->tls_key));
+	memcpy(path->dhchap_secret, own->dhchap_secret, sizeof(own->dhchap_secret));
+	memcpy(path->dhchap_ctrl_secret, own->dhchap_ctrl_secret, sizeof(own->dhchap_ctrl_secret));
+}
+
 const char *inherit_path(struct path_config *path, const struct path_config *base,
 			 const struct discovery_entry *entry)
 {
 	*path = *base;
+	if (base->subsystems.given && entry->kind == DISCOVERY_SUBSYSTEM)
+		use_subsystem_security(path, &base->subsystems);
+	explicit_bzero(&path->subsystems, sizeof(path->subsystems));
+	path->cntlid = -1;
+	path->has_listed_cntlid = entry->cntlid <= CNTLID_MAX;
+	path->listed_cntlid = entry->cntlid;
 	path->transport = entry->transport;
 	path->adrfam = entry->adrfam;
 	path->port_space = entry->port_space;
@@ -42,10 +59,10 @@ const char *inherit_path(struct path_config *path, const struct path_config *bas
 	} else if (!source_fits(base, entry)) {
 		path->host_traddr[0] = '\0';
 	}
-	if (base->tls && entry->transport != TRANSPORT_TCP)
+	if (path->tls && entry->transport != TRANSPORT_TCP)
 		return "the discovery entry asks for TLS, which rdma cannot give";
-	if (entry->needs_tls && !base->tls)
-		return "it needs TLS; give the discovery entry a tls_key";
+	if (entry->needs_tls && !path->tls)
+		return "it needs TLS; give the discovery entry, or its subsystems group, a tls_key";
 	return NULL;
 }
 

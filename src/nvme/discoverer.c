@@ -1,6 +1,9 @@
 /*
  * Reads the log's header, then its entries, then the header again, and starts over if GENCTR has
  * changed in between.
+ *
+ * A service that sends no events is polled, on a new connection each time: it may not allow a
+ * persistent one, and FreeBSD's builds its log only once for each connection.
  */
 #include "nvme/discoverer.h"
 
@@ -19,8 +22,6 @@
 #define READING_LIMIT (60 * SEC)
 #define READING_GAP (50 * MSEC) /* however fast the events come */
 #define FIRST_RETRY (250 * MSEC)
-/* A target ends a discovery session that has no keep-alive after two minutes. */
-#define FALLBACK_KEEP_ALIVE_TMO 30
 
 static struct loop *loop_of(const struct discoverer *discoverer)
 {
@@ -123,10 +124,13 @@ static void publish(struct discoverer *discoverer)
 	discoverer->error[0] = '\0';
 	discoverer->failures = 0;
 	discoverer->not_before = now + READING_GAP;
-	if (discoverer->wanted)
-		discoverer_reread(discoverer);
-	else if (!controller->notice.busy) /* the service sends no events */
+	discoverer->polling = !controller->aer.reliable;
+	if (discoverer->polling) {
+		controller_disconnect(discoverer->controller, SEC, NEXT_OFFLINE);
 		timer_set(loop_of(discoverer), &discoverer->timer, now + poll_interval(discoverer));
+	} else if (discoverer->wanted) {
+		discoverer_reread(discoverer);
+	}
 	discoverer->events->listed(discoverer, changed);
 }
 
@@ -240,6 +244,10 @@ static void begin_reading(struct timer *timer)
 {
 	struct discoverer *discoverer = container_of(timer, struct discoverer, timer);
 
+	if (discoverer->controller->status.next == NEXT_OFFLINE) {
+		controller_connect(discoverer->controller);
+		return;
+	}
 	if (discoverer->controller->status.state != CONTROLLER_LIVE)
 		return;
 	discoverer->reading = true;
@@ -276,13 +284,6 @@ static void controller_freed(struct controller *controller)
 	free(discoverer);
 }
 
-static void set_path(struct controller *controller, const struct path_config *path)
-{
-	controller->config.path = *path;
-	if (!path->keep_alive_tmo)
-		controller->config.path.keep_alive_tmo = FALLBACK_KEEP_ALIVE_TMO;
-}
-
 struct discoverer *discoverer_new(const struct thread_pool *pool, const char *name,
 				  const struct nexus_config *nexus, const struct path_config *path,
 				  const struct discoverer_events *events, void *owner)
@@ -304,7 +305,6 @@ struct discoverer *discoverer_new(const struct thread_pool *pool, const char *na
 	discoverer->req.done = answered;
 	timer_init(&discoverer->timer, begin_reading);
 	discoverer->controller->discovery = true;
-	set_path(discoverer->controller, path);
 	controller_connect(discoverer->controller);
 	return discoverer;
 }
@@ -319,9 +319,11 @@ void discoverer_configure(struct discoverer *discoverer, const char *name,
 	path_config_label(path, label);
 	text_format(controller->config.label, sizeof(controller->config.label), "%s: %s", name,
 		    label);
-	set_path(controller, path);
-	if (path_config_needs_reconnect(&before, &controller->config.path))
+	controller->config.path = *path;
+	if (path_config_needs_reconnect(&before, path)) {
+		controller_connect(controller);
 		controller_disconnect(controller, SEC, NEXT_RECONNECT);
+	}
 	explicit_bzero(&before, sizeof(before));
 }
 

@@ -1,5 +1,5 @@
 /*
- * A session with one discovery service: it stays connected, and keeps a copy of the log current.
+ * A session with one discovery service: it keeps a copy of the log current.
  * All on the control loop; the thread pool needs no I/O threads. To read the log once, stop it in
  * the first `listed` or `failed`, and run the loop until `freed`.
  */
@@ -33,6 +33,7 @@ struct discoverer {
 	struct controller *controller;
 	struct discovery_listing listing; /* the last that was read whole; it outlasts an outage */
 	bool has_listed;
+	bool polling;    /* the service sends no events, so it is connected only for each reading */
 	char error[768]; /* empty unless something has failed since the last listing */
 
 	const struct discoverer_events *events;

@@ -35,8 +35,11 @@ static void keep_alive_answered(struct controller *controller, const struct ctrl
 {
 	char words[STATUS_TEXT_SIZE];
 
-	/* With KATO 0 the command only tests the connection, so any status will do. */
-	if (cmd->status && controller->params.kato_ms) {
+	/*
+	 * The fence needs the target's keep-alive timer. With KATO 0 or a discovery controller, the
+	 * command only tests the connection, so any status will do.
+	 */
+	if (cmd->status && controller->params.kato_ms && !controller->discovery) {
 		controller_fail(controller, "Keep Alive failed: %s",
 				status_text(words, cmd->status, false));
 		return;
@@ -50,7 +53,7 @@ static void keep_alive_expired(struct timer *timer)
 	struct controller *controller = container_of(timer, struct controller, keep_alive_timer);
 	struct loop *loop = controller->pool->control;
 
-	if (!controller_is_healthy(controller))
+	if (!controller_is_healthy(controller) || controller->shutting_down)
 		return;
 	/* Sent even under load: SPDK's timer counts no other command. */
 	if (!controller->keep_alive.busy) {
@@ -59,6 +62,7 @@ static void keep_alive_expired(struct timer *timer)
 			      &(struct ctrl_cmd_spec){.what = "Keep Alive",
 						      .sqe.opcode = nvme_admin_keep_alive,
 						      .may_fail = true,
+						      .background = true,
 						      .then = keep_alive_answered});
 	}
 	if (!controller->params.kato_ms)

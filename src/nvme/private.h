@@ -1,10 +1,12 @@
 /* The controller's state, and the functions that the files of this folder share. */
 #pragma once
 
+#include "base/log.h"
 #include "nvme/controller.h"
 
 #define ADMIN_ENTRIES 32 /* the Linux target allows no more */
 #define ADMIN_MAX_TRANSFER (64 * KIB)
+#define SCAN_SLOTS 16 /* Identify commands in flight */
 #define CONNECT_STATUS(code) STATUS_OF(NVME_SCT_CMD_SPECIFIC, code)
 
 /* A command that this layer issues itself. Each ctrl_cmd carries one command at a time. */
@@ -14,21 +16,47 @@ struct ctrl_cmd {
 	struct qpair *qpair;
 	const char *what;
 	void (*then)(struct controller *controller, const struct ctrl_cmd *finished);
+	void *context;
 	bool busy, may_fail;
 	unsigned tries;
 	uint16_t status;
 };
 
-struct scan {
+struct scan_slot {
 	struct ctrl_cmd cmd;
-	struct timer timer;
 	struct found_namespace *found;
-	unsigned count, next, pages;
+	unsigned refusals; /* of that namespace's descriptor list */
+};
+
+struct scan {
+	struct scan_slot slots[SCAN_SLOTS];
+	struct timer timer;
+	struct found_namespace *found;  /* kept from one scan to the next */
+	struct found_namespace *listed; /* while the list of active namespaces is being read */
+	unsigned count, listed_count, next, pages, busy_slots;
+	unsigned failures; /* scans in a row that could not identify some namespace */
 	uint32_t last_listed;
 	uint64_t not_before, changing_since;
-	bool enabled, running, wanted;
-	bool notice_pending; /* a change was announced that no scan has begun to look at */
-	bool announced;
+	struct log_limit errors;
+	bool enabled, running;
+	bool wanted, full_wanted, changes_listed, ana_changed; /* for the next scan */
+	bool full, full_follows, announced;                    /* of the present one */
+};
+
+struct aer {
+	struct ctrl_cmd request, list;
+	struct timer timer;
+	uint64_t not_before;
+	bool reliable;       /* changes are announced; otherwise they are polled for */
+	bool notice_pending; /* no Changed Namespace List has covered the last notice yet */
+	bool list_wanted;    /* that notice came after the list was last asked for */
+};
+
+/* What failed attempts have shown the target to need. */
+struct connect_hints {
+	uint16_t cntlid;   /* to ask for, unless the path has its own */
+	bool without_kato; /* a discovery controller without persistent connections */
+	bool authenticate; /* even though Connect does not ask for it */
 };
 
 struct controller {
@@ -57,7 +85,9 @@ struct controller {
 	unsigned opened, closing;
 	uint64_t drain, deadline, live_at;
 	uint64_t keep_alive_sent;
-	struct ctrl_cmd setup, keep_alive, notice;
+	struct ctrl_cmd setup, keep_alive;
+	struct connect_hints hints;
+	struct aer aer;
 	struct scan scan;
 	struct probe *probe;
 	bool awaits_probe; /* the probe's queue is counted in `closing` */
@@ -77,6 +107,8 @@ void controller_expect(struct controller *controller, const char *step);
 void controller_later(struct controller *controller, uint64_t delay, controller_step *step);
 /* Ends the bring-up: moves the I/O queues to their threads, and goes live. */
 void controller_hand_over(struct controller *controller);
+/* Ends a connection attempt and starts the next at once, without reporting a failure. */
+void controller_retry(struct controller *controller);
 /* During a reset: a queue other than the admin queue has closed. */
 void controller_queue_closed(struct controller *controller);
 
@@ -89,7 +121,9 @@ struct ctrl_cmd_spec {
 	const void *send; /* copied; NULL to receive length bytes */
 	bool may_fail;    /* otherwise an error status fails the connection */
 	bool untimed;
+	bool background; /* not a step of the bring-up, so it leaves that deadline alone */
 	ctrl_cmd_done_fn *then;
+	void *context;
 };
 
 void ctrl_cmd_send(struct controller *controller, struct ctrl_cmd *cmd,
@@ -124,6 +158,10 @@ struct sqe connect_command(const struct controller *controller, const struct qpa
  */
 bool auth_handles_loss(struct controller *controller, const char *reason);
 void auth_abandon(struct controller *controller);
+/* A command has ended with Authentication Required. */
+void auth_required(struct controller *controller, bool on_io_queue);
+/* Called when an attempt has failed, since the target may be another by the next. */
+void connect_forget_hints(struct controller *controller);
 
 /* probe.c */
 void probe_abort(struct controller *controller);
@@ -133,10 +171,16 @@ void keep_alive_init(struct controller *controller);
 void keep_alive_schedule(struct controller *controller);
 
 /* aer.c */
+void aer_init(struct controller *controller);
 void aer_submit(struct controller *controller);
+/* A command that events depend on has failed: changes are polled for from now on. */
+void aer_note_failure(struct controller *controller, const struct ctrl_cmd *cmd);
+void aer_disable(struct controller *controller);
 
 /* scan.c */
 void scan_init(struct controller *controller);
 /* The first scan of a connection, which goes on to bringup_open_queues. */
 void scan_enable(struct controller *controller);
 void scan_disable(struct controller *controller);
+void scan_changes(struct controller *controller, const struct changed_list *list);
+void scan_ana_change(struct controller *controller);

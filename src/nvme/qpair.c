@@ -213,6 +213,12 @@ static void queue_complete(struct queue *queue, struct command *command, int err
 		counter_set(&qpair->last_heard, qpair->loop->now);
 	if (!list_empty(&qpair->backlog))
 		loop_defer(qpair->loop, &qpair->submit_backlog);
+	if (status_code(cpl.status) == STATUS_AUTH_REQUIRED &&
+	    command->sqe.opcode != nvme_admin_fabrics) {
+		atomic_fetch_or(&qpair->shared->auth_required,
+				queue->params.qid ? AUTH_REQUIRED_IO : AUTH_REQUIRED_ADMIN);
+		loop_post(qpair->shared->control, &qpair->shared->error);
+	}
 	if (!hold_for_retry(qpair, req, cpl.status))
 		finish(qpair, req, &cpl);
 }

@@ -40,12 +40,18 @@ struct nvme_request {
 	struct completion cpl;
 };
 
+enum {
+	AUTH_REQUIRED_ADMIN = 1,
+	AUTH_REQUIRED_IO = 2
+};
+
 /* What the qpairs of a controller share with it. */
 struct ctrl_shared {
 	struct loop *control;
-	struct mail error;      /* a qpair has failed; see its `reason` */
-	struct mail keep_alive; /* asks for a Keep Alive now */
-	counter_t alive_at;     /* when the latest keep-alive that was answered had been sent */
+	struct mail error; /* a qpair has failed (see its `reason`), or auth_required is set */
+	atomic_uint auth_required; /* the kinds of queue that have given that status */
+	struct mail keep_alive;    /* asks for a Keep Alive now */
+	counter_t alive_at;        /* when the latest keep-alive that was answered had been sent */
 	void (*connected)(struct qpair *qpair);
 	void (*closed)(struct qpair *qpair);
 };

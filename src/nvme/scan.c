@@ -1,6 +1,7 @@
 /*
- * Learns a controller's namespaces and their ANA states. Every scan reads everything: the lists
- * of changes can overflow, and say nothing of what happened while we were away.
+ * Learns a controller's namespaces and their ANA states. Every scan reads the list of active
+ * namespaces and the ANA log. A full scan identifies each namespace; any other, only those that
+ * are new or marked. The Identify commands overlap.
  */
 #include <stdlib.h>
 
@@ -12,55 +13,72 @@
 
 #define LIST_ENTRIES (IDENTIFY_SIZE / 4)
 #define MAX_LIST_PAGES 64
-#define CHANGED_LOG_SIZE 4096
 #define ANA_GROUPS_ONLY 1
 #define SCAN_GAP (50 * MSEC)
 #define CHANGE_POLL SEC
+#define DESCRIPTOR_TRIES 2
 
-static void submit(struct controller *controller, const struct ctrl_cmd_spec *spec)
+static uint64_t now(const struct controller *controller)
 {
-	ctrl_cmd_send(controller, &controller->scan.cmd, spec);
+	return controller->pool->control->now;
 }
 
 /* A group may stay in the change state for ANATT; after twice that, Linux too reconnects. */
 static void check_ana_transition(struct controller *controller, bool changing)
 {
 	struct scan *scan = &controller->scan;
-	uint64_t now = controller->pool->control->now;
 
-	if (!changing) {
+	if (!changing)
 		scan->changing_since = 0;
-		return;
-	}
-	if (!scan->changing_since)
-		scan->changing_since = now;
-	if (now - scan->changing_since >
-	    2 * max_u64(controller->params.info.ana_transition, 1) * SEC)
+	else if (!scan->changing_since)
+		scan->changing_since = now(controller);
+	else if (now(controller) - scan->changing_since >
+		 2 * max_u64(controller->params.info.ana_transition, 1) * SEC)
 		controller_fail(controller, "an ANA group stays in the change state for too long");
-	else if (!scan->wanted)
-		timer_set(controller->pool->control, &scan->timer, now + CHANGE_POLL);
+}
+
+/* Schedules the scan that no event would ask for, if one is needed. */
+static void schedule_poll(struct controller *controller, bool failed)
+{
+	struct scan *scan = &controller->scan;
+	uint64_t longest = max_u64(controller->config.path.reconnect_delay, 1) * SEC, delay = NEVER;
+
+	scan->failures = failed ? scan->failures + 1 : 0;
+	if (failed)
+		delay = min_u64(SCAN_GAP << min_u64(scan->failures, 24), longest);
+	if (scan->changing_since)
+		delay = min_u64(delay, CHANGE_POLL);
+	if (!controller->aer.reliable)
+		delay = min_u64(delay, longest);
+	if (delay != NEVER)
+		timer_set(controller->pool->control, &scan->timer, now(controller) + delay);
 }
 
 static void finish(struct controller *controller)
 {
 	struct scan *scan = &controller->scan;
-	unsigned active = 0;
-	bool changing = false;
+	unsigned kept = 0;
+	bool changing = false, failed = false;
 
 	for (unsigned i = 0; i < scan->count; i++) {
-		if (!scan->found[i].info.active)
+		const struct found_namespace *found = &scan->found[i];
+
+		if (!found->info.active && !found->status)
 			continue;
-		changing |= scan->found[i].ana == NVME_ANA_STATE_CHANGE;
-		scan->found[active++] = scan->found[i];
+		failed |= found->status != 0;
+		changing |= found->ana == NVME_ANA_STATE_CHANGE;
+		scan->found[kept++] = *found;
 	}
-	controller->events->scanned(controller, scan->found, active, scan->announced);
-	free(scan->found);
-	scan->found = NULL;
+	scan->count = kept;
+	controller->events->scanned(controller, scan->found, kept, scan->announced);
 	scan->running = false;
-	scan->not_before = controller->pool->control->now + SCAN_GAP;
-	if (scan->wanted)
-		controller_rescan(controller);
+	scan->not_before = now(controller) + SCAN_GAP;
 	check_ana_transition(controller, changing);
+	schedule_poll(controller, failed);
+	if (scan->full_follows)
+		controller_rescan(controller);
+	else if (scan->wanted)
+		controller_rescan_marked(controller);
 	if (controller->status.state == CONTROLLER_CONNECTING)
 		bringup_open_queues(controller);
 }
@@ -91,101 +109,177 @@ static void read_ana(struct controller *controller)
 		min_u64(ana_log_size(controller->params.info.ana_groups),
 			min_u64(controller->params.info.max_transfer, ADMIN_MAX_TRANSFER));
 
-	submit(controller, &(struct ctrl_cmd_spec){
-				   .what = "Get Log Page (ANA)",
-				   .sqe = sqe_get_log(NVME_LOG_LID_ANA, ANA_GROUPS_ONLY,
-						      NVME_NSID_ALL, 0, length),
-				   .length = length,
-				   .then = got_ana,
-			   });
+	ctrl_cmd_send(controller, &controller->scan.slots[0].cmd,
+		      &(struct ctrl_cmd_spec){
+			      .what = "Get Log Page (ANA)",
+			      .sqe = sqe_get_log(NVME_LOG_LID_ANA, ANA_GROUPS_ONLY, NVME_NSID_ALL,
+						 0, length),
+			      .length = length,
+			      .then = got_ana,
+		      });
 }
 
-static void identify(struct controller *controller, const char *what, uint8_t cns, uint32_t nsid,
-		     ctrl_cmd_done_fn *then)
+static void identify(struct controller *controller, struct scan_slot *slot, const char *what,
+		     uint8_t cns, uint32_t nsid, ctrl_cmd_done_fn *then)
 {
-	submit(controller, &(struct ctrl_cmd_spec){
-				   .what = what,
-				   .sqe = sqe_identify(cns, nsid),
-				   .length = IDENTIFY_SIZE,
-				   .may_fail = cns != NVME_IDENTIFY_CNS_NS_ACTIVE_LIST,
-				   .then = then,
-			   });
+	ctrl_cmd_send(controller, &slot->cmd,
+		      &(struct ctrl_cmd_spec){
+			      .what = what,
+			      .sqe = sqe_identify(cns, nsid),
+			      .length = IDENTIFY_SIZE,
+			      .may_fail = cns != NVME_IDENTIFY_CNS_NS_ACTIVE_LIST,
+			      .then = then,
+			      .context = slot,
+		      });
 }
 
 static void got_namespace(struct controller *controller, const struct ctrl_cmd *cmd);
 
-static void next_namespace(struct controller *controller)
+static void identify_slot(struct controller *controller, struct scan_slot *slot)
 {
-	struct scan *scan = &controller->scan;
-
-	if (scan->next < scan->count)
-		identify(controller, "Identify Namespace", NVME_IDENTIFY_CNS_NS,
-			 scan->found[scan->next].info.nsid, got_namespace);
-	else if (controller->params.info.ana)
-		read_ana(controller);
-	else
-		finish(controller);
+	identify(controller, slot, "Identify Namespace", NVME_IDENTIFY_CNS_NS,
+		 slot->found->info.nsid, got_namespace);
 }
 
-/* A namespace may go between the list and its Identify. Any other error must not look like that. */
-static void identify_failed(struct controller *controller, const struct ctrl_cmd *cmd)
+/* Gives a busy slot its next namespace. The last slot to find none goes on with the scan. */
+static void next_namespace(struct controller *controller, struct scan_slot *slot)
 {
 	struct scan *scan = &controller->scan;
-	uint16_t code = status_code(cmd->status);
+
+	while (scan->next < scan->count && !scan->found[scan->next].identified)
+		scan->next++;
+	if (scan->next < scan->count) {
+		slot->found = &scan->found[scan->next++];
+		slot->refusals = 0;
+		identify_slot(controller, slot);
+	} else if (--scan->busy_slots) {
+		return;
+	} else if (controller->params.info.ana) {
+		read_ana(controller);
+	} else {
+		finish(controller);
+	}
+}
+
+/* Whether the namespace has gone since it was listed. The target announces its return. */
+static bool means_inactive(uint16_t status)
+{
+	uint16_t code = status_code(status);
+
+	return code == NVME_SC_INVALID_NS ||
+	       code == STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE) ||
+	       code == STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_PERSISTENT_LOSS) ||
+	       code == STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_TRANSITION);
+}
+
+static void namespace_done(struct controller *controller, const struct ctrl_cmd *cmd)
+{
+	struct scan_slot *slot = cmd->context;
+	struct found_namespace *found = slot->found;
+	uint16_t status = means_inactive(cmd->status) ? 0 : cmd->status;
 	char words[STATUS_TEXT_SIZE];
 
-	/* The target sends an event when any of these conditions ends, which causes a rescan. */
-	if (code != NVME_SC_INVALID_NS &&
-	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_INACCESSIBLE) &&
-	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_PERSISTENT_LOSS) &&
-	    code != STATUS_OF(NVME_SCT_PATH, NVME_SC_ANA_TRANSITION)) {
-		controller_fail(controller, "%s failed for NSID %u: %s", cmd->what,
-				scan->found[scan->next].info.nsid,
-				status_text(words, cmd->status, false));
-		return;
-	}
-	scan->found[scan->next++].info.active = false;
-	next_namespace(controller);
+	if (status && !found->status)
+		log_limited(&controller->scan.errors,
+			    "%s: %s failed for NSID %u: %s; this path is not used for it until "
+			    "that works",
+			    controller->config.label, cmd->what, found->info.nsid,
+			    status_text(words, status, false));
+	found->status = status;
+	if (cmd->status)
+		found->info = (struct namespace_info){.nsid = found->info.nsid};
+	identify_check_transfer(&found->info, controller->params.info.max_transfer);
+	next_namespace(controller, slot);
 }
 
 static void got_descriptors(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	struct scan *scan = &controller->scan;
-	struct namespace_info *info = &scan->found[scan->next].info;
+	struct scan_slot *slot = cmd->context;
+	struct namespace_info *info = &slot->found->info;
 	const char *why;
 
-	/* Controllers before NVMe 1.3 have no descriptors. */
-	if (cmd->status && !status_is_unsupported(cmd->status)) {
-		identify_failed(controller, cmd);
+	/*
+	 * Controllers before NVMe 1.3 have no descriptors, but SPDK gives the same status for a
+	 * namespace that was just removed. Another Identify Namespace tells the two apart.
+	 */
+	if (status_is_unsupported(cmd->status)) {
+		slot->refusals++;
+		identify_slot(controller, slot);
 		return;
 	}
 	if (!cmd->status && identify_descriptors(info, ctrl_cmd_data(cmd), &why) < 0)
 		info->unsupported = why;
-	identify_check_transfer(info, controller->params.info.max_transfer);
-	scan->next++;
-	next_namespace(controller);
+	namespace_done(controller, cmd);
 }
 
 static void got_namespace(struct controller *controller, const struct ctrl_cmd *cmd)
 {
-	struct scan *scan = &controller->scan;
-	struct namespace_info *info = &scan->found[scan->next].info;
+	struct scan_slot *slot = cmd->context;
+	struct namespace_info *info = &slot->found->info;
 
-	if (cmd->status) {
-		identify_failed(controller, cmd);
-		return;
-	}
-	identify_namespace(info, info->nsid, ctrl_cmd_data(cmd));
-	if (info->active) {
-		identify(controller, "Identify (namespace identifiers)",
+	if (!cmd->status)
+		identify_namespace(info, info->nsid, ctrl_cmd_data(cmd));
+	if (!cmd->status && info->active && slot->refusals < DESCRIPTOR_TRIES)
+		identify(controller, slot, "Identify (namespace identifiers)",
 			 NVME_IDENTIFY_CNS_NS_DESC_LIST, info->nsid, got_descriptors);
-		return;
-	}
-	scan->next++;
-	next_namespace(controller);
+	else
+		namespace_done(controller, cmd);
 }
 
-static void list_namespaces(struct controller *controller, const struct ctrl_cmd *cmd);
+/* Half of the admin queue stays free for Keep Alive, events and the operator. */
+static unsigned usable_slots(const struct controller *controller)
+{
+	unsigned limit = controller->params.info.max_commands;
+	uint64_t depth = min_u64(controller->admin.depth + 1, limit ? limit : UINT_MAX);
+
+	return max_u64(1, min_u64(SCAN_SLOTS, depth / 2));
+}
+
+static void identify_namespaces(struct controller *controller)
+{
+	struct scan *scan = &controller->scan;
+	unsigned slots = usable_slots(controller);
+
+	scan->next = 0;
+	scan->busy_slots = slots;
+	for (unsigned i = 0; i < slots; i++)
+		next_namespace(controller, &scan->slots[i]);
+}
+
+static int compare_nsid(const void *key, const void *element)
+{
+	uint32_t a = *(const uint32_t *)key,
+		 b = ((const struct found_namespace *)element)->info.nsid;
+
+	return (a > b) - (a < b);
+}
+
+const struct found_namespace *found_namespace_search(const struct found_namespace *found,
+						     unsigned count, uint32_t nsid)
+{
+	return count ? bsearch(&nsid, found, count, sizeof(*found), compare_nsid) : NULL;
+}
+
+/* Replaces the last scan's namespaces with the listed ones, and chooses which to identify. */
+static void merge_listed(struct scan *scan)
+{
+	for (unsigned i = 0; i < scan->listed_count; i++) {
+		struct found_namespace *listed = &scan->listed[i];
+		const struct found_namespace *known =
+			found_namespace_search(scan->found, scan->count, listed->info.nsid);
+
+		if (known)
+			*listed = *known;
+		listed->identified = scan->full || !known || known->marked || known->status;
+		listed->marked = false;
+	}
+	free(scan->found);
+	scan->found = scan->listed;
+	scan->count = scan->listed_count;
+	scan->listed = NULL;
+}
+
+static void list_namespaces(struct controller *controller);
 
 static void got_list(struct controller *controller, const struct ctrl_cmd *cmd)
 {
@@ -199,37 +293,39 @@ static void got_list(struct controller *controller, const struct ctrl_cmd *cmd)
 		return;
 	}
 
-	struct found_namespace *found =
-		reallocarray(scan->found, scan->count + count + 1, sizeof(*found));
+	struct found_namespace *listed =
+		reallocarray(scan->listed, scan->listed_count + count + 1, sizeof(*listed));
 
-	if (!found) {
+	if (!listed) {
 		controller_fail(controller, "no memory for the list of namespaces");
 		return;
 	}
-	scan->found = found;
+	scan->listed = listed;
 	for (int i = 0; i < count; i++) {
 		scan->last_listed = nsids[i];
 		if (controller->events->wants_namespace(controller, nsids[i]))
-			found[scan->count++] = (struct found_namespace){
+			listed[scan->listed_count++] = (struct found_namespace){
 				.info.nsid = nsids[i], .ana = NVME_ANA_STATE_OPTIMIZED};
 	}
-	if (scan->count > CONFIG_MAX_NAMESPACES)
+	if (scan->listed_count > CONFIG_MAX_NAMESPACES) {
 		controller_fail(controller,
 				"the target lists more than %u namespaces; choose some with "
 				"the namespaces key",
 				CONFIG_MAX_NAMESPACES);
-	else if (count < LIST_ENTRIES || scan->last_listed >= NVME_NSID_ALL - 1)
-		next_namespace(controller);
-	else if (++scan->pages == MAX_LIST_PAGES)
+	} else if (count < LIST_ENTRIES || scan->last_listed >= NVME_NSID_ALL - 1) {
+		merge_listed(scan);
+		identify_namespaces(controller);
+	} else if (++scan->pages == MAX_LIST_PAGES) {
 		controller_fail(controller, "the list of namespaces does not end");
-	else
-		list_namespaces(controller, NULL);
+	} else {
+		list_namespaces(controller);
+	}
 }
 
-static void list_namespaces(struct controller *controller, const struct ctrl_cmd *cmd)
+static void list_namespaces(struct controller *controller)
 {
-	identify(controller, "Identify (namespace list)", NVME_IDENTIFY_CNS_NS_ACTIVE_LIST,
-		 controller->scan.last_listed, got_list);
+	identify(controller, &controller->scan.slots[0], "Identify (namespace list)",
+		 NVME_IDENTIFY_CNS_NS_ACTIVE_LIST, controller->scan.last_listed, got_list);
 }
 
 static void start(struct controller *controller)
@@ -237,24 +333,13 @@ static void start(struct controller *controller)
 	struct scan *scan = &controller->scan;
 
 	scan->running = true;
-	scan->wanted = false;
-	scan->announced = scan->notice_pending;
-	scan->notice_pending = false;
-	scan->count = scan->next = scan->pages = scan->last_listed = 0;
+	scan->full = scan->full_wanted || !controller->aer.reliable;
+	scan->full_follows = scan->ana_changed && !scan->full;
+	scan->announced = scan->changes_listed;
+	scan->wanted = scan->full_wanted = scan->ana_changed = scan->changes_listed = false;
+	scan->listed_count = scan->pages = scan->last_listed = 0;
 	controller->events->scan_started(controller);
-	if (!scan->announced) {
-		list_namespaces(controller, NULL);
-		return;
-	}
-	/* Reading the log unmasks the event. It comes first, so that a change during the scan
-	 * raises a new event. */
-	submit(controller, &(struct ctrl_cmd_spec){
-				   .what = "Get Log Page (changed namespaces)",
-				   .sqe = sqe_get_log(NVME_LOG_LID_CHANGED_NS, 0, NVME_NSID_ALL, 0,
-						      CHANGED_LOG_SIZE),
-				   .length = CHANGED_LOG_SIZE,
-				   .then = list_namespaces,
-			   });
+	list_namespaces(controller);
 }
 
 static void timer_expired(struct timer *timer)
@@ -268,7 +353,17 @@ static void timer_expired(struct timer *timer)
 		controller->scan.wanted = true;
 }
 
-void controller_rescan(struct controller *controller)
+void controller_mark_namespace(struct controller *controller, uint32_t nsid)
+{
+	struct scan *scan = &controller->scan;
+	const struct found_namespace *found =
+		found_namespace_search(scan->found, scan->count, nsid);
+
+	if (found)
+		scan->found[found - scan->found].marked = true;
+}
+
+void controller_rescan_marked(struct controller *controller)
 {
 	struct scan *scan = &controller->scan;
 
@@ -277,14 +372,36 @@ void controller_rescan(struct controller *controller)
 		timer_set(controller->pool->control, &scan->timer, scan->not_before);
 }
 
-bool controller_is_scanning(const struct controller *controller)
+void controller_rescan(struct controller *controller)
 {
-	return controller->scan.running || controller->scan.wanted;
+	controller->scan.full_wanted = true;
+	controller_rescan_marked(controller);
 }
 
-bool controller_notice_pending(const struct controller *controller)
+void scan_changes(struct controller *controller, const struct changed_list *list)
 {
-	return controller->scan.notice_pending;
+	struct scan *scan = &controller->scan;
+
+	for (unsigned i = 0; i < scan->count; i++)
+		scan->found[i].marked |= changed_list_has(list, scan->found[i].info.nsid);
+	scan->changes_listed = true;
+	controller_rescan_marked(controller);
+}
+
+/*
+ * A failover waits for the new states, so they come first. A full scan follows, because the same
+ * notice may mean that a namespace has moved to another group.
+ */
+void scan_ana_change(struct controller *controller)
+{
+	controller->scan.ana_changed = true;
+	controller_rescan_marked(controller);
+}
+
+bool controller_is_scanning(const struct controller *controller)
+{
+	return controller->scan.running || controller->scan.wanted ||
+	       controller_notice_pending(controller);
 }
 
 void scan_init(struct controller *controller)
@@ -303,5 +420,6 @@ void scan_disable(struct controller *controller)
 {
 	timer_cancel(&controller->scan.timer);
 	free(controller->scan.found);
+	free(controller->scan.listed);
 	scan_init(controller);
 }

@@ -13,7 +13,8 @@ enum status_class status_classify(uint16_t status)
 	if (status_is_success(status))
 		return STATUS_OK;
 	/* DNR on a path error applies only to this path. */
-	if (code >> STATUS_TYPE_SHIFT == NVME_SCT_PATH || code == NVME_SC_INVALID_NS)
+	if (code >> STATUS_TYPE_SHIFT == NVME_SCT_PATH || code == NVME_SC_INVALID_NS ||
+	    code == STATUS_AUTH_REQUIRED)
 		return STATUS_CHANGE_PATH;
 	if ((status & STATUS_DNR) || code == NVME_SC_RESERVATION_CONFLICT)
 		return STATUS_FAIL;

@@ -23,6 +23,12 @@ static inline uint16_t status_code(uint16_t status)
 }
 
 #define STATUS_OF(type, code) ((type) << STATUS_TYPE_SHIFT | (code))
+#define STATUS_AUTH_REQUIRED STATUS_OF(NVME_SCT_CMD_SPECIFIC, NVME_SC_AUTH_REQUIRED)
+/*
+ * Of Write Zeroes and Dataset Management: Command Size Limit Exceeded, which older Linux targets
+ * give if the device beneath lacks the operation.
+ */
+#define STATUS_ONCS_REFUSED STATUS_OF(NVME_SCT_CMD_SPECIFIC, NVME_SC_CMD_SIZE_LIMIT_EXCEEDED)
 
 #define STATUS_TEXT_SIZE 160
 /* "LBA Out of Range (status 0x4080)". Returns text. */

@@ -51,7 +51,7 @@ void channel_stall(struct channel *channel, struct io *io, uint64_t until)
 
 void channel_set_qpair(struct channel *channel, struct path *path, struct qpair *qpair)
 {
-	channel->paths[path->slot] = (struct channel_path){path, qpair};
+	channel->paths[path->slot] = (struct channel_path){path, qpair, ++channel->qpair_changes};
 	channel->qpair_mask &= ~(1U << path->slot);
 	if (qpair) {
 		channel->qpair_mask |= 1U << path->slot;

@@ -288,6 +288,12 @@ static bool handle_success(struct child_io *child, const void *data)
 		     child->sending << child->io->volume->block_shift,
 		     channel->loop->now - child->sent_at);
 	counter_add(&channel->completions, 1);
+	if (child->step == STEP_FLUSH)
+		io_flushed(child->io, child->path);
+	else if (child->io->fua && writes(child) &&
+		 ((child->method & ZERO_BY_DSM) ||
+		  controller_params(child->path->controller)->flush_after_fua))
+		io_flush_cached(child->io, child->path);
 	return advance_child(child, data);
 }
 

@@ -20,6 +20,8 @@
 
 #include "volume/private.h"
 
+#define MAX_REWRITES 20
+
 static bool kind_modifies(enum io_kind kind)
 {
 	return kind == IO_WRITE || kind == IO_ZERO || kind == IO_DISCARD;
@@ -159,6 +161,40 @@ void io_flush_if_fua(struct io *io)
 {
 	if (io->fua && io->volume->write_cache)
 		io->todo |= TODO_FLUSH;
+}
+
+void io_flush_cached(struct io *io, const struct path *path)
+{
+	if (!io->cached_slots)
+		io->cached_since = io->channel->qpair_changes;
+	io->cached_slots |= 1U << path->slot;
+	io_flush_if_fua(io);
+}
+
+static void plan_parts(struct io *io)
+{
+	/* What to spare is known only once the claim is granted. */
+	io->segment = (struct byte_range){io->offset, io->offset + (io->spare ? 0 : io->length)};
+	io->todo = io->spare ? TODO_NEXT_SEGMENT : parts_of_segment(io);
+}
+
+/* A target that restarted between the write and the Flush has flushed nothing. */
+void io_flushed(struct io *io, const struct path *path)
+{
+	const struct channel *channel = io->channel;
+	uint32_t slots = io->cached_slots ? io->cached_slots | 1U << path->slot : 0;
+	bool reconnected = false;
+
+	io->cached_slots = 0;
+	for (; slots; slots &= slots - 1) {
+		const struct channel_path *used = &channel->paths[__builtin_ctz(slots)];
+
+		reconnected |= used->changed_at > io->cached_since;
+	}
+	if (reconnected && ++io->rewrites > MAX_REWRITES)
+		io_fail(io, -EIO, "the connection ends before its Flush, again and again");
+	else if (reconnected)
+		plan_parts(io);
 }
 
 static void start_parts(struct io *io)
@@ -333,9 +369,7 @@ static void lock_range(struct io *io)
 	struct channel *channel = io->channel;
 	struct range *range = &io->entry.range;
 
-	/* What to spare is known only once the claim is granted. */
-	io->segment = (struct byte_range){io->offset, io->offset + (io->spare ? 0 : io->length)};
-	io->todo = io->spare ? TODO_NEXT_SEGMENT : parts_of_segment(io);
+	plan_parts(io);
 	if (!io->todo)
 		return;
 	range->owner = ++channel->serial * CONFIG_MAX_THREADS + channel->thread;

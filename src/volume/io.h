@@ -68,6 +68,10 @@ struct io {
 	struct byte_range segment; /* the bytes to modify now: all, or up to the next spared */
 	uint64_t verify_next, verify_end; /* deallocated blocks that are still to be read back */
 	uint8_t *bounce;                  /* where the commands of a split read land */
+	/* With fua: the paths whose caches may hold its changes, and qpair_changes at the first. */
+	uint32_t cached_slots;
+	uint64_t cached_since;
+	unsigned rewrites;
 	int error;
 	unsigned todo, children;
 	bool entered, admitted, fenced, strict, interrupted, changed, verifying, own_child_busy;

@@ -181,6 +181,23 @@ void ns_validate_changed(struct controller *controller)
 		atomic_fetch_add(&volume->paths[path->slot].change_gen, 1);
 }
 
+void ns_validate_changes_listed(struct controller *controller, const struct changed_list *list)
+{
+	struct path *path = controller_owner(controller);
+	bool covered = !controller_notice_pending(controller);
+
+	list_for_each(struct volume, volume, &path->target->volumes, link) {
+		struct volume_path *view = &volume->paths[path->slot];
+
+		if (changed_list_has(list, volume->nsid))
+			atomic_fetch_add(&view->change_gen, 1);
+		/* This settles the increment of ns_validate_changed. */
+		view->sampled_gen += covered;
+		view->scanned_gen += covered;
+	}
+	channels_kick(path->target);
+}
+
 void ns_validate_scan_started(struct controller *controller)
 {
 	struct path *path = controller_owner(controller);
@@ -188,8 +205,11 @@ void ns_validate_scan_started(struct controller *controller)
 	list_for_each(struct volume, volume, &path->target->volumes, link) {
 		struct volume_path *view = &volume->paths[path->slot];
 
-		view->sampled_gen = view->change_gen;
+		/* A pending notice is settled by the list of changes, not by a scan. */
+		view->sampled_gen = view->change_gen - controller_notice_pending(controller);
 		view->sampled_blocks = volume->blocks;
+		if (view->sampled_gen != view->scanned_gen || view->match == NS_MATCH_UNKNOWN)
+			controller_mark_namespace(controller, volume->nsid);
 	}
 }
 
@@ -227,6 +247,7 @@ static bool update_properties(struct volume *volume, const struct path *path,
 	note_properties(volume, controller, info);
 	volume->boundary = info->boundary;
 	volume->write_protected = info->write_protected;
+	volume->reservations = info->reservations;
 	volume->removal_announced = false;
 	if (grown) {
 		volume->blocks = info->blocks;
@@ -263,7 +284,7 @@ static void invalidate_other_paths(struct volume *volume, const struct path *pat
 	for_each_path(other, volume->target) {
 		if (other != path && volume->paths[other->slot].match == NS_MATCH_SAME) {
 			atomic_fetch_add(&volume->paths[other->slot].change_gen, 1);
-			controller_rescan(other->controller);
+			controller_rescan_marked(other->controller);
 		}
 	}
 }
@@ -273,6 +294,8 @@ static enum ns_match match_namespace(const struct volume *volume, const struct p
 {
 	if (!found)
 		return NS_MATCH_ABSENT;
+	if (found->status)
+		return NS_MATCH_UNKNOWN;
 
 	struct volume_identity identity = identity_of(&found->info);
 	uint64_t route = volume->private_route;
@@ -294,6 +317,23 @@ static enum path_access access_for(enum nvme_ana_state state)
 	return state == NVME_ANA_STATE_NONOPTIMIZED ? ACCESS_NON_OPTIMIZED : ACCESS_NONE;
 }
 
+/* found is NULL if the path has no such namespace. */
+static void settle(struct volume *volume, const struct path *path,
+		   const struct found_namespace *found, bool changed)
+{
+	struct volume_path *view = &volume->paths[path->slot];
+	bool marked = found && found->marked;
+
+	view->access = found && view->match == NS_MATCH_SAME ? access_for(found->ana) : ACCESS_NONE;
+	view->ana = found ? found->ana : 0;
+	view->scan_stale = marked || controller_notice_pending(path->controller);
+	/* The volume may have been made after the list of changes that marked its namespace. */
+	if (marked)
+		atomic_fetch_add(&view->change_gen, 1);
+	view->scanned_gen = view->sampled_gen;
+	review(volume, changed);
+}
+
 /* found is NULL if the path has no such namespace. May end in the volume's removal. */
 static void update(struct volume *volume, struct path *path, const struct found_namespace *found,
 		   bool announced, bool changed)
@@ -305,10 +345,8 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	if (match == NS_MATCH_SHRUNK && found->info.blocks >= view->sampled_blocks) {
 		match = NS_MATCH_SAME;
 		atomic_fetch_add(&view->change_gen, 1);
-		controller_rescan(path->controller);
+		controller_rescan_marked(path->controller);
 	}
-	view->access = match == NS_MATCH_SAME ? access_for(found->ana) : ACCESS_NONE;
-	view->ana = found ? found->ana : 0;
 	if (match == NS_MATCH_SAME) {
 		view->ever_same = true;
 		changed |= update_properties(volume, path, &found->info);
@@ -322,23 +360,21 @@ static void update(struct volume *volume, struct path *path, const struct found_
 				    "identifier and is not marked as shared, so nothing shows "
 				    "that it is the same disk on every path",
 				    controller_label(path->controller), volume->nsid);
-	} else if (found) {
+	} else if (match == NS_MATCH_DIFFERENT || match == NS_MATCH_SHRUNK) {
 		volume->replacement = identity_of(&found->info);
 		volume->removal_announced = false;
 		if (match != view->match)
 			report_replacement(volume, path, match);
-	} else if (view->match == NS_MATCH_SAME || view->vanished) {
+	} else if (!found && (view->match == NS_MATCH_SAME || view->vanished)) {
 		/* A failed command may start a scan before the announcement is in. */
 		changed |= announced && !volume->removal_announced;
 		volume->removal_announced |= announced;
 	}
 	view->vanished = !found && (view->vanished || view->match == NS_MATCH_SAME);
-	if (match != NS_MATCH_SAME && match != view->match)
+	if (match != NS_MATCH_SAME && match != NS_MATCH_UNKNOWN && match != view->match)
 		invalidate_other_paths(volume, path);
 	view->match = match;
-	view->scan_stale = controller_notice_pending(path->controller);
-	view->scanned_gen = view->sampled_gen;
-	review(volume, changed);
+	settle(volume, path, found, changed);
 }
 
 static bool first_time_left_out(struct target *target, uint32_t nsid)
@@ -388,7 +424,7 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 		return;
 	}
 	log_debug("%s/ns%u: %s", target->name, identity.nsid, identity_text(text, &identity));
-	/* A scan that is under way on any path may have read the namespace before a notice. */
+	/* A pending notice suspends this volume as it does the others. */
 	for_each_path(other, target)
 		volume->paths[other->slot].change_gen =
 			controller_notice_pending(other->controller);
@@ -397,15 +433,7 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 	/* Earlier scans on other paths had no volume to validate, so repeat them. */
 	for_each_path(other, target)
 		if (other != path)
-			controller_rescan(other->controller);
-}
-
-static int compare_nsid(const void *key, const void *element)
-{
-	uint32_t a = *(const uint32_t *)key,
-		 b = ((const struct found_namespace *)element)->info.nsid;
-
-	return (a > b) - (a < b);
+			controller_rescan_marked(other->controller);
 }
 
 void ns_validate_scanned(struct controller *controller, const struct found_namespace *found,
@@ -415,22 +443,32 @@ void ns_validate_scanned(struct controller *controller, const struct found_names
 	struct target *target = path->target;
 	bool known[CONFIG_MAX_NAMESPACES] = {0};
 	unsigned served = 0;
+	bool failed = false;
 
+	for (unsigned i = 0; i < count; i++)
+		failed |= found[i].status != 0;
 	list_for_each(struct volume, volume, &target->volumes, link) {
 		const struct found_namespace *match =
-			bsearch(&volume->nsid, found, count, sizeof(*found), compare_nsid);
+			found_namespace_search(found, count, volume->nsid);
 
 		if (match)
 			known[match - found] = true;
 		served++;
-		update(volume, path, match, announced, false);
+		if (match && !match->identified)
+			settle(volume, path, match, false);
+		else
+			update(volume, path, match, announced, false);
 	}
 	for (unsigned i = 0; i < count && target->stop.phase == STOP_NONE; i++)
-		if (!known[i] && is_wanted(&target->config, found[i].info.nsid))
+		if (!known[i] && found[i].identified && !found[i].status &&
+		    is_wanted(&target->config, found[i].info.nsid))
 			add(path, &found[i], served++);
-	if (!path->scanned && target->awaits_scan)
-		target_rescan(target);
-	path->scanned = true;
+	/* A namespace that could not be identified may be private to this path. */
+	if (!path->scanned && !failed) {
+		path->scanned = true;
+		if (target->awaits_scan)
+			target_rescan(target);
+	}
 	channels_kick(target);
 }
 

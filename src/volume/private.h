@@ -16,6 +16,10 @@ enum {
 /* io.c */
 /* Adds a Flush if the caller wants FUA and no command with that bit has covered the change. */
 void io_flush_if_fua(struct io *io);
+/* The same, after a command of the I/O has left its change in that path's cache. */
+void io_flush_cached(struct io *io, const struct path *path);
+/* Called when that Flush has succeeded. Starts the I/O over if the cache may have been lost. */
+void io_flushed(struct io *io, const struct path *path);
 /* Sends what can be sent now. The I/O may complete, so the caller must not touch it afterwards. */
 void io_advance(struct io *io, const void *data);
 void io_fail(struct io *io, int error, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -86,6 +90,7 @@ void ns_validate_path_lost(struct path *path);
 void ns_validate_path_removed(struct target *target);
 bool ns_is_wanted(struct controller *controller, uint32_t nsid);
 void ns_validate_changed(struct controller *controller);
+void ns_validate_changes_listed(struct controller *controller, const struct changed_list *list);
 void ns_validate_scan_started(struct controller *controller);
 void ns_validate_scanned(struct controller *controller, const struct found_namespace *found,
 			 unsigned count, bool announced);

@@ -57,6 +57,10 @@ static void path_state_changed(struct controller *controller)
 	if (controller_state(controller) == CONTROLLER_LIVE ||
 	    controller_status(controller)->attempts)
 		path->expected = false;
+	/* The controller may reconnect by itself, to authenticate again. */
+	if (controller_state(controller) == CONTROLLER_DRAINING &&
+	    controller_status(controller)->next == NEXT_RECONNECT)
+		path->expected = true;
 	if (controller_state(controller) == CONTROLLER_RESETTING)
 		ns_validate_path_lost(path);
 	else
@@ -106,7 +110,7 @@ static void path_lost(struct controller *controller, uint64_t safe_at)
 
 static void rescan_arrived(struct mail *mail)
 {
-	controller_rescan(container_of(mail, struct path, rescan)->controller);
+	controller_rescan_marked(container_of(mail, struct path, rescan)->controller);
 }
 
 static struct path *path_new(struct target *target, const struct path_config *config, unsigned slot)
@@ -116,6 +120,7 @@ static struct path *path_new(struct target *target, const struct path_config *co
 		.freed = path_freed,
 		.wants_namespace = ns_is_wanted,
 		.changed = ns_validate_changed,
+		.changes_listed = ns_validate_changes_listed,
 		.scan_started = ns_validate_scan_started,
 		.scanned = ns_validate_scanned,
 		.established = path_established,

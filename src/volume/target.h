@@ -35,6 +35,7 @@ struct channel {
 	uint32_t qpair_mask; /* a bit for each slot that has a qpair */
 	unsigned last_slot;
 	uint64_t serial;
+	uint64_t qpair_changes;
 	struct list stalled; /* I/O that waits for a path, a range or a time */
 	struct mail kick;
 	struct timer timer;
@@ -44,6 +45,7 @@ struct channel {
 	struct channel_path {
 		struct path *path;
 		struct qpair *qpair;
+		uint64_t changed_at; /* the value of qpair_changes when qpair was set */
 	} paths[CONFIG_MAX_PATHS];
 };
 

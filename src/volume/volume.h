@@ -48,7 +48,8 @@ struct volume_path {
 	atomic_uchar access;
 	/*
 	 * Any thread that suspects a namespace change increments change_gen. The path carries I/O
-	 * only while scanned_gen equals it, which takes a scan that began after the increment.
+	 * only while scanned_gen equals it, which takes a scan that began after the increment or,
+	 * for a notice, a Changed Namespace List that leaves this namespace out.
 	 */
 	atomic_uint change_gen, scanned_gen;
 	unsigned sampled_gen;    /* change_gen when the present scan began */
@@ -128,7 +129,7 @@ struct volume {
 	struct fence_entry *fence_entry;
 	uint64_t private_route;              /* if not 0, the only route known to reach this disk */
 	struct volume_properties properties; /* zeroed until a path has found the disk */
-	bool write_protected;
+	bool write_protected, reservations;
 	bool removal_announced;
 	struct volume_identity replacement; /* VOLUME_CHANGED: what the NSID is now */
 	uint64_t outage_since;

@@ -89,7 +89,8 @@ bool zero_drop_method(const struct child_io *child, uint16_t status)
 	struct volume *volume = child->io->volume;
 	bool dsm = child->method & ZERO_BY_DSM;
 
-	if (!(child->method & ~ZERO_WRITE) || !status_is_unsupported(status))
+	if (!(child->method & ~ZERO_WRITE) ||
+	    (!status_is_unsupported(status) && status_code(status) != STATUS_ONCS_REFUSED))
 		return false;
 	atomic_fetch_and(&volume->zero_methods, ~(unsigned)(dsm ? ZERO_BY_DSM : child->method));
 	if (dsm)

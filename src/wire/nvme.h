@@ -76,13 +76,17 @@ static inline bool status_is_success(uint16_t status)
 	return !(status & STATUS_CODE_MASK);
 }
 
-#define CONNECT_NO_FLOW_CONTROL 0x04 /* CATTR */
-#define CONNECT_ANY_CONTROLLER 0xffff
+#define CONNECT_NO_FLOW_CONTROL 0x04  /* CATTR */
+#define CONNECT_ANY_CONTROLLER 0xffff /* the dynamic controller model */
+#define CONNECT_ANY_STATIC 0xfffe
+#define CNTLID_MAX 0xffef
 #define CONNECT_NEEDS_AUTH (1U << 17) /* in the result */
 #define CONNECT_NEEDS_SECURE_CHANNEL (1U << 18)
 /* The result of Connect Invalid Parameters: an offset in the command or, with bit 16, the data. */
 #define CONNECT_INVALID_QID 42
-#define CONNECT_INVALID_IN_DATA(field) (1U << 16 | offsetof(struct nvmf_connect_data, field))
+#define CONNECT_FAULT_IN_DATA (1U << 16)
+#define CONNECT_INVALID_IN_DATA(field) \
+	(CONNECT_FAULT_IN_DATA | offsetof(struct nvmf_connect_data, field))
 
 #define RW_FUA (1U << 30) /* CDW12 */
 #define ZEROES_DEALLOCATE (1U << 25)

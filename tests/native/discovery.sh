@@ -277,7 +277,7 @@ test_a_restart_does_not_need_the_service() {
 test_what_cannot_be_used_is_left_out() {
 	start_apart
 	lists "$LOW" "$A"
-	lists "$HIGH" "$A"
+	lists "$HIGH" "$A" treq=1
 	lists "$LOW" "$C" trtype=2
 	lists 70000 "$C"
 	lists "$LOW" $'nqn.2026-01.test:\e[2J'
@@ -345,4 +345,61 @@ test_one_look_without_a_daemon() {
 	assert_fails "changes every time" "${look[@]}"
 	ask port 1 down
 	assert_fails refused "${look[@]}"
+}
+
+DISCOVERY=nqn.2014-08.org.nvmexpress.discovery
+
+is_polled() {
+	prints polling status_of '.discovery[0].state'
+}
+
+# FreeBSD's has MQES 0, no events and no Keep Alive, and builds its log once for each connection.
+test_a_minimal_service() {
+	start_target --nqn "$A" --ram 1M --events 0
+	ask rule result op=cap "nqn=$DISCOVERY" value=0x200f000000
+	ask rule fail op=keep-alive "nqn=$DISCOVERY" status=1
+	serve
+	serves "$A"
+	ask subsystem add "$B"
+	wait_for serves "$A" "$B"
+	is_polled
+	assert_matches "$(ctl metrics)" 'discovery_up\{[^}]*\} 1'
+	not daemon_logged "connection lost"
+}
+
+test_a_refused_keep_alive_costs_nothing() {
+	start_target --nqn "$A" --ram 1M --tbkas 1
+	ask rule fail op=keep-alive "nqn=$DISCOVERY" status=1
+	serve "keep_alive_tmo = 1;"
+	ask wait keep-alives 3 "nqn=$DISCOVERY"
+	assert_prints 1 status_of '.discovery[0].connections'
+}
+
+test_a_service_without_persistent_connections() {
+	local look=(nvmfctl discover -t tcp -a 127.0.0.1)
+	start_target --nqn "$A" --ram 1M --persistent-discovery 0
+	assert_matches "$("${look[@]}" -s "$TARGET_PORT" -k 0)" "$A"
+	assert_prints 0 ask get errors
+	assert_matches "$("${look[@]}" -s "$TARGET_PORT")" "$A"
+	assert_prints 1 ask get errors
+	serve
+	ask subsystem add "$B"
+	wait_for serves "$A" "$B"
+	is_polled
+	assert_prints 2 ask get errors
+	not daemon_logged "cannot connect"
+}
+
+test_tls_that_is_only_offered_is_not_needed() {
+	start_target --nqn "$A" --ram 1M
+	# SECTYPE of the entry after the service's own. Its TREQ is "not specified".
+	ask rule patch op=discovery-log offset=$((2 * 1024 + 768)) hex=02
+	serve
+	serves "$A"
+}
+
+test_the_log_names_a_static_controller() {
+	start_target --nqn "$A" --ram 1M --static-cntlid 40
+	serve
+	assert_prints 40 status_of '.targets[0].paths[0].in_force.cntlid'
 }

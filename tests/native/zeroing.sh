@@ -126,7 +126,7 @@ test_a_failed_repair_is_reported() {
 test_a_synchronous_write_flushes_its_gap() {
 	start_filled ''
 	assert_prints "ok 512" file-op "$DISK" open rw,trunc,dsync write 1M 512 1
-	assert_prints "dsm read flush write" xargs < <(ask log queue=io | sed 's/op=//; s/ .*//')
+	assert_prints "dsm read flush write flush" xargs < <(ask log queue=io | sed 's/op=//; s/ .*//')
 }
 
 # The old Deallocate lands when the target's keep-alive timer fires.

@@ -77,6 +77,7 @@ static void choose_path_settings(void)
 		.nr_io_queues = (int)random_below(3),
 		.keep_alive_tmo = (int)random_between(1, 2),
 		.reconnect_delay = 1,
+		.cntlid = -1,
 		.io_timeout = (int)random_between(2, 4),
 	};
 }

@@ -119,7 +119,7 @@ static void grow(struct port *port)
 
 	disk->blocks = min_u64(MAX_BLOCKS, disk->blocks + random_between(1, 12));
 	if (one_in(2))
-		subsystem_announce(NULL, NVME_AER_NOTICE_NS_CHANGED);
+		subsystem_announce_disk(disk);
 }
 
 static void bring_disk_back(struct timer *timer)
@@ -128,8 +128,8 @@ static void bring_disk_back(struct timer *timer)
 		return;
 	trace("the disk is back");
 	missing_disk->behind_nsid = DISK_OURS;
+	subsystem_announce_disk(missing_disk);
 	missing_disk = NULL;
-	subsystem_announce(NULL, NVME_AER_NOTICE_NS_CHANGED);
 }
 
 /* Another disk comes only once, so that what the host knows of it is never out of date. */
@@ -141,7 +141,7 @@ static void take_disk_away(struct port *port)
 	missing_disk->behind_nsid = has_swapped || one_in(4) ? DISK_NONE : DISK_OTHER;
 	has_swapped |= missing_disk->behind_nsid == DISK_OTHER;
 	tally.swaps += missing_disk->behind_nsid == DISK_OTHER;
-	subsystem_announce(NULL, NVME_AER_NOTICE_NS_CHANGED);
+	subsystem_announce_disk(missing_disk);
 	timer_set(&sim.world, &disk_returns, sim.now + a_while());
 }
 

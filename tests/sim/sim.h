@@ -101,6 +101,7 @@ struct association {
 	bool unreachable; /* its address has moved to another node */
 	bool knows_of_swap;
 	struct exchange *event_request;
+	unsigned changed_disks; /* a bit for each NSID of its Changed Namespace List */
 	unsigned events_pending, events_muted; /* a bit for each kind of notice */
 };
 
@@ -264,6 +265,7 @@ void subsystem_execute(struct exchange *exchange);
 void subsystem_store(const struct exchange *exchange);
 /* To the controllers of a port, or of all if NULL. */
 void subsystem_announce(const struct port *port, unsigned notice);
+void subsystem_announce_disk(const struct disk *disk);
 
 /* faults.c */
 void faults_start(void);

@@ -51,6 +51,13 @@ void subsystem_announce(const struct port *port, unsigned notice)
 	}
 }
 
+void subsystem_announce_disk(const struct disk *disk)
+{
+	list_for_each(struct association, association, &sim.associations, link)
+		association->changed_disks |= 1U << disk_nsid(disk);
+	subsystem_announce(NULL, NVME_AER_NOTICE_NS_CHANGED);
+}
+
 static uint16_t fabrics(struct exchange *exchange)
 {
 	struct association *association = exchange->association;
@@ -161,7 +168,15 @@ static void get_log(struct exchange *exchange)
 	if (ana) {
 		memcpy(exchange->data, &header, sizeof(header));
 		memcpy(exchange->data + sizeof(header), &group, sizeof(group));
+		return;
 	}
+
+	__le32 *list = (void *)exchange->data;
+
+	for (uint32_t nsid = sim.disk_count; nsid; nsid--)
+		if (association->changed_disks & 1U << nsid)
+			*list++ = htole32(nsid);
+	association->changed_disks = 0;
 }
 
 static uint16_t administer(struct exchange *exchange)

@@ -137,7 +137,7 @@ static void submit_next(struct timer *timer)
 	io->done = done;
 	io->deallocate = io->kind == IO_ZERO && one_in(2);
 	io->never_write = io->deallocate && one_in(2);
-	io->fua = (io->kind == IO_ZERO || io->kind == IO_DISCARD) && one_in(4);
+	io->fua = io->kind != IO_READ && io->kind != IO_FLUSH && one_in(4);
 	if (io->kind != IO_FLUSH)
 		choose_range(operation);
 	trace("operation %u: kind %d, ns%u, cells %u to %u, on thread %u", operation->number,

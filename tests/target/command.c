@@ -1,6 +1,7 @@
 /* The course of a command: checks, data from the host, delay or hold, running, answer. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -47,6 +48,8 @@ static uint16_t check_capsule(struct command *command, uint32_t in_capsule)
 	if (command->length >
 	    settings_max_transfer(controller ? &controller->settings : &target.settings))
 		return command_violation(command, FAIL(NVME_SC_INVALID_FIELD), "above MDTS");
+	if (command->connection->auth.required && strcmp(command->summary.op, "auth") != 0)
+		return FAIL_SPECIFIC(NVME_SC_AUTH_REQUIRED);
 	if (sqe->opcode != nvme_admin_fabrics && (!controller || !(controller->csts & 1)))
 		return command_violation(command, FAIL(NVME_SC_CMD_SEQ_ERROR),
 					 "the controller is not ready");
@@ -60,7 +63,7 @@ static bool may_work_in_place(struct command *command)
 
 	if (!command->summary.io || command->fault->action || command->connection->data_digest)
 		return false;
-	if (opcode != nvme_cmd_write || target.settings.io_delay)
+	if (opcode != nvme_cmd_write || target.settings.io_delay || target.settings.lose_cache)
 		return opcode == nvme_cmd_read;
 	command->status = io_check(command);
 	return !command->status;

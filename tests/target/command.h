@@ -122,6 +122,7 @@ void rules_clear_log(void);
 
 /* Each returns a status. */
 uint16_t fabrics_run(struct command *command);
+uint16_t auth_run(struct command *command);
 uint16_t admin_run(struct command *command);
 uint16_t identify_run(struct command *command);
 uint16_t logs_run(struct command *command);
@@ -130,6 +131,10 @@ uint16_t io_run(struct command *command);
 uint16_t reservation_run(struct command *command);
 /* Changes the namespace as a command that passed io_check asks. */
 void io_apply(struct command *command);
+/* Before a write or Write Zeroes changes the namespace. */
+void cache_note_write(const struct command *command);
+/* After a Connect has succeeded. Returns the AUTHREQ bits of its result. */
+uint32_t auth_connected(struct connection *connection);
 bool io_modifies(const struct command *command);
 bool reservation_allows(const struct command *command, bool write);
 /* Fills a field of the protocol, padded with spaces. */

@@ -45,6 +45,8 @@ static void leave_controller(struct connection *connection)
 		command_free(list_take(&connection->commands, struct command, link));
 	if (!controller)
 		return;
+	if (!connection->qid && controller->shutdown_polls)
+		connection_violation(connection, "the admin queue closed during the shutdown");
 	counters_add(&(struct place){connection->port, controller->subsystem, NULL},
 		     connection->qid ? COUNT_IO_QUEUES : COUNT_CONTROLLERS, -1);
 	controller->queues[connection->qid] = NULL;

@@ -1,6 +1,8 @@
 /* One TCP connection, which is one queue. */
 #pragma once
 
+#include <stdalign.h>
+
 #include "target.h"
 
 #define INPUT_SIZE (256 * KIB)
@@ -19,6 +21,14 @@ struct batch {
 	size_t used, size;
 };
 
+struct authentication {
+	bool required, awaits_success2;
+	uint16_t transaction;
+	uint32_t length; /* of the message that waits for Authentication Receive */
+	alignas(8) uint8_t message[64];
+	uint8_t expected[32];
+};
+
 struct connection {
 	struct list link;
 	struct port *port;
@@ -35,6 +45,7 @@ struct connection {
 	uint16_t qid, sq_head;
 	unsigned entries;
 	bool flow_control;
+	struct authentication auth;
 	struct list commands;
 	unsigned command_count;
 	uint8_t cids_in_use[(UINT16_MAX + 1) / 8];

@@ -62,10 +62,15 @@ struct controller *controller_find(struct subsystem *subsystem, unsigned node, u
 	return NULL;
 }
 
-static uint16_t choose_cntlid(struct subsystem *subsystem, unsigned node)
+static uint16_t choose_cntlid(struct subsystem *subsystem, unsigned node, uint16_t asked)
 {
 	uint16_t cntlid = target.settings.first_cntlid;
 
+	if (asked == CONNECT_ANY_STATIC)
+		return target.settings.static_cntlid +
+		       ++subsystem->last_cntlid % STATIC_CONTROLLERS;
+	if (asked != CONNECT_ANY_CONTROLLER)
+		return asked;
 	if (!cntlid)
 		return subsystem->last_cntlid = subsystem->last_cntlid % LAST_CNTLID + 1;
 	while (controller_find(subsystem, node, cntlid))
@@ -78,7 +83,7 @@ struct controller *controller_create(struct subsystem *subsystem, struct port *p
 {
 	struct controller *controller = allocate(sizeof(*controller));
 
-	controller->cntlid = choose_cntlid(subsystem, port->node);
+	controller->cntlid = choose_cntlid(subsystem, port->node, le16toh(data->cntlid));
 	controller->node = port->node;
 	controller->subsystem = subsystem;
 	controller->port = port;
@@ -99,6 +104,7 @@ void controller_put(struct controller *controller)
 		return;
 	timer_cancel(&controller->keep_alive);
 	list_remove(&controller->link);
+	free(controller->cached_log);
 	free(controller);
 }
 
@@ -176,6 +182,8 @@ void announce_discovery(void)
 
 uint32_t controller_events(const struct controller *controller)
 {
+	if (!controller->settings.events)
+		return 0;
 	if (controller->subsystem == &target.discovery)
 		return events[EVENT_DISCOVERY].enable;
 	return events[EVENT_NAMESPACES].enable |

@@ -22,6 +22,7 @@ const char *const counter_names[COUNTERS] = {
 	[COUNT_SHUTDOWNS] = "shutdowns",
 	[COUNT_EXPIRIES] = "keep-alive-expiries",
 	[COUNT_EVENTS] = "events",
+	[COUNT_AUTHENTICATIONS] = "authentications",
 	[COUNT_VIOLATIONS] = "violations",
 	[COUNT_HELD] = "held",
 	[COUNT_LATE] = "late",

@@ -27,6 +27,7 @@ enum counter {
 	COUNT_SHUTDOWNS,
 	COUNT_EXPIRIES,
 	COUNT_EVENTS,
+	COUNT_AUTHENTICATIONS,
 	COUNT_VIOLATIONS,
 	/* These tell the present state, and survive a reset. */
 	COUNT_HELD,

@@ -10,6 +10,7 @@
 #define IN_DATA(member) (1U << 16 | offsetof(struct nvmf_connect_data, member))
 #define IN_COMMAND_QID 42
 #define IN_COMMAND_SQSIZE 44
+#define IN_COMMAND_KATO 48
 
 static uint16_t bad_parameter(struct command *command, uint32_t where)
 {
@@ -53,10 +54,16 @@ static uint16_t check_admin_queue(struct command *command, const struct nvmf_con
 				  unsigned entries)
 {
 	const char *allowed = target.settings.allow_host;
+	bool discovery = command->summary.place.subsystem == &target.discovery;
+	uint64_t first_static = discovery ? 0 : target.settings.static_cntlid;
+	uint16_t cntlid = le16toh(data->cntlid);
 
-	if (le16toh(data->cntlid) != CONNECT_ANY_CONTROLLER)
-		return command_violation(command, bad_parameter(command, IN_DATA(cntlid)),
-					 "CNTLID is not 0xffff");
+	if (first_static
+		    ? cntlid != CONNECT_ANY_STATIC && cntlid - first_static >= STATIC_CONTROLLERS
+		    : cntlid != CONNECT_ANY_CONTROLLER)
+		return bad_parameter(command, IN_DATA(cntlid));
+	if (discovery && command->sqe.cdw12 && !target.settings.persistent_discovery)
+		return bad_parameter(command, IN_COMMAND_KATO);
 	if (entries < 2 || entries > ADMIN_ENTRIES)
 		return command_violation(command, bad_parameter(command, IN_COMMAND_SQSIZE),
 					 "SQSIZE out of range");
@@ -105,14 +112,16 @@ static uint16_t connect_queue(struct command *command)
 	connection->entries = entries;
 	connection->flow_control = !(cdw11 >> 16 & CONNECT_NO_FLOW_CONTROL);
 	counters_add(&command->summary.place, qid ? COUNT_IO_QUEUES : COUNT_CONTROLLERS, 1);
-	command->result = controller->cntlid;
+	command->result = controller->cntlid | auth_connected(connection);
 	return 0;
 }
 
 static uint16_t get_property(struct command *command, uint32_t offset, bool wide)
 {
-	const struct controller *controller = command->controller;
+	struct controller *controller = command->controller;
 
+	if (offset == NVME_REG_CSTS && controller->shutdown_polls && !--controller->shutdown_polls)
+		controller->csts |= CSTS_SHUT_DOWN;
 	if (offset == NVME_REG_CAP && wide)
 		/* The NVM command set, and 7.5 s to become ready. */
 		command->result =
@@ -145,7 +154,12 @@ static void set_configuration(struct command *command, uint32_t cc)
 		controller->csts = good ? CSTS_READY : CSTS_FATAL;
 	}
 	if (NVME_CC_SHN(cc) && !NVME_CC_SHN(controller->cc)) {
-		controller->csts |= CSTS_SHUT_DOWN;
+		controller->shutdown_polls = controller->settings.shutdown_polls;
+		if (!controller->shutdown_polls)
+			controller->csts |= CSTS_SHUT_DOWN;
+		for (unsigned qid = 1; controller->shutdown_polls && qid <= MAX_QUEUES; qid++)
+			if (controller->queues[qid])
+				connection_close(controller->queues[qid], false);
 		counters_add(&command->summary.place, COUNT_SHUTDOWNS, 1);
 	}
 	controller->cc = cc;
@@ -159,6 +173,8 @@ uint16_t fabrics_run(struct command *command)
 
 	if (type == nvme_fabrics_type_connect)
 		return connect_queue(command);
+	if (command->controller && !strcmp(command->summary.op, "auth"))
+		return auth_run(command);
 	if (!command->controller || command->connection->qid)
 		return command_violation(command, FAIL(NVME_SC_CMD_SEQ_ERROR),
 					 "not an admin queue");

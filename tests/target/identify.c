@@ -145,9 +145,10 @@ uint16_t identify_run(struct command *command)
 	case NVME_IDENTIFY_CNS_NS_DESC_LIST:
 		if (disk)
 			list_identifiers(disk, data);
-		return disk ? 0 : FAIL(NVME_SC_INVALID_NS);
+		return disk ? 0 : FAIL(controller->settings.inactive_status);
 	case NVME_IDENTIFY_CNS_CSI_CTRL:
-		return 0; /* no limits */
+		((struct nvme_id_ctrl_nvm *)data)->wzsl = controller->settings.wzsl;
+		return 0;
 	default:
 		return FAIL(NVME_SC_INVALID_FIELD);
 	}

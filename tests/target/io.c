@@ -57,6 +57,16 @@ static uint16_t check_ranges(struct command *command, const struct disk *disk)
 	return status;
 }
 
+static uint16_t check_zeroes(const struct command *command, uint64_t bytes)
+{
+	const struct settings *settings = &command->controller->settings;
+	uint64_t shift = settings->wzsl ? settings->wzsl : settings->zeroes_mdts * settings->mdts;
+
+	if (!settings->write_zeroes)
+		return FAIL(NVME_SC_INVALID_OPCODE);
+	return shift && bytes > 4 * KIB << shift ? FAIL(NVME_SC_INVALID_FIELD) : 0;
+}
+
 uint16_t io_check(struct command *command)
 {
 	const struct settings *settings = &command->controller->settings;
@@ -75,7 +85,7 @@ uint16_t io_check(struct command *command)
 	case nvme_cmd_flush:
 		break;
 	case nvme_cmd_write_zeroes:
-		status = settings->write_zeroes ? 0 : FAIL(NVME_SC_INVALID_OPCODE);
+		status = check_zeroes(command, summary->blocks * disk->format.block_size);
 		break;
 	case nvme_cmd_dsm:
 		status = settings->dsm ? check_ranges(command, disk) : FAIL(NVME_SC_INVALID_OPCODE);
@@ -125,6 +135,8 @@ void io_apply(struct command *command)
 {
 	struct disk *disk = command->summary.place.disk;
 
+	if (command->sqe.opcode != nvme_cmd_dsm)
+		cache_note_write(command);
 	if (command->sqe.opcode == nvme_cmd_dsm)
 		deallocate(command, disk);
 	else if (command->sqe.opcode == nvme_cmd_write_zeroes)
@@ -133,14 +145,16 @@ void io_apply(struct command *command)
 		memcpy(disk->memory + command->offset, command->buffer, command->length);
 }
 
-/* Flush and FUA are only counted: a file's pages outlive the process without them. */
+/* Flush and FUA reach no further than cache.c: a file's pages outlive the process without them. */
 uint16_t io_run(struct command *command)
 {
 	uint16_t status = io_check(command);
 
-	if (status || command->sqe.opcode == nvme_cmd_flush)
+	if (status)
 		return status;
-	if (io_modifies(command))
+	if (command->sqe.opcode == nvme_cmd_flush)
+		cache_flush(command->summary.place.disk);
+	else if (io_modifies(command))
 		io_apply(command);
 	else if (command->sqe.opcode != nvme_cmd_read)
 		return reservation_run(command);

@@ -1,6 +1,8 @@
 noinst_PROGRAMS += nvmf-test-target
 nvmf_test_target_SOURCES = \
 	tests/target/admin.c \
+	tests/target/auth.c \
+	tests/target/cache.c \
 	tests/target/command.c \
 	tests/target/command.h \
 	tests/target/connection.c \

@@ -68,7 +68,9 @@ static void write_entry(const struct port *port, const struct subsystem *subsyst
 		.subtype = subsystem == &target.discovery ? NVME_NQN_CURR : NVME_NQN_NVME,
 		.treq = NVMF_TREQ_DISABLE_SQFLOW,
 		.portid = htole16(port->number),
-		.cntlid = htole16(CONNECT_ANY_CONTROLLER),
+		.cntlid = htole16(target.settings.static_cntlid && subsystem != &target.discovery
+					  ? target.settings.static_cntlid
+					  : CONNECT_ANY_CONTROLLER),
 		.asqsz = htole16(32),
 	};
 
@@ -96,6 +98,22 @@ static void write_discovery(const struct controller *controller, FILE *out)
 	if (target.extra_count)
 		fwrite(target.extra_entries, sizeof(*target.extra_entries), target.extra_count,
 		       out);
+}
+
+/* As FreeBSD does, a service without events builds its log once for each controller. */
+static uint16_t write_cached_discovery(struct controller *controller, FILE *out)
+{
+	if (!controller->cached_log) {
+		FILE *cache = open_memstream(&controller->cached_log, &controller->cached_log_size);
+
+		if (!cache)
+			return NVME_SC_INTERNAL;
+		write_discovery(controller, cache);
+		if (fclose(cache))
+			return NVME_SC_INTERNAL;
+	}
+	fwrite(controller->cached_log, 1, controller->cached_log_size, out);
+	return 0;
 }
 
 static void unmute(struct command *command, enum event kind)
@@ -133,6 +151,8 @@ static uint16_t write_log(struct command *command, FILE *out)
 		unmute(command, EVENT_ANA);
 		return 0;
 	case NVME_LOG_LID_DISCOVER:
+		if (!controller->settings.events)
+			return write_cached_discovery(controller, out);
 		target.discovery_generation += command->fault->action == ACTION_ENDLESS;
 		write_discovery(controller, out);
 		unmute(command, EVENT_DISCOVERY);

@@ -284,6 +284,23 @@ static void run_apply(struct words *words, FILE *out)
 		commands_apply_late(NULL);
 }
 
+static void run_expire_auth(struct words *words, FILE *out)
+{
+	bool io_only = words_flag(words, "queue=io");
+
+	if (words_done(words))
+		auth_expire(io_only);
+}
+
+static void run_power_cut(struct words *words, FILE *out)
+{
+	if (!words_done(words))
+		return;
+	for (unsigned i = 0; i < target.port_count; i++)
+		port_reset(&target.ports[i]);
+	cache_lose();
+}
+
 static const uint64_t *counters_in_scope(struct words *words)
 {
 	unsigned port = words_number(words, "port", 1, target.port_count, 0);
@@ -355,6 +372,8 @@ void request_run(struct words *words, FILE *out)
 		{"hits", rules_print_hits},
 		{"release", run_release},
 		{"apply", run_apply},
+		{"expire-auth", run_expire_auth},
+		{"power-cut", run_power_cut},
 		{"stats", run_stats},
 		{"get", run_get},
 		{"wait", run_wait},

@@ -36,6 +36,17 @@ static const struct key setting_keys[] = {
 	{"anatt", SETTING(anatt), 0, UINT8_MAX, 10},
 	{"max-nsid", SETTING(max_nsid), 1, MAX_NSID, 1024},
 	{"io-delay", SETTING(io_delay), 0, UINT32_MAX, 0},
+	{"ask-auth", SETTING(ask_auth), 0, 15, 3},
+	{"pad-auth", SETTING(pad_auth), 0, 1, 1},
+	{"fua", SETTING(fua), 0, 1, 1},
+	{"lose-cache", SETTING(lose_cache), 0, 1, 0},
+	{"shutdown-polls", SETTING(shutdown_polls), 0, 1000, 0},
+	{"wzsl", SETTING(wzsl), 0, 20, 0},
+	{"zeroes-mdts", SETTING(zeroes_mdts), 0, 1, 0},
+	{"events", SETTING(events), 0, 1, 1},
+	{"persistent-discovery", SETTING(persistent_discovery), 0, 1, 1},
+	{"static-cntlid", SETTING(static_cntlid), 0, CNTLID_MAX, 0},
+	{"inactive-status", SETTING(inactive_status), 1, STATUS_CODE_MASK, NVME_SC_INVALID_NS},
 	{0},
 };
 
@@ -92,6 +103,8 @@ void settings_parse(struct settings *settings, struct words *words)
 	parse_text(settings->model, "model", words);
 	parse_text(settings->serial, "serial", words);
 	parse_text(settings->allow_host, "allow-host", words);
+	parse_text(settings->dhchap_key, "dhchap-key", words);
+	parse_text(settings->dhchap_ctrl_key, "dhchap-ctrl-key", words);
 }
 
 void format_parse(struct format *format, struct words *words)

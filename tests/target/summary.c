@@ -35,6 +35,8 @@ static const struct name {
 	{KIND_FABRICS, nvme_fabrics_type_property_set, 1, "property-set", "enable"},
 	{KIND_FABRICS, nvme_fabrics_type_property_set, 2, "property-set", "shutdown"},
 	{KIND_FABRICS, nvme_fabrics_type_property_set, ANY, "property-set", "property-set"},
+	{KIND_FABRICS, nvme_fabrics_type_auth_send, ANY, "auth", "auth-send"},
+	{KIND_FABRICS, nvme_fabrics_type_auth_receive, ANY, "auth", "auth-receive"},
 	{KIND_ADMIN, nvme_admin_identify, NVME_IDENTIFY_CNS_CTRL, "identify",
 	 "identify-controller"},
 	{KIND_ADMIN, nvme_admin_identify, NVME_IDENTIFY_CNS_NS, "identify", "identify-ns"},

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/loop.h"
 #include "base/text.h"
+#include "wire/nvme.h"
 #include "wire/tcp.h"
 
 #include "counters.h"
@@ -20,6 +21,7 @@
 #define ANA_GROUPS 8
 #define MAX_REGISTRANTS 8
 #define MAX_EVENT_REQUESTS 4
+#define STATIC_CONTROLLERS 8
 #define TARGET_VERSION 0x10300
 #define MAX_BLOCK_SIZE (64 * KIB)
 #define DISCOVERY_NQN "nqn.2014-08.org.nvmexpress.discovery"
@@ -29,6 +31,9 @@ struct settings {
 	uint64_t mdts, queues, queue_size, in_capsule, maxh2cdata, r2t_size, c2h_size, send_size;
 	uint64_t cpda, success_flag, digests, kato_step, cqt, tbkas, crdt, drain_ids, first_cntlid;
 	uint64_t write_zeroes, dsm, reservations, write_cache, ana, anatt, max_nsid, io_delay;
+	uint64_t ask_auth, pad_auth, fua, lose_cache, shutdown_polls, wzsl, zeroes_mdts;
+	uint64_t events, persistent_discovery, static_cntlid, inactive_status;
+	char dhchap_key[NVME_NQN_LENGTH], dhchap_ctrl_key[NVME_NQN_LENGTH];
 	char model[NVME_NQN_LENGTH], serial[NVME_NQN_LENGTH], allow_host[NVME_NQN_LENGTH];
 };
 
@@ -129,6 +134,9 @@ struct controller {
 	struct settings settings; /* as they were at Connect */
 	uint32_t cc, csts, kato, event_mask;
 	bool saw_traffic;
+	unsigned shutdown_polls; /* reads of CSTS that are still to find the shutdown under way */
+	char *cached_log;
+	size_t cached_log_size;
 	struct timer keep_alive;
 	struct list event_requests;
 	bool event_due[EVENT_KINDS], event_muted[EVENT_KINDS];
@@ -193,6 +201,12 @@ bool controller_send_event(struct controller *controller, uint32_t result);
 void announce_namespace(struct subsystem *subsystem, uint32_t nsid);
 void announce_ana(const struct port *port);
 void announce_discovery(void);
+
+/* Makes connected queues refuse commands until they have authenticated. */
+void auth_expire(bool io_only);
+void cache_flush(const struct disk *disk);
+/* Undoes the writes that are not durable yet. */
+void cache_lose(void);
 
 int control_listen(const char *path);
 /* The client. Returns the exit status. */

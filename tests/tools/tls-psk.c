@@ -14,10 +14,12 @@ int main(int argc, char **argv)
 	struct psk psk;
 	char hex[2 * PSK_MAX_LENGTH + 1];
 	const char *why;
+	bool compat = argc == 6 && strcmp(argv[5], "compat") == 0;
 
-	if (argc != 5 || strlen(argv[2]) >= CONFIG_NQN_SIZE || strlen(argv[3]) >= CONFIG_NQN_SIZE ||
+	if (argc != 5 + compat || strlen(argv[2]) >= CONFIG_NQN_SIZE ||
+	    strlen(argv[3]) >= CONFIG_NQN_SIZE ||
 	    (strcmp(argv[4], "0") != 0 && strcmp(argv[4], "1") != 0)) {
-		fputs("usage: tls-psk KEY HOSTNQN NQN 0|1\n"
+		fputs("usage: tls-psk KEY HOSTNQN NQN 0|1 [compat]\n"
 		      "Prints the PSK identity of that version, then the TLS key in hex.\n"
 		      "For test keys only: other users can see a command line.\n",
 		      stderr);
@@ -26,7 +28,7 @@ int main(int argc, char **argv)
 	text_copy(nexus.hostnqn, sizeof(nexus.hostnqn), argv[2]);
 	text_copy(nexus.nqn, sizeof(nexus.nqn), argv[3]);
 	if (secret_parse_tls(&secret, argv[1], &why) ||
-	    psk_derive(&psk, &secret, &nexus, argv[4][0] - '0', &why)) {
+	    psk_derive(&psk, &secret, &nexus, argv[4][0] - '0', compat, &why)) {
 		fprintf(stderr, "tls-psk: cannot use the key: %s\n", why);
 		return EXIT_FAILURE;
 	}

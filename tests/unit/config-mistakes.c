@@ -18,6 +18,22 @@ static void check(const struct mistake *mistakes, size_t count)
 		load_fails(mistakes[i].text, mistakes[i].line, mistakes[i].cause);
 }
 
+static void the_subsystems_group_is_checked(void **state)
+{
+#define SERVICE "{ transport = \"tcp\"; traddr = \"192.0.2.1\";\n"
+	static const struct mistake mistakes[] = {
+		{"discovery = " SERVICE "subsystems = { tos = 1; }; };", 2, "only the keys of TLS"},
+		{"discovery = " SERVICE "subsystems = { tls = true; }; };", 2, "tls needs a key"},
+		{"discovery = " SERVICE "subsystems = 1; };", 2, "must be a group"},
+		{"targets = " SERVICE "nqn = \"n\"; subsystems = { }; };", 2,
+		 "an entry of discovery"},
+		{"defaults = {\nsubsystems = { }; };", 2, "an entry of discovery"},
+	};
+#undef SERVICE
+
+	check(mistakes, ARRAY_SIZE(mistakes));
+}
+
 static void syntax_mistakes_are_named(void **state)
 {
 	static const struct mistake mistakes[] = {
@@ -234,6 +250,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		CONFIG_TEST(syntax_mistakes_are_named),
+		CONFIG_TEST(the_subsystems_group_is_checked),
 		CONFIG_TEST(bad_values_are_refused),
 		CONFIG_TEST(keys_must_fit_together),
 		CONFIG_TEST(misplaced_secrets_stay_out_of_messages),

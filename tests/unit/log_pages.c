@@ -147,12 +147,12 @@ static void entries_are_read(void **state)
 	assert_string_equal(entry.trsvcid, "4420");
 }
 
-static void tls_is_needed_unless_optional(void **state)
+static void tls_is_needed_only_if_required(void **state)
 {
 	static const struct {
 		unsigned transport, requirement, security;
 		bool needed;
-	} cases[] = {{3, 0, 0, false}, {3, 1, 2, true},  {3, 0, 2, true},
+	} cases[] = {{3, 0, 0, false}, {3, 1, 2, true},  {3, 0, 2, false},
 		     {3, 6, 2, false}, {3, 1, 0, false}, {1, 1, 1, false}};
 
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
@@ -217,7 +217,7 @@ int main(void)
 		cmocka_unit_test(the_ana_log_is_bounded),
 		cmocka_unit_test(the_discovery_header_is_checked),
 		cmocka_unit_test(entries_are_read),
-		cmocka_unit_test(tls_is_needed_unless_optional),
+		cmocka_unit_test(tls_is_needed_only_if_required),
 		cmocka_unit_test(unsound_entries_are_refused),
 	};
 

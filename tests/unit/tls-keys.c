@@ -44,7 +44,7 @@ static void expect(struct secret secret, const struct nexus_config *nexus, int v
 	char hex[2 * PSK_MAX_LENGTH + 1];
 	const char *why;
 
-	assert_int_equal(psk_derive(&psk, &secret, nexus, version, &why), 0);
+	assert_int_equal(psk_derive(&psk, &secret, nexus, version, false, &why), 0);
 	assert_string_equal(psk.identity, identity);
 	text_hex(hex, psk.key, psk.length);
 	if (key)
@@ -98,6 +98,24 @@ static void version_0_matches_spdk(void **state)
 	       "f68998173a208526b3e5b21ccca3f7d87c6d229af58bc59a04cc29459caa4ae8");
 }
 
+/* The identity is from libnvme's test/psk.c. The key is from two runs of "openssl kdf HKDF". */
+static void compat_key_matches_libnvme(void **state)
+{
+	const struct nexus_config nexus = {.hostnqn = "nqn.psk-test-host",
+					   .nqn = "nqn.psk-test-subsys"};
+	const struct secret secret = parsed(KEY_256);
+	char hex[2 * PSK_MAX_LENGTH + 1];
+	struct psk psk;
+	const char *why;
+
+	assert_int_equal(psk_derive(&psk, &secret, &nexus, 1, true, &why), 0);
+	assert_string_equal(psk.identity, "NVMe1R01 nqn.psk-test-host nqn.psk-test-subsys "
+					  "66GuqV08TsAGII39teWUfwQwizjv06Jy8jOcX3NAAzM=");
+	text_hex(hex, psk.key, psk.length);
+	assert_string_equal(hex,
+			    "b9f5ab2a41ba6e72a23a12066302a2f775fa6c0942c8e0b18ca8ac07edf305e2");
+}
+
 static void long_names_need_version_1(void **state)
 {
 	const struct secret secret = parsed(KEY_384);
@@ -107,12 +125,12 @@ static void long_names_need_version_1(void **state)
 
 	memset(nexus.hostnqn, 'h', CONFIG_NQN_SIZE - 1);
 	memset(nexus.nqn, 's', 22);
-	assert_int_equal(psk_derive(&psk, &secret, &nexus, 0, &why), 0);
+	assert_int_equal(psk_derive(&psk, &secret, &nexus, 0, false, &why), 0);
 	assert_int_equal(strlen(psk.identity), 255);
 	nexus.nqn[22] = 's';
-	assert_int_equal(psk_derive(&psk, &secret, &nexus, 0, &why), -ENAMETOOLONG);
+	assert_int_equal(psk_derive(&psk, &secret, &nexus, 0, false, &why), -ENAMETOOLONG);
 	memset(nexus.nqn, 's', CONFIG_NQN_SIZE - 1);
-	assert_int_equal(psk_derive(&psk, &secret, &nexus, 1, &why), 0);
+	assert_int_equal(psk_derive(&psk, &secret, &nexus, 1, false, &why), 0);
 	assert_int_equal(strlen(psk.identity), 9 + 2 * CONFIG_NQN_SIZE + 64);
 }
 
@@ -122,6 +140,7 @@ int main(void)
 		cmocka_unit_test(retained_key_matches_libnvme),
 		cmocka_unit_test(version_1_key_matches_linux),
 		cmocka_unit_test(version_0_matches_spdk),
+		cmocka_unit_test(compat_key_matches_libnvme),
 		cmocka_unit_test(long_names_need_version_1),
 	};
 

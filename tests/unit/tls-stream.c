@@ -45,7 +45,7 @@ static void add_server(struct rig *rig, int version)
 	const char *why;
 
 	assert_int_equal(secret_parse_tls(&secret, rig->path.tls_key, &why), 0);
-	assert_int_equal(psk_derive(&known, &secret, &rig->nexus, version, &why), 0);
+	assert_int_equal(psk_derive(&known, &secret, &rig->nexus, version, false, &why), 0);
 	rig->server = SSL_CTX_new(TLS_server_method());
 	SSL_CTX_set_psk_find_session_callback(rig->server, find_key);
 }
@@ -148,8 +148,8 @@ static void refuses_a_wrong_key(void **state)
 	struct rig *rig = create_pair(KEY_256, 0);
 
 	known.key[0] ^= 1;
-	expect_two_failed_handshakes(rig, "same tls_key for this hostnqn and nqn (identity "
-					  "versions 1 and 0)");
+	expect_two_failed_handshakes(rig, "same tls_key for this hostnqn and nqn, and whether it "
+					  "needs tls_compat (identity versions 1 and 0)");
 }
 
 static void refuses_a_certificate(void **state)

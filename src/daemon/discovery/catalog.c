@@ -62,6 +62,7 @@ static int compare_candidates(const void *left, const void *right)
 		compare_numbers(a->entry->adrfam, b->entry->adrfam),
 		strverscmp(a->entry->traddr, b->entry->traddr),
 		strverscmp(a->entry->trsvcid, b->entry->trsvcid),
+		compare_numbers(a->entry->cntlid, b->entry->cntlid),
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(comparisons); i++)

@@ -250,6 +250,7 @@ static void restore_routes(struct discovery *discovery, struct saved_targets *sa
 			.transport = route->route.transport,
 			.adrfam = route->route.adrfam,
 			.port_space = route->route.port_space,
+			.cntlid = CONNECT_ANY_CONTROLLER,
 			.needs_tls = route->route.tls,
 		};
 

@@ -82,7 +82,7 @@ static int read_transport(struct discovery_entry *entry, const struct nvmf_disc_
 		entry->transport = TRANSPORT_TCP;
 		/* A port may offer TLS and still take plain connections. */
 		entry->needs_tls = raw->tsas.tcp.sectype != NVMF_TCP_SECTYPE_NONE &&
-				   (raw->treq & SECURE_CHANNEL_MASK) != NVMF_TREQ_NOT_REQUIRED;
+				   (raw->treq & SECURE_CHANNEL_MASK) == NVMF_TREQ_REQUIRED;
 	} else if (raw->trtype == NVMF_TRTYPE_RDMA) {
 		entry->transport = TRANSPORT_RDMA;
 		if (raw->tsas.rdma.qptype == NVMF_RDMA_QPTYPE_DATAGRAM)
@@ -142,6 +142,7 @@ int discovery_parse_entry(struct discovery_entry *entry, const void *data, const
 	memcpy(&raw, data, sizeof(raw));
 	memset(entry, 0, sizeof(*entry));
 	entry->port_id = le16toh(raw.portid);
+	entry->cntlid = le16toh(raw.cntlid);
 
 	int error = read_subsystem(entry, &raw, why);
 

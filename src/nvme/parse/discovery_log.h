@@ -24,6 +24,7 @@ struct discovery_entry {
 	enum adrfam adrfam;
 	enum port_space port_space;
 	uint16_t port_id;
+	uint16_t cntlid; /* above CNTLID_MAX: any controller */
 	bool needs_tls;
 	/* Printable ASCII without spaces, or for the NQN, text that text_escape leaves alone. */
 	char nqn[CONFIG_NQN_SIZE];

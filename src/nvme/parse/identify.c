@@ -2,6 +2,7 @@
 #include "nvme/parse/identify.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -82,6 +83,7 @@ int identify_controller(struct controller_info *info, const void *data, unsigned
 	*info = (struct controller_info){
 		.cntlid = le16toh(id.cntlid),
 		.max_transfer = 1U << min_u64(transfer_shift, TRANSFER_SHIFT_MAX),
+		.mdts = id.mdts ? UINT64_C(1) << min_u64(transfer_shift, 63) : 0,
 		.sgls = le32toh(id.sgls),
 		.events = le32toh(id.oaes),
 		.max_commands = le16toh(id.maxcmd),
@@ -191,6 +193,7 @@ void identify_namespace(struct namespace_info *info, uint32_t nsid, const void *
 	info->ana_group = le32toh(id.anagrpid);
 	info->shared = id.nmic & NVME_NS_NMIC_SHARED;
 	info->write_protected = id.nsattr & NVME_NS_NSATTR_WRITE_PROTECTED;
+	info->reservations = id.rescap;
 	info->zeroes_may_deallocate = id.dlfeat & NVME_NS_DLFEAT_WRITE_ZEROES;
 }
 
@@ -275,6 +278,29 @@ int identify_list(uint32_t nsids[IDENTIFY_SIZE / 4], const void *data, uint32_t 
 		nsids[count] = after = nsid;
 	}
 	return count;
+}
+
+static int compare_nsids(const void *left, const void *right)
+{
+	uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+
+	return (a > b) - (a < b);
+}
+
+void identify_changed_list(struct changed_list *list, const void *data)
+{
+	memcpy(list->nsids, data, sizeof(list->nsids));
+	list->count = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(list->nsids); i++)
+		if (list->nsids[i])
+			list->nsids[list->count++] = le32toh(list->nsids[i]);
+	qsort(list->nsids, list->count, sizeof(*list->nsids), compare_nsids);
+	list->all = !list->count || list->nsids[list->count - 1] == NVME_NSID_ALL;
+}
+
+bool changed_list_has(const struct changed_list *list, uint32_t nsid)
+{
+	return list->all || bsearch(&nsid, list->nsids, list->count, sizeof(nsid), compare_nsids);
 }
 
 bool namespace_ids_are_empty(const struct namespace_ids *ids)

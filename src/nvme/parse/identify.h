@@ -11,6 +11,7 @@ struct controller_info {
 	char subnqn[256];
 	uint16_t cntlid;
 	uint32_t max_transfer; /* from MDTS; at most 1 MiB, also where there is no limit */
+	uint64_t mdts;         /* in bytes; 0: no limit */
 	uint32_t capsule_data; /* room in an I/O capsule; 0 without SGLS bit 20, or with ICDOFF */
 	uint32_t sgls;
 	uint32_t events;       /* OAES */
@@ -53,7 +54,15 @@ struct namespace_info {
 	uint32_t ana_group;
 	bool shared; /* NMIC: it may be attached to several controllers */
 	bool write_protected;
+	bool reservations;          /* RESCAP */
 	bool zeroes_may_deallocate; /* DLFEAT */
+};
+
+/* The Changed Namespace List, by ascending NSID. */
+struct changed_list {
+	bool all; /* it overflowed, or names none */
+	unsigned count;
+	uint32_t nsids[IDENTIFY_SIZE / 4];
 };
 
 /*
@@ -71,6 +80,9 @@ int identify_descriptors(struct namespace_info *info, const void *data, const ch
 /* CNS 2: returns how many NSIDs it stored. They must ascend from above after. */
 int identify_list(uint32_t nsids[IDENTIFY_SIZE / 4], const void *data, uint32_t after,
 		  const char **why);
+/* The log has the layout of that list, but targets do not sort it. */
+void identify_changed_list(struct changed_list *list, const void *data);
+bool changed_list_has(const struct changed_list *list, uint32_t nsid);
 
 bool namespace_ids_are_empty(const struct namespace_ids *ids);
 /* "uuid.…", else "nguid.…", else "eui.…", else "no identifier". */

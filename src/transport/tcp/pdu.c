@@ -137,7 +137,12 @@ static struct slot *find_slot(const struct incoming *in, __le16 cid, unsigned fi
 static bool check_all_moved(const struct incoming *in, const struct command *command,
 			    uint32_t moved)
 {
-	if (command->direction == DATA_NONE || moved == command->length)
+	/* The length of Authentication Receive is only a maximum, and SPDK sends no padding. */
+	bool may_be_short = command->sqe.opcode == nvme_admin_fabrics &&
+			    le32toh(command->sqe.nsid) == nvme_fabrics_type_auth_receive;
+
+	if (command->direction == DATA_NONE || moved == command->length ||
+	    (may_be_short && command->data))
 		return true;
 	return reject(in, BAD_SEQUENCE,
 		      "reported success for command 0x%04x after only %u of its %u bytes",

@@ -10,6 +10,9 @@
 
 #define CONTEXT_MAX 255
 
+typedef bool derive_fn(uint8_t *out, const uint8_t *key, unsigned length, const char *label,
+		       const char *context);
+
 static const char *hash_name(unsigned length)
 {
 	return length == 32 ? "SHA256" : "SHA384";
@@ -26,13 +29,28 @@ static bool run_kdf(const char *name, const OSSL_PARAM *parameters, uint8_t *out
 	return done;
 }
 
-/*
- * HKDF-Expand-Label(HKDF-Extract(0, key), label, context, length), as RFC 8446 defines it. What
- * libnvme calls "compat" has a little-endian length and no lengths before label and context, and
- * so gives other keys.
- */
-static bool derive(uint8_t *out, const uint8_t *key, unsigned length, const char *label,
-		   const char *context)
+/* libnvme before 1.16: a little-endian length, and no lengths before the label and the context. */
+static bool derive_compat(uint8_t *out, const uint8_t *key, unsigned length, const char *label,
+			  const char *context)
+{
+	char info[2 + sizeof("tls13 nvme-tls-psk") + CONTEXT_MAX] = {(char)length, 0};
+
+	text_format(info + 2, sizeof(info) - 2, "tls13 %s%s", label, context);
+
+	const OSSL_PARAM parameters[] = {
+		OSSL_PARAM_construct_utf8_string(OSSL_KDF_PARAM_DIGEST, (char *)hash_name(length),
+						 0),
+		OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_KEY, (void *)key, length),
+		OSSL_PARAM_construct_octet_string(OSSL_KDF_PARAM_INFO, info, 2 + strlen(info + 2)),
+		OSSL_PARAM_construct_end(),
+	};
+
+	return run_kdf(OSSL_KDF_NAME_HKDF, parameters, out, length);
+}
+
+/* HKDF-Expand-Label(HKDF-Extract(0, key), label, context, length), as RFC 8446 defines it. */
+static bool derive_standard(uint8_t *out, const uint8_t *key, unsigned length, const char *label,
+			    const char *context)
 {
 	char *hash = (char *)hash_name(length), prefix[] = "tls13 ";
 	int extract_only = EVP_KDF_HKDF_MODE_EXTRACT_ONLY;
@@ -78,7 +96,7 @@ static bool make_digest(char digest[PSK_DIGEST_SIZE], const uint8_t *retained, u
 }
 
 static bool derive_from_retained(struct psk *psk, const uint8_t *retained,
-				 const struct nexus_config *nexus, int version)
+				 const struct nexus_config *nexus, int version, derive_fn *derive)
 {
 	unsigned hash = psk->length == 32 ? 1 : 2;
 	char digest[PSK_DIGEST_SIZE] = "", context[sizeof("01 ") + PSK_DIGEST_SIZE];
@@ -98,8 +116,9 @@ bool psk_fits_version_0(const struct nexus_config *nexus)
 }
 
 int psk_derive(struct psk *psk, const struct secret *configured, const struct nexus_config *nexus,
-	       int version, const char **why)
+	       int version, bool compat, const char **why)
 {
+	derive_fn *derive = compat ? derive_compat : derive_standard;
 	uint8_t retained[PSK_MAX_LENGTH];
 
 	if (!version && !psk_fits_version_0(nexus)) {
@@ -112,7 +131,7 @@ int psk_derive(struct psk *psk, const struct secret *configured, const struct ne
 
 	bool done = (!configured->hash ||
 		     derive(retained, configured->bytes, psk->length, "HostNQN", nexus->hostnqn)) &&
-		    derive_from_retained(psk, retained, nexus, version);
+		    derive_from_retained(psk, retained, nexus, version, derive);
 
 	OPENSSL_cleanse(retained, sizeof(retained));
 	if (done)

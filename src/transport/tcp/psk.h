@@ -14,8 +14,11 @@ struct psk {
 	unsigned length; /* 32 goes with SHA-256 and 48 with SHA-384, in the cipher suite too */
 };
 
-/* version is that of the identity, 0 or 1. On failure *why is a string constant. */
+/*
+ * version is that of the identity, 0 or 1. compat chooses the derivation of libnvme before 1.16.
+ * On failure *why is a string constant.
+ */
 int psk_derive(struct psk *psk, const struct secret *configured, const struct nexus_config *nexus,
-	       int version, const char **why);
+	       int version, bool compat, const char **why);
 /* Version 0 cannot take an identity of more than 255 bytes. */
 bool psk_fits_version_0(const struct nexus_config *nexus);

@@ -131,7 +131,8 @@ static void start_handshake(struct tcp_queue *queue)
 	const char *why;
 
 	if (secret_parse_tls(&secret, params->path->tls_key, &why) ||
-	    psk_derive(&psk, &secret, params->nexus, queue->identity_version, &why)) {
+	    psk_derive(&psk, &secret, params->nexus, queue->identity_version,
+		       params->path->tls_compat, &why)) {
 		tcp_queue_fail(queue, "cannot use tls_key: %s", why);
 	} else {
 		queue->stream.tls = tls_create(&queue->stream, &psk);

@@ -265,7 +265,7 @@ static void explain_handshake(struct tls *tls, int error)
 	else
 		text_format(reason, size,
 			    "the TLS handshake failed (%s); check that the target has the same "
-			    "tls_key for this hostnqn and nqn",
+			    "tls_key for this hostnqn and nqn, and whether it needs tls_compat",
 			    openssl_complaint());
 }
 

@@ -129,14 +129,9 @@ test_discovery() {
 
 	write_config
 	echo "discovery = ( { $entry dhchap_ctrl_secret = \"$theirs\"; } );" >>"$CONFIG"
-	launch_daemon
-	wait_for daemon_logged "cannot connect" "the target asks for no authentication and did not prove"
-	not compgen -G "$MNT/*/ns1"
-
-	write_config
-	echo "discovery = ( { $entry } );" >>"$CONFIG"
-	kill -HUP "$DAEMON_PID"
-	wait_for compgen -G "$MNT/*/ns1"
+	start_daemon
+	daemon_logged "this discovery service has not proved itself"
+	assert_matches "$(ctl status --json | jq '.targets[0].paths[0].in_force.authentication')" true
 	assert_round_trip "$MNT"/*/ns1 disk-ns1
 }
 
