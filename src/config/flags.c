@@ -183,7 +183,7 @@ bool flag_parser_next(struct flag_parser *parser, struct argument *argument)
 		optind++;
 	else
 		read_letter(parser, word, argument);
-	if (!argument->flag && optind == index + 2 && !strncmp(argument->value, "--", 2))
+	if (!argument->flag && optind == index + 2 && !strncmp(parser->argv[index + 1], "--", 2))
 		argument->value = NULL; /* --name --read-only: the value was forgotten */
 	return true;
 }

@@ -431,7 +431,6 @@ void controller_hand_over(struct controller *controller)
 		go_live(&controller->iter);
 		return;
 	}
-	assert(controller->params.queue_count);
 
 	int error = controller->events->established(controller);
 
@@ -440,12 +439,15 @@ void controller_hand_over(struct controller *controller)
 				strerror(-error));
 		return;
 	}
+
+	unsigned queues = controller->params.queue_count;
+
+	assert(queues);
 	for (unsigned i = 0; i < controller->pool->count; i++) {
-		if (i < controller->params.queue_count)
+		if (i < queues)
 			qpair_detach(&controller->qpairs[i]);
 		else
-			qpair_init_relay(&controller->qpairs[i],
-					 &controller->qpairs[i % controller->params.queue_count]);
+			qpair_init_relay(&controller->qpairs[i], &controller->qpairs[i % queues]);
 	}
 	controller->handed_over = true;
 	for_each_thread(&controller->iter, attach_on_thread, attached);

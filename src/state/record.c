@@ -80,7 +80,7 @@ static int map_head_and_directory(struct state *state)
 {
 	state->head = map(state->fd, 0, sizeof(*state->head));
 	state->directory = map(state->fd, DIRECTORY_OFFSET, sizeof(*state->directory));
-	return state->head && state->directory ? 0 : -errno;
+	return state->head && state->directory ? 0 : -ENOMEM;
 }
 
 static void punch(const struct state *state, uint64_t offset, uint64_t size)

@@ -39,6 +39,7 @@ struct disk {
 	/* In the model's ticks: when its volume last stopped failing (or NEVER), and was removed.
 	 */
 	uint64_t failing_until, removed_at;
+	uint64_t flush_failed_at; /* those that share its command fail with it */
 };
 
 struct operation {

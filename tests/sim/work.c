@@ -44,6 +44,9 @@ static bool has_excuse(const struct operation *operation, int error)
 	case -EOPNOTSUPP:
 		return operation->io.never_write || operation->io.kind == IO_DISCARD;
 	case -EIO:
+		if (operation->io.kind == IO_FLUSH && !operation->sent &&
+		    operation->disk->flush_failed_at > operation->began)
+			return true;
 		return operation->doomed || operation->errors > RETRIES ||
 		       operation->disk->failing_until > operation->began ||
 		       (sim.impatient && operation->path_errors > RETRIES);
@@ -83,6 +86,8 @@ static void done(struct io *io, int error, const void *data)
 			operation->number);
 		tally.shared_flushes += !operation->sent;
 	}
+	if (io->kind == IO_FLUSH && error == -EIO)
+		operation->disk->flush_failed_at = model_tick();
 	tally.failures += error == -EIO;
 	tally.interrupts += error == -EINTR;
 	end(operation, error, data);

@@ -14,6 +14,7 @@ SINGLES=(rdma tcp)
 PAIRS=(rdma-rdma tcp-tcp rdma-tcp)
 NEAR=192.0.2 FAR=198.51.100
 declare -A LIVE=() LOSSES=()
+LOG_FRAGMENT=
 
 path_to() {
 	echo "{ transport = \"$1\"; traddr = \"$2.2\"; }"
@@ -73,7 +74,8 @@ start_faults() {
 follow_log() {
 	local line
 	daemon_alive_or_fail
-	while read -r -u "$LOG_READER" line; do
+	while IFS= read -r -u "$LOG_READER" line; do
+		line=$LOG_FRAGMENT$line LOG_FRAGMENT=
 		[[ $line =~ ([a-z-]+):\ (rdma|tcp)[^a-z].*:\ (connected,|connection\ lost) ]] || continue
 		local name=${BASH_REMATCH[1]}
 		if [[ ${BASH_REMATCH[3]} == connected, ]]; then
@@ -82,6 +84,7 @@ follow_log() {
 			LIVE[$name]=$((${LIVE[$name]} - 1)) LOSSES[$name]=$((${LOSSES[$name]} + 1))
 		fi
 	done
+	LOG_FRAGMENT+=$line # a line that is still being written
 }
 
 all_paths_live() {
