@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <systemd/sd-id128.h>
 #include <wchar.h>
@@ -134,4 +135,13 @@ bool text_parse_uuid(const char *text, uint8_t uuid[16])
 		return false;
 	memcpy(uuid, id.bytes, sizeof(id.bytes));
 	return true;
+}
+
+size_t text_parse_hex(uint8_t *out, size_t size, const char *hex)
+{
+	size_t length = min_u64(strlen(hex) / 2, size);
+
+	for (size_t i = 0; i < length; i++)
+		out[i] = (uint8_t)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
+	return length;
 }

@@ -20,5 +20,7 @@ void text_from_field(char *out, size_t size, const char *field, size_t length);
 void text_uuid(char out[UUID_TEXT_SIZE], const uint8_t uuid[16]);
 /* Accepts 32 hexadecimal digits, with all four dashes or none. */
 bool text_parse_uuid(const char *text, uint8_t uuid[16]);
+/* Decodes up to size bytes of hexadecimal, and returns how many. */
+size_t text_parse_hex(uint8_t *out, size_t size, const char *hex);
 /* out has room for 2 * length + 1 bytes. */
 void text_hex(char *out, const uint8_t *bytes, size_t length);

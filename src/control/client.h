@@ -76,4 +76,6 @@ void handle_accept(struct client *client);
 void handle_id_ctrl(struct client *client);
 void handle_id_ns(struct client *client);
 void handle_smart_log(struct client *client);
+void handle_get_log(struct client *client);
+void handle_admin_passthru(struct client *client);
 void handle_reservation(struct client *client);

@@ -40,6 +40,7 @@ static const struct handler {
 	{"rescan", handle_rescan, true},       {"accept", handle_accept, true},
 	{"id-ctrl", handle_id_ctrl, true},     {"id-ns", handle_id_ns, true},
 	{"smart-log", handle_smart_log, true}, {"reservation", handle_reservation, true},
+	{"get-log", handle_get_log, true},     {"admin-passthru", handle_admin_passthru, true},
 };
 
 static void set_timer(struct client *client, uint64_t delay)

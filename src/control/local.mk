@@ -1,5 +1,7 @@
 libnvmf_a_SOURCES += \
 	src/control/actions.c \
+	src/control/admin_rules.c \
+	src/control/admin_rules.h \
 	src/control/client.h \
 	src/control/control.c \
 	src/control/control.h \

@@ -4,15 +4,18 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/text.h"
+#include "control/admin_rules.h"
 #include "control/client.h"
 #include "nvme/commands.h"
 #include "nvme/status.h"
 #include "volume/io.h"
 
 #define PASSTHRU_TIMEOUT (10 * SEC)
-#define PASSTHRU_DATA (16 * KIB) /* a reservation report of 255 hosts */
+#define RESERVATION_DATA (16 * KIB) /* a report of 255 hosts */
+#define MAY_TAKE_EFFECT "; the command may still take effect"
 /* Keep-alives share the admin queue, and must always find room. */
 #define MAX_ADMIN_LOAD 16
 
@@ -20,10 +23,13 @@
 struct passthru {
 	struct client *client;
 	char label[CONFIG_NAME_SIZE + PATH_LABEL_SIZE];
+	/* For an admin command. The table outlives every controller. */
+	const struct target_table *targets;
+	char name[CONFIG_NAME_SIZE], path[PATH_LABEL_SIZE];
 	struct nvme_request req;
 	struct remote_io remote;
 	struct sqe sqe;
-	uint8_t data[PASSTHRU_DATA];
+	uint8_t data[CONTROL_DATA_MAX];
 };
 
 static struct passthru *passthru_new(struct client *client)
@@ -35,17 +41,17 @@ static struct passthru *passthru_new(struct client *client)
 	return passthru;
 }
 
-static void wait_for_completion(struct passthru *passthru, struct client *client,
+static void wait_for_completion(struct passthru *passthru, struct client *client, uint64_t limit,
 				const char *warning)
 {
 	passthru->client = client;
 	client->back_pointer = &passthru->client;
 	text_format(client->timeout_error, sizeof(client->timeout_error),
 		    "%s: no answer from the target%s", passthru->label, warning);
-	client_wait(client, PASSTHRU_TIMEOUT, NULL);
+	client_wait(client, limit, NULL);
 }
 
-static void answer_data(struct client *client, const uint8_t *data, size_t length)
+static json_t *data_answer(const uint8_t *data, size_t length)
 {
 	char *hex = malloc(2 * length + 1);
 	json_t *answer = hex ? json_object_new_object() : NULL;
@@ -56,6 +62,17 @@ static void answer_data(struct client *client, const uint8_t *data, size_t lengt
 		put_text(answer, "data", hex);
 	}
 	free(hex);
+	return answer;
+}
+
+static void answer_admin(struct client *client, const struct passthru *passthru)
+{
+	const struct command *command = &passthru->req.command;
+	json_t *answer = data_answer(passthru->data,
+				     command->direction == DATA_FROM_TARGET ? command->length : 0);
+
+	put_number(answer, "result", (uint32_t)le64toh(command->cqe.result));
+	put_text(answer, "path", passthru->path);
 	client_answer(client, answer);
 }
 
@@ -74,7 +91,14 @@ static void admin_done(struct nvme_request *req, const struct completion *cpl)
 		client_refuse(client, CODE_TARGET_ERROR, "%s: %s", passthru->label,
 			      status_text(text, cpl->status, false));
 	else if (client)
-		answer_data(client, passthru->data, req->command.length);
+		answer_admin(client, passthru);
+
+	const struct target_entry *entry = target_table_find(passthru->targets, passthru->name);
+
+	/* A lost command needs none: the next connection starts with a scan. */
+	if (entry && entry->target->stop.phase == STOP_NONE &&
+	    cpl->disposition == DISPOSITION_COMPLETED && admin_needs_rescan(&req->command.sqe))
+		target_rescan(entry->target);
 	free(passthru);
 }
 
@@ -105,7 +129,8 @@ static struct controller *choose_controller(struct client *client)
 	return chosen ? chosen->controller : NULL;
 }
 
-static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
+/* With a limit, the command is exempt from io_timeout, which would reset the connection. */
+static void send_admin(struct client *client, struct sqe sqe, uint32_t length, uint64_t limit)
 {
 	struct controller *controller = choose_controller(client);
 
@@ -117,13 +142,27 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 		return;
 	}
 
+	if (length > controller_params(controller)->info.max_transfer) {
+		client_refuse(client, CODE_INVALID, "%s: one command can move at most %ju bytes",
+			      controller_label(controller),
+			      (uintmax_t)controller_params(controller)->info.max_transfer);
+		return;
+	}
+
 	struct passthru *passthru = passthru_new(client);
+	enum direction direction =
+		sqe.opcode & OPCODE_TO_TARGET ? DATA_TO_TARGET : DATA_FROM_TARGET;
 
 	if (!passthru)
 		return;
+	passthru->targets = client->env->targets;
+	text_copy(passthru->name, sizeof(passthru->name), client->name);
+	path_config_label(&controller_config(controller)->path, passthru->path);
 	text_copy(passthru->label, sizeof(passthru->label), controller_label(controller));
+	text_parse_hex(passthru->data, length, get_text(client->request, "data"));
+	passthru->req.untimed = limit;
 	passthru->req.command = (struct command){.sqe = sqe,
-						 .direction = DATA_FROM_TARGET,
+						 .direction = length ? direction : DATA_NONE,
 						 .length = length,
 						 .data = passthru->data};
 	passthru->req.done = admin_done;
@@ -135,18 +174,19 @@ static void send_admin(struct client *client, struct sqe sqe, uint32_t length)
 			      passthru->label, strerror(-error));
 		free(passthru);
 	} else {
-		wait_for_completion(passthru, client, "");
+		wait_for_completion(passthru, client, limit ? limit : PASSTHRU_TIMEOUT,
+				    limit ? MAY_TAKE_EFFECT : "");
 	}
 }
 
 void handle_id_ctrl(struct client *client)
 {
-	send_admin(client, sqe_identify(NVME_IDENTIFY_CNS_CTRL, 0), IDENTIFY_SIZE);
+	send_admin(client, sqe_identify(NVME_IDENTIFY_CNS_CTRL, 0), IDENTIFY_SIZE, 0);
 }
 
 void handle_id_ns(struct client *client)
 {
-	send_admin(client, sqe_identify(NVME_IDENTIFY_CNS_NS, client->nsid), IDENTIFY_SIZE);
+	send_admin(client, sqe_identify(NVME_IDENTIFY_CNS_NS, client->nsid), IDENTIFY_SIZE, 0);
 }
 
 void handle_smart_log(struct client *client)
@@ -156,7 +196,90 @@ void handle_smart_log(struct client *client)
 	send_admin(client,
 		   sqe_get_log(NVME_LOG_LID_SMART, 0, client->nsid ? client->nsid : NVME_NSID_ALL,
 			       0, length),
-		   length);
+		   length, 0);
+}
+
+/* Returns false after refusing the request. */
+static bool read_command(struct client *client, struct sqe *sqe, uint32_t *length)
+{
+	const struct {
+		const char *name;
+		__le32 *field;
+	} dwords[] = {{"namespace_id", &sqe->nsid}, {"cdw2", &sqe->cdw2},   {"cdw3", &sqe->cdw3},
+		      {"cdw10", &sqe->cdw10},       {"cdw11", &sqe->cdw11}, {"cdw12", &sqe->cdw12},
+		      {"cdw13", &sqe->cdw13},       {"cdw14", &sqe->cdw14}, {"cdw15", &sqe->cdw15}};
+	const json_t *request = client->request;
+	bool fits = get_number(request, "opcode") <= UINT8_MAX &&
+		    get_number(request, "length") <= CONTROL_DATA_MAX;
+
+	*sqe = (struct sqe){.opcode = (uint8_t)get_number(request, "opcode")};
+	*length = (uint32_t)get_number(request, "length");
+	for (size_t i = 0; i < ARRAY_SIZE(dwords); i++) {
+		fits &= get_number(request, dwords[i].name) <= UINT32_MAX;
+		*dwords[i].field = htole32((uint32_t)get_number(request, dwords[i].name));
+	}
+
+	const char *data = get_text(request, "data"), *why = admin_length_mistake(sqe, *length);
+	size_t digits = sqe->opcode & OPCODE_TO_TARGET ? 2 * (size_t)*length : 0;
+
+	if (!fits)
+		client_refuse(client, CODE_INVALID, "a number of the command is out of range");
+	else if (why)
+		client_refuse(client, CODE_INVALID, "the data length cannot be %u: %s", *length,
+			      why);
+	else if (strspn(data, "0123456789abcdefABCDEF") != digits || data[digits])
+		client_refuse(client, CODE_INVALID, "data must have %zu hexadecimal digits",
+			      digits);
+	else
+		return true;
+	return false;
+}
+
+void handle_get_log(struct client *client)
+{
+	struct sqe sqe;
+	uint32_t length;
+
+	put_number(client->request, "opcode", nvme_admin_get_log_page);
+	if (!read_command(client, &sqe, &length))
+		return;
+	if (admin_reads_event_log(&sqe))
+		sqe.cdw10 |= htole32(GET_LOG_RAE);
+	send_admin(client, sqe, length, 0);
+}
+
+static bool is_root(const struct client *client)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return getsockopt(client->watch.fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+	       !peer.uid;
+}
+
+void handle_admin_passthru(struct client *client)
+{
+	uint64_t limit = min_u64(get_number(client->request, "timeout_ms"), UINT32_MAX) * MSEC;
+	struct sqe sqe;
+	uint32_t length;
+
+	if (!is_root(client)) {
+		client_refuse(client, CODE_DENIED, "only root may pass commands through");
+		return;
+	}
+	if (!read_command(client, &sqe, &length))
+		return;
+
+	const char *why = admin_command_conflict(&sqe);
+
+	if (why) {
+		client_refuse(client, CODE_CONFLICT, "opcode 0x%02x is refused: %s", sqe.opcode,
+			      why);
+		return;
+	}
+	send_admin(client, sqe, length, limit ? limit : CONTROL_ACTION_LIMIT);
+	if (client->waiting && admin_needs_rescan(&sqe))
+		log_info("%s: passing admin command 0x%02x through", client->name, sqe.opcode);
 }
 
 static void reservation_done(struct remote_io *remote, int error)
@@ -166,8 +289,10 @@ static void reservation_done(struct remote_io *remote, int error)
 	char text[STATUS_TEXT_SIZE];
 
 	if (client && !error)
-		answer_data(client, passthru->data,
-			    remote->io.direction == DATA_FROM_TARGET ? remote->io.length : 0);
+		client_answer(client,
+			      data_answer(passthru->data, remote->io.direction == DATA_FROM_TARGET
+								  ? remote->io.length
+								  : 0));
 	else if (client && remote->io.status)
 		client_refuse(client, CODE_TARGET_ERROR, "%s: %s", passthru->label,
 			      status_text(text, remote->io.status, false));
@@ -182,7 +307,7 @@ static void reservation_done(struct remote_io *remote, int error)
 /* The largest transfer that every live path allows, or 0 if a controller lacks reservations. */
 static uint32_t max_reservation_data(const struct target *target)
 {
-	uint32_t room = PASSTHRU_DATA;
+	uint32_t room = RESERVATION_DATA;
 
 	for_each_path(path, target) {
 		const struct controller *controller = path->controller;
@@ -267,6 +392,6 @@ void handle_reservation(struct client *client)
 	passthru->remote.io.sqe = &passthru->sqe;
 	passthru->remote.io.data = passthru->data;
 	passthru->remote.done = reservation_done;
-	wait_for_completion(passthru, client, "; the command may still take effect");
+	wait_for_completion(passthru, client, PASSTHRU_TIMEOUT, MAY_TAKE_EFFECT);
 	remote_io_submit(&passthru->remote);
 }

@@ -7,7 +7,8 @@
 
 #include "base/clock.h"
 
-#define CONTROL_REQUEST_MAX 4096 /* bytes, with the newline */
+#define CONTROL_DATA_MAX 32768    /* bytes of an admin command, which travel in hexadecimal */
+#define CONTROL_REQUEST_MAX 69632 /* bytes, with the newline */
 /* The daemon answers a command that changes something within this time. */
 #define CONTROL_ACTION_LIMIT (60 * SEC)
 

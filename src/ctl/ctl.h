@@ -57,6 +57,7 @@ struct subcommand {
 	/* For flags whose letters mean something else in other commands. */
 	const struct flag *own_flags;
 	unsigned own_flag_count;
+	const struct flag *former_o; /* what -o NUMBER meant up to nvme-cli 2.3 */
 };
 
 /* help.c */

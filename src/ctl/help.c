@@ -2,7 +2,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ctl/ctl.h"
+#include "base/text.h"
+#include "ctl/passthru.h"
 
 // clang-format off
 const struct flag flags[FLAG_COUNT] = {
@@ -56,6 +57,18 @@ static const struct subcommand commands[] = {
 	{"smart-log", "NAME[/nsN] [PATH]", "show the health log",
 	 "  nvmfctl smart-log db\n",
 	 run_smart_log, .min_operands = 1, .max_operands = 2, .flags = FLAG_BIT(FLAG_RAW_BINARY)},
+	{"get-log", "NAME[/nsN] [PATH]", "read any log page",
+	 "  nvmfctl get-log db --log-id 0x0c --log-len 4096\n"
+	 "  nvmfctl get-log db/ns1 -i 2 -l 512 -b >health.bin\n",
+	 run_get_log, .min_operands = 1, .max_operands = 2, .flags = FLAG_BIT(FLAG_RAW_BINARY),
+	 .own_flags = get_log_flags, .own_flag_count = LOG_FLAG_COUNT,
+	 .former_o = &get_log_flags[LOG_OFFSET]},
+	{"admin-passthru", "NAME[/nsN] [PATH]", "send an admin command; for root",
+	 "  nvmfctl admin-passthru db --opcode 0x0a --cdw10 6      # Get Features\n"
+	 "  nvmfctl admin-passthru db/ns1 -O 6 --cdw10 3 -l 4096   # namespace identifiers\n",
+	 run_admin_passthru, .min_operands = 1, .max_operands = 2,
+	 .flags = FLAG_BIT(FLAG_RAW_BINARY), .own_flags = admin_flags,
+	 .own_flag_count = ADMIN_FLAG_COUNT, .former_o = &admin_flags[ADMIN_OPCODE]},
 	{"reconnect", "NAME [PATH]", "connect afresh, now",
 	 "  nvmfctl reconnect db\n"
 	 "  nvmfctl reconnect db 192.0.2.10:4420\n",
@@ -118,12 +131,23 @@ static void print_row(const char *name, const char *value, const char *help)
 	printf("%*s %s\n", width < 34 ? 34 - width : 0, "", help);
 }
 
+static void print_flag(const struct flag *flag)
+{
+	char value[32];
+
+	text_format(value, sizeof(value), "%s%s", flag->value ? flag->value : "",
+		    flag->value ? " " : "");
+	if (flag->letter)
+		text_format(strchr(value, '\0'), 5, "(-%c)", flag->letter);
+	print_row(flag->name, value, flag->help);
+}
+
 static void print_flags(unsigned chosen)
 {
 	puts("\nFlags:");
 	for (unsigned id = 0; id < FLAG_COUNT; id++)
 		if (chosen & FLAG_BIT(id))
-			print_row(flags[id].name, flags[id].value, flags[id].help);
+			print_flag(&flags[id]);
 }
 
 void print_help(const struct subcommand *command)
@@ -132,6 +156,8 @@ void print_help(const struct subcommand *command)
 		printf("Usage: nvmfctl %s [FLAG...] %s\n  %s\n", command->name, command->operands,
 		       command->summary);
 		print_flags(command->flags | FLAG_BIT(FLAG_SOCKET) | FLAG_BIT(FLAG_JSON));
+		for (unsigned i = 0; i < command->own_flag_count; i++)
+			print_flag(&command->own_flags[i]);
 		if (command->takes_path_flags)
 			puts("Also the flags of a path or target that `nvmf-fused --help` lists.");
 		if (strstr(command->operands, "PATH"))

@@ -11,6 +11,8 @@ nvmfctl_SOURCES = \
 	src/ctl/iostat.c \
 	src/ctl/main.c \
 	src/ctl/metrics.c \
+	src/ctl/passthru.c \
+	src/ctl/passthru.h \
 	src/ctl/request.c \
 	src/ctl/reservation.c \
 	src/ctl/status.c \

@@ -114,6 +114,9 @@ static int parse_flag(struct command_line *cmdline, struct argument *argument)
 	const struct flag *flag = argument->flag;
 	struct config_error error;
 
+	if (command && command->former_o && !strcmp(argument->name, "-o") && argument->value &&
+	    isdigit((unsigned char)*argument->value))
+		flag = command->former_o;
 	/* In `discover --force`, the flag is nvme-cli's, not that of our other commands. */
 	if (flag && command && command->takes_path_flags &&
 	    !((COMMON_FLAGS | command->flags) & FLAG_BIT(flag - flags)))

@@ -145,7 +145,8 @@ json_t *request_send(const struct command_line *cmdline, json_t *request)
 	bool from_memory = !strcmp(command, "status") || !strcmp(command, "list");
 	json_t *response;
 	int error = send_and_receive(path, request,
-				     clock_now() + (from_memory ? SHORT_TIMEOUT : LONG_TIMEOUT),
+				     clock_now() + (from_memory ? SHORT_TIMEOUT : LONG_TIMEOUT) +
+					     get_number(request, "timeout_ms") * MSEC,
 				     &response);
 
 	json_object_put(request);
@@ -178,12 +179,6 @@ json_t *request_send_until(const struct command_line *cmdline, json_t *request, 
 
 size_t response_data(const json_t *response, void *data, size_t size)
 {
-	const char *hex = get_text(response, "data");
-	size_t length = min_u64(strlen(hex) / 2, size);
-
 	memset(data, 0, size);
-	for (size_t i = 0; i < length; i++)
-		((uint8_t *)data)[i] =
-			(uint8_t)strtoul((char[]){hex[2 * i], hex[2 * i + 1], '\0'}, NULL, 16);
-	return length;
+	return text_parse_hex(data, size, get_text(response, "data"));
 }

@@ -4,6 +4,13 @@
 #include "base/util.h"
 #include "wire/nvme.h"
 
+/* The low bits of an opcode give the direction of its data. */
+#define OPCODE_TO_TARGET 1
+#define OPCODE_FROM_TARGET 2
+#define OPCODE_DIRECTION 3
+
+#define GET_LOG_RAE (1U << 15) /* in cdw10: retain the asynchronous event */
+
 static inline struct sqe sqe_identify(uint8_t cns, uint32_t nsid)
 {
 	return (struct sqe){

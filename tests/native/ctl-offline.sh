@@ -33,7 +33,7 @@ test_usage_errors() {
 # assert_flags_in PAGE: the flags in the help on standard input.
 assert_flags_in() {
 	local flag flags
-	flags=$(grep -oE '(^| |\[)--?[a-zA-Z][a-z-]*' | tr -d ' [' | sort -u)
+	flags=$(grep -oE '(^| |\[)--?[a-zA-Z][a-z0-9-]*' | tr -d ' [' | sort -u)
 	for flag in $flags; do
 		grep -qE -- "Fl ${flag#-}( |$)" "$TOP/man/$1.in" || fail "$1 lacks $flag"
 	done

@@ -55,7 +55,7 @@ test_bad_requests() {
 	assert_matches "$(send <<<'{"command":"dance"}')" 'no command ."dance'
 	assert_matches "$(send <<<'{"command":"id-ns","nsid":4294967297}')" 'out of range'
 	assert_matches "$(send <<<'{"command":"accept","name":[]}')" 'no target'
-	assert_matches "$(printf '%4096s' '' | send)" 'longer than 4096'
+	assert_matches "$(printf '%69632s' '' | send)" 'longer than 69632'
 	assert_prints '' send < <(printf '{"comm')
 	ctl status
 }

@@ -17,6 +17,14 @@ test_identify_health_and_discovery() {
 	assert_matches "$(ctl id-ns "$NQN/ns1")" 'nsze +: 2048.*ds 12, rp 0 \(in use\)'
 	assert_matches "$(ctl smart-log "$NQN")" 'critical_warning +: 0.*host_writes'
 	assert_fails 'does not support reservations' ctl reservation report "$NQN/ns1"
+	assert_matches "$(ctl id-ctrl "$NQN" -b | strings)" Anvil
+	assert_prints "$(ctl id-ctrl "$NQN" -b | cksum)" \
+		eval "ctl admin-passthru $NQN -O 6 --cdw10 1 -l 4096 -b | cksum"
+	# The ANA log starts with a change count and the number of groups.
+	assert_matches "$(ctl get-log "$NQN" -i 0x0c -l 8192 --json | jq -r .data)" '^.{16}0100'
+	assert_prints 5000 eval "ctl admin-passthru $NQN -O 0x0a --cdw10 0x0f --json | jq .result"
+	assert_fails 'Invalid' ctl admin-passthru "$NQN" -O 0xc1 -l 16384 -p 0 -i /dev/null
+	assert_prints 1 eval "ctl status --json | jq '.targets[0].paths[0].connections'"
 	ctl disconnect "$NQN"
 	ctl reconnect "$NQN"
 	assert_round_trip "$MNT/$NQN/ns1" disk-ns1
