@@ -91,21 +91,17 @@ int descriptors_take(struct list *descriptors, const char *name)
 bool descriptors_commit(struct list *descriptors)
 {
 	bool stored = true;
-	struct list unclaimed;
 
-	list_init(&unclaimed);
-	list_for_each(struct descriptor, descriptor, descriptors, link) {
-		if (descriptor->phase == DESCRIPTOR_INHERITED) {
+	/* Unclaimed ones go first, to make room in the store. */
+	list_for_each(struct descriptor, descriptor, descriptors, link)
+		if (descriptor->phase == DESCRIPTOR_INHERITED)
 			remove_from_store(descriptor->name);
-			list_remove(&descriptor->link);
-			list_append(&unclaimed, &descriptor->link);
-		}
-	}
 	list_for_each(struct descriptor, descriptor, descriptors, link)
 		if (descriptor->phase == DESCRIPTOR_TO_STORE)
 			stored &= store(descriptor);
-	list_for_each(struct descriptor, descriptor, &unclaimed, link)
-		forget(descriptor);
+	list_for_each(struct descriptor, descriptor, descriptors, link)
+		if (descriptor->phase == DESCRIPTOR_INHERITED)
+			forget(descriptor);
 	return stored;
 }
 
