@@ -11,12 +11,18 @@ libnvmf_a_SOURCES += \
 	src/base/list.h \
 	src/base/log.c \
 	src/base/log.h \
+	src/base/log_writer.c \
+	src/base/log_writer.h \
 	src/base/loop.c \
 	src/base/loop.h \
 	src/base/offload.c \
 	src/base/offload.h \
+	src/base/paced_task.c \
+	src/base/paced_task.h \
 	src/base/paths.c \
 	src/base/paths.h \
+	src/base/search_tree.c \
+	src/base/search_tree.h \
 	src/base/spin.c \
 	src/base/spin.h \
 	src/base/text.c \
@@ -41,3 +47,8 @@ check_PROGRAMS += tests/unit/base_spin
 TESTS += tests/unit/base_spin
 tests_unit_base_spin_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
 tests_unit_base_spin_LDADD = $(LDADD) $(CMOCKA_LIBS)
+
+check_PROGRAMS += tests/unit/base_search
+TESTS += tests/unit/base_search
+tests_unit_base_search_CFLAGS = $(AM_CFLAGS) $(CMOCKA_CFLAGS)
+tests_unit_base_search_LDADD = $(LDADD) $(CMOCKA_LIBS)

@@ -1,43 +1,28 @@
 #include "base/log.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log_writer.h"
 #include "base/text.h"
 
 #define LINE_SIZE 2048
 #define LIMIT_WINDOW (5 * SEC)
 #define LIMIT_LINES 5
 
-static int threshold = LOG_INFO;
+static atomic_int threshold = LOG_INFO;
 
 void log_set_level(int level)
 {
 	threshold = level;
 }
 
-/* JOURNAL_STREAM is inherited, so it counts only if it describes our own stderr. */
-static bool stderr_is_journal(void)
-{
-	const char *stream = getenv("JOURNAL_STREAM");
-	struct stat status;
-	char ours[48];
-
-	if (!stream || fstat(STDERR_FILENO, &status) < 0)
-		return false;
-	text_format(ours, sizeof(ours), "%ju:%ju", (uintmax_t)status.st_dev,
-		    (uintmax_t)status.st_ino);
-	return strcmp(stream, ours) == 0;
-}
-
 void log_line(int level, const char *format, ...)
 {
-	char raw[LINE_SIZE], safe[LINE_SIZE];
+	char raw[LINE_SIZE], safe[LINE_SIZE], line[LINE_SIZE + 16];
 	va_list arguments;
 
 	if (level > threshold)
@@ -46,10 +31,8 @@ void log_line(int level, const char *format, ...)
 	vsnprintf(raw, sizeof(raw), format, arguments);
 	va_end(arguments);
 	text_escape(safe, sizeof(safe), raw, sizeof(raw));
-	if (stderr_is_journal())
-		fprintf(stderr, "<%d>%s\n", level, safe);
-	else
-		fprintf(stderr, "%s%s\n", level == LOG_WARNING ? "warning: " : "", safe);
+	text_format(line, sizeof(line), "%s%s\n", log_prefix(level), safe);
+	log_writer_put(line, strlen(line));
 }
 
 void log_limited(struct log_limit *limit, const char *format, ...)

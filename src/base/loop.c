@@ -25,7 +25,6 @@ int loop_init(struct loop *loop)
 	*loop = (struct loop){.now = clock_now(), .epoll = epoll_create1(EPOLL_CLOEXEC)};
 	if (loop->epoll < 0)
 		return -errno;
-	list_init(&loop->timers);
 	list_init(&loop->tasks);
 	list_init(&loop->idle_tasks);
 	list_init(&loop->pollers);
@@ -79,29 +78,44 @@ void loop_unwatch(struct loop *loop, struct watch *watch)
 
 void timer_init(struct timer *timer, void (*expired)(struct timer *))
 {
-	list_init(&timer->link);
-	timer->expired = expired;
+	*timer = (struct timer){.expired = expired};
 }
 
-/* A sorted list serves: no request has a timer, and most new deadlines are the latest. */
+static int compare_deadline(const void *when, const struct search_node *node)
+{
+	return compare_u64(*(const uint64_t *)when, container_of(node, struct timer, node)->when);
+}
+
+void timer_cancel(struct timer *timer)
+{
+	struct loop *loop = timer->loop;
+
+	if (!loop)
+		return;
+	if (loop->next_timer == timer) {
+		struct search_node *next = search_next(&timer->node);
+
+		loop->next_timer = next ? container_of(next, struct timer, node) : NULL;
+	}
+	search_remove(&loop->timers, &timer->node);
+	timer->loop = NULL;
+}
+
 void timer_set(struct loop *loop, struct timer *timer, uint64_t when)
 {
 	timer_cancel(timer);
 	timer->when = when;
 	if (when == NEVER)
 		return;
-
-	struct list *before = loop->timers.prev;
-
-	while (before != &loop->timers && container_of(before, struct timer, link)->when > when)
-		before = before->prev;
-	list_append(before->next, &timer->link);
+	timer->loop = loop;
+	search_insert(&loop->timers, &timer->node, &when, compare_deadline);
+	if (when < loop_next_deadline(loop))
+		loop->next_timer = timer;
 }
 
 uint64_t loop_next_deadline(const struct loop *loop)
 {
-	return list_empty(&loop->timers) ? NEVER
-					 : list_first(&loop->timers, struct timer, link)->when;
+	return loop->next_timer ? loop->next_timer->when : NEVER;
 }
 
 void task_init(struct task *task, void (*run)(struct task *))
@@ -166,8 +180,9 @@ bool loop_dispatch(struct loop *loop)
 	bool worked = deliver_mail(loop);
 
 	while (loop_next_deadline(loop) <= loop->now) {
-		struct timer *timer = list_take(&loop->timers, struct timer, link);
+		struct timer *timer = loop->next_timer;
 
+		timer_cancel(timer);
 		timer->expired(timer);
 		worked = true;
 	}

@@ -11,6 +11,7 @@
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/search_tree.h"
 #include "base/spin.h"
 
 /* A descriptor in the loop's epoll set. */
@@ -20,7 +21,8 @@ struct watch {
 };
 
 struct timer {
-	struct list link;
+	struct search_node node;
+	struct loop *loop; /* NULL unless it is set */
 	uint64_t when;
 	void (*expired)(struct timer *timer);
 };
@@ -59,7 +61,9 @@ struct loop {
 
 	int epoll;
 	bool stopping;
-	struct list timers, tasks, pollers;
+	struct search_tree timers; /* by deadline, then in the order of setting */
+	struct timer *next_timer;
+	struct list tasks, pollers;
 	struct list idle_tasks; /* see loop_defer_to_idle */
 	uint64_t idle_deadline;
 	struct epoll_event events[LOOP_EVENTS];
@@ -94,15 +98,11 @@ void loop_unwatch(struct loop *loop, struct watch *watch);
 void timer_init(struct timer *timer, void (*expired)(struct timer *));
 /* Moves a timer that is already set. when is absolute. */
 void timer_set(struct loop *loop, struct timer *timer, uint64_t when);
-
-static inline void timer_cancel(struct timer *timer)
-{
-	list_remove(&timer->link);
-}
+void timer_cancel(struct timer *timer);
 
 static inline bool timer_is_set(const struct timer *timer)
 {
-	return !list_empty(&timer->link);
+	return timer->loop != NULL;
 }
 
 void task_init(struct task *task, void (*run)(struct task *));

@@ -9,7 +9,9 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
+#include "base/log_writer.h"
 #include "base/offload.h"
+#include "base/paced_task.h"
 #include "base/text.h"
 #include "daemon/discovery/discovery.h"
 #include "daemon/fence_file.h"
@@ -44,14 +46,14 @@ struct daemon {
 	bool stop_wanted, handing_over, targets_stopping, stopped;
 	int exit_status;
 	struct watch signals;
-	struct task review;
+	struct paced_task review;
 	struct timer ready_timer;
 };
 
 /* Schedules a recheck of readiness, the status line, pending removals and the stop. */
 static void daemon_review(struct daemon *daemon)
 {
-	loop_defer(&daemon->loop, &daemon->review);
+	paced_task_request(&daemon->review);
 }
 
 /* Returns whether every target has a live path, and has tried each of the others. */
@@ -136,7 +138,7 @@ static void continue_stop(struct daemon *daemon)
 		loop_stop(&daemon->loop);
 }
 
-static void review(struct task *task)
+static void review(struct paced_task *task)
 {
 	struct daemon *daemon = container_of(task, struct daemon, review);
 	struct control_env *service = &daemon->service;
@@ -278,7 +280,7 @@ static void init(struct daemon *daemon, const struct arguments *arguments, struc
 			    .for_each_session = for_each_session},
 	};
 	list_init(&daemon->targets.entries);
-	task_init(&daemon->review, review);
+	paced_task_init(&daemon->review, &daemon->loop, review);
 	timer_init(&daemon->ready_timer, ready_expired);
 }
 
@@ -359,12 +361,15 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	process_prepare();
 	process_protect_secrets(config);
 
-	int error = loop_init(&daemon->loop);
+	int error = log_writer_start();
 
+	if (!error)
+		error = loop_init(&daemon->loop);
 	if (!error)
 		error = watch_signals(daemon);
 	if (error) {
 		log_error("cannot start: %s", strerror(-error));
+		log_writer_flush();
 		return EXIT_FAILURE;
 	}
 	if (start(daemon) == 0)
@@ -380,6 +385,7 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	exports_destroy(&daemon->exports);
 	state_close(daemon->export_env.state, daemon->handing_over);
 	fence_file_close(&daemon->fences);
+	log_writer_flush();
 	/* Libraries' exit handlers must not run under a thread that is using them. */
 	if (!idle)
 		_exit(daemon->exit_status);
