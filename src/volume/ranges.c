@@ -25,6 +25,28 @@ struct claim {
 
 static void review_arrived(struct mail *mail);
 
+static struct range_entry *entry_of(const struct search_node *node)
+{
+	return container_of(node, struct range_entry, node);
+}
+
+static void summarize(struct search_node *node)
+{
+	struct range_entry *entry = entry_of(node);
+
+	entry->last_end = entry->range.end;
+	entry->first_sequence = entry->sequence;
+	for (unsigned side = 0; side < 2; side++) {
+		if (!node->children[side])
+			continue;
+
+		const struct range_entry *child = entry_of(node->children[side]);
+
+		entry->last_end = max_u64(entry->last_end, child->last_end);
+		entry->first_sequence = min_u64(entry->first_sequence, child->first_sequence);
+	}
+}
+
 int ranges_init(struct ranges *ranges, const struct thread_pool *pool, struct fence_span *span,
 		const _Atomic uint64_t *first_loss)
 {
@@ -38,11 +60,14 @@ int ranges_init(struct ranges *ranges, const struct thread_pool *pool, struct fe
 	if (!ranges->channels)
 		return -ENOMEM;
 	for (unsigned i = 0; i < pool->count; i++) {
-		list_init(&ranges->channels[i].writes);
-		list_init(&ranges->channels[i].claims);
-		list_init(&ranges->channels[i].fences);
-		ranges->channels[i].ranges = ranges;
-		mail_init(&ranges->channels[i].review, review_arrived);
+		struct range_channel *channel = &ranges->channels[i];
+
+		list_init(&channel->new_writes);
+		channel->writes = channel->claims = channel->fence_claims =
+			(struct search_tree){.summarize = summarize};
+		list_init(&channel->fences);
+		channel->ranges = ranges;
+		mail_init(&channel->review, review_arrived);
 	}
 	return 0;
 }
@@ -57,13 +82,65 @@ static bool conflict(const struct range *a, const struct range *b)
 	return a->start < b->end && b->start < a->end && a->owner != b->owner;
 }
 
-static unsigned count_conflicts(const struct list *list, const struct range_entry *entry)
+/*
+ * The last entry of the subtree that conflicts with the range and came before the sequence number.
+ * Taking the last makes entries for one range wait in a chain, so that each leave wakes only one.
+ */
+static struct range_entry *find_conflict(const struct search_node *node, const struct range *range,
+					 uint64_t before)
 {
-	unsigned count = 0;
+	for (; node; node = node->children[0]) {
+		struct range_entry *entry = entry_of(node);
 
-	list_for_each(struct range_entry, other, list, link)
-		count += conflict(&other->range, &entry->range);
-	return count;
+		if (entry->last_end <= range->start || entry->first_sequence >= before)
+			return NULL;
+		if (entry->range.start >= range->end)
+			continue;
+
+		struct range_entry *later = find_conflict(node->children[1], range, before);
+
+		if (later)
+			return later;
+		if (entry->sequence < before && conflict(&entry->range, range))
+			return entry;
+	}
+	return NULL;
+}
+
+static struct search_tree *tree_for(struct range_channel *channel, const struct range_entry *entry)
+{
+	if (!entry->is_claim)
+		return &channel->writes;
+	return entry->is_fence ? &channel->fence_claims : &channel->claims;
+}
+
+static int compare_start(const void *start, const struct search_node *node)
+{
+	return compare_u64(*(const uint64_t *)start, entry_of(node)->range.start);
+}
+
+static void insert(struct range_channel *channel, struct range_entry *entry)
+{
+	search_insert(tree_for(channel, entry), &entry->node, &entry->range.start, compare_start);
+}
+
+/* Returns whether there is an earlier entry to wait for. */
+static bool wait_for_blocker(struct range_channel *channel, struct range_entry *entry)
+{
+	const struct search_tree *trees[] = {&channel->claims, &channel->fence_claims,
+					     &channel->writes};
+	struct range_entry *blocker = NULL;
+
+	for (unsigned i = 0; i < (entry->is_claim ? 3 : 2); i++) {
+		struct range_entry *found =
+			find_conflict(trees[i]->root, &entry->range, entry->sequence);
+
+		if (found && (!blocker || found->sequence > blocker->sequence))
+			blocker = found;
+	}
+	if (blocker)
+		list_append(&blocker->waiters, &entry->waiting);
+	return blocker != NULL;
 }
 
 bool ranges_enter(struct ranges *ranges, unsigned thread, struct range_entry *entry)
@@ -71,30 +148,35 @@ bool ranges_enter(struct ranges *ranges, unsigned thread, struct range_entry *en
 	struct range_channel *channel = &ranges->channels[thread];
 
 	entry->sequence = ++channel->sequence;
-	entry->blockers = count_conflicts(&channel->claims, entry);
-	if (entry->is_claim)
-		entry->blockers += count_conflicts(&channel->writes, entry);
-	list_append(entry->is_claim ? &channel->claims : &channel->writes, &entry->link);
-	return !entry->blockers;
-}
-
-static void unblock(struct loop *loop, const struct list *list, const struct range_entry *entry)
-{
-	list_for_each(struct range_entry, other, list, link)
-		if (other->sequence > entry->sequence && conflict(&other->range, &entry->range) &&
-		    --other->blockers == 0)
-			loop_defer(loop, &other->ready);
+	list_init(&entry->waiters);
+	list_init(&entry->waiting);
+	if (entry->is_claim) {
+		while (!list_empty(&channel->new_writes))
+			insert(channel, list_take(&channel->new_writes, struct range_entry, link));
+		insert(channel, entry);
+	} else {
+		list_append(&channel->new_writes, &entry->link);
+	}
+	return !wait_for_blocker(channel, entry);
 }
 
 void ranges_leave(struct ranges *ranges, unsigned thread, struct range_entry *entry)
 {
 	struct range_channel *channel = &ranges->channels[thread];
 
-	list_remove(&entry->link);
+	if (search_is_linked(&entry->node))
+		search_remove(tree_for(channel, entry), &entry->node);
+	else
+		list_remove(&entry->link);
+	list_remove(&entry->waiting);
 	task_cancel(&entry->ready);
-	unblock(ranges->pool->loops[thread], &channel->claims, entry);
-	if (entry->is_claim)
-		unblock(ranges->pool->loops[thread], &channel->writes, entry);
+	while (!list_empty(&entry->waiters)) {
+		struct range_entry *waiter =
+			list_take(&entry->waiters, struct range_entry, waiting);
+
+		if (!wait_for_blocker(channel, waiter))
+			loop_defer(ranges->pool->loops[thread], &waiter->ready);
+	}
 }
 
 static size_t claim_size(const struct thread_pool *pool)
@@ -243,10 +325,8 @@ void ranges_release_after(struct claim *claim, struct doubt doubt)
 
 bool ranges_is_fenced(const struct ranges *ranges, unsigned thread, struct range range)
 {
-	list_for_each(struct range_entry, other, &ranges->channels[thread].claims, link)
-		if (other->is_fence && conflict(&other->range, &range))
-			return true;
-	return false;
+	return find_conflict(ranges->channels[thread].fence_claims.root, &range, UINT64_MAX) !=
+	       NULL;
 }
 
 static bool lasts(const struct ranges *ranges, const struct fence_span *span)
@@ -349,7 +429,8 @@ bool ranges_review_fences(struct ranges *ranges)
 bool ranges_clear(struct ranges *ranges, unsigned thread)
 {
 	struct range_channel *channel = &ranges->channels[thread];
-	bool clear = list_empty(&channel->claims) && list_empty(&channel->fences);
+	bool clear = !channel->claims.root && !channel->fence_claims.root &&
+		     list_empty(&channel->fences);
 
 	while (!list_empty(&channel->fences))
 		withdraw(&list_take(&channel->fences, struct claim, link)->deadline);

@@ -5,6 +5,9 @@
  * claim (for a read-modify-write or a fence) is entered in every thread's list, and any entry
  * waits for the earlier ones that overlap it if either is a claim. Claims are posted under a
  * mutex, so all threads see them in one order and no cycle of waits can form.
+ *
+ * An entry waits for one earlier entry at a time, which it finds in an interval tree. Plain writes
+ * go into such a tree only when a claim has to look at them.
  */
 #pragma once
 
@@ -21,17 +24,20 @@ struct range {
 };
 
 struct range_entry {
-	struct list link;
 	struct range range;
 	uint64_t sequence;
-	unsigned blockers;
 	bool is_claim, is_fence;
-	struct task ready; /* runs when the last blocker leaves */
+	struct list link; /* on new_writes, while it is in no tree */
+	struct search_node node;
+	uint64_t last_end, first_sequence; /* of its subtree */
+	struct list waiters;
+	struct list waiting; /* among the waiters of the entry that blocks it */
+	struct task ready;   /* runs when the last blocker leaves */
 };
 
 struct range_channel {
-	alignas(CACHE_LINE) struct list writes;
-	struct list claims;
+	alignas(CACHE_LINE) struct list new_writes;
+	struct search_tree writes, claims, fence_claims; /* by start */
 	struct list fences; /* this thread's fences whose I/O has completed */
 	uint64_t sequence;
 	struct ranges *ranges;

@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
@@ -141,9 +142,88 @@ static void a_restored_fence_holds_a_thread_that_has_not_read_its_mail(void **st
 		ranges_leave(&ranges, i, &inside[i]);
 }
 
+#define MODEL_ENTRIES 200
+
+static struct modelled {
+	struct range_entry entry;
+	bool entered, ready;
+} modelled[MODEL_ENTRIES];
+
+static void modelled_ready(struct task *task)
+{
+	container_of(task, struct modelled, entry.ready)->ready = true;
+}
+
+static bool is_blocked(const struct range_entry *entry)
+{
+	for (unsigned i = 0; i < MODEL_ENTRIES; i++) {
+		const struct range_entry *other = &modelled[i].entry;
+
+		if (modelled[i].entered && other->sequence < entry->sequence &&
+		    (other->is_claim || entry->is_claim) &&
+		    other->range.owner != entry->range.owner &&
+		    other->range.start < entry->range.end && entry->range.start < other->range.end)
+			return true;
+	}
+	return false;
+}
+
+static void an_entry_is_ready_exactly_when_no_earlier_one_conflicts(void **state)
+{
+	unsigned seed = 1;
+
+	for (unsigned step = 0; step < 5000; step++) {
+		struct modelled *one = &modelled[rand_r(&seed) % MODEL_ENTRIES];
+		uint64_t start = rand_r(&seed) % 300, longest = rand_r(&seed) % 20 ? 4 : 200;
+		unsigned kind = rand_r(&seed) % 4;
+
+		if (one->entered) {
+			ranges_leave(&ranges, 0, &one->entry);
+		} else {
+			one->entry = (struct range_entry){
+				.range = {start, start + 1 + rand_r(&seed) % longest, step % 16},
+				.is_claim = kind < 2,
+				.is_fence = kind == 0};
+			task_init(&one->entry.ready, modelled_ready);
+			one->ready = ranges_enter(&ranges, 0, &one->entry);
+		}
+		one->entered = !one->entered;
+		settle();
+		for (unsigned i = 0; i < MODEL_ENTRIES; i++)
+			if (modelled[i].entered)
+				assert_int_equal(modelled[i].ready,
+						 !is_blocked(&modelled[i].entry));
+	}
+	for (unsigned i = 0; i < MODEL_ENTRIES; i++)
+		if (modelled[i].entered)
+			ranges_leave(&ranges, 0, &modelled[i].entry);
+}
+
+static void claims_on_one_block_wait_in_a_chain(void **state)
+{
+	for (unsigned i = 0; i < MODEL_ENTRIES; i++) {
+		struct range_entry *entry = &modelled[i].entry;
+
+		*entry = (struct range_entry){.range = {7, 8, i}, .is_claim = true};
+		task_init(&entry->ready, woken);
+		assert_int_equal(ranges_enter(&ranges, 0, entry), !i);
+		if (i)
+			assert_ptr_equal(entry->waiting.next, &modelled[i - 1].entry.waiters);
+	}
+	for (unsigned i = 0; i < MODEL_ENTRIES; i++) {
+		assert_int_equal(wakings, i);
+		ranges_leave(&ranges, 0, &modelled[i].entry);
+		settle();
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(
+			an_entry_is_ready_exactly_when_no_earlier_one_conflicts, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(claims_on_one_block_wait_in_a_chain, set_up,
+						tear_down),
 		cmocka_unit_test_setup_teardown(
 			a_restored_fence_holds_a_thread_that_has_not_read_its_mail, set_up,
 			tear_down),
