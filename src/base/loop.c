@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #define TRIM_DELAY (2 * SEC)
+#define BULK_SLICE (2 * MSEC)
 
 static void wakeup_ready(struct watch *watch, uint32_t events)
 {
@@ -27,6 +28,7 @@ int loop_init(struct loop *loop)
 		return -errno;
 	list_init(&loop->tasks);
 	list_init(&loop->idle_tasks);
+	list_init(&loop->bulk_tasks);
 	list_init(&loop->pollers);
 	timer_init(&loop->trim, trim_expired);
 
@@ -175,6 +177,21 @@ static bool deliver_mail(struct loop *loop)
 	return true;
 }
 
+static bool run_bulk_tasks(struct loop *loop)
+{
+	if (list_empty(&loop->bulk_tasks))
+		return false;
+
+	uint64_t end = clock_now() + BULK_SLICE;
+
+	do {
+		struct task *task = list_take(&loop->bulk_tasks, struct task, link);
+
+		task->run(task);
+	} while (!list_empty(&loop->bulk_tasks) && clock_now() < end);
+	return true;
+}
+
 bool loop_dispatch(struct loop *loop)
 {
 	bool worked = deliver_mail(loop);
@@ -186,6 +203,7 @@ bool loop_dispatch(struct loop *loop)
 		timer->expired(timer);
 		worked = true;
 	}
+	worked |= run_bulk_tasks(loop);
 	while (!list_empty(&loop->tasks)) {
 		struct task *task = list_take(&loop->tasks, struct task, link);
 
@@ -219,7 +237,8 @@ static bool run_pollers(struct loop *loop, bool arm)
 static int sleep_time(struct loop *loop)
 {
 	if (!list_empty(&loop->idle_tasks) || run_pollers(loop, true) ||
-	    !list_empty(&loop->pollers) || !list_empty(&loop->tasks))
+	    !list_empty(&loop->pollers) || !list_empty(&loop->tasks) ||
+	    !list_empty(&loop->bulk_tasks))
 		return 0;
 	atomic_store(&loop->asleep, true);
 

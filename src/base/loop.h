@@ -65,6 +65,7 @@ struct loop {
 	struct timer *next_timer;
 	struct list tasks, pollers;
 	struct list idle_tasks; /* see loop_defer_to_idle */
+	struct list bulk_tasks; /* see loop_defer_bulk */
 	uint64_t idle_deadline;
 	struct epoll_event events[LOOP_EVENTS];
 	int event_count;
@@ -125,6 +126,16 @@ static inline void loop_defer_to_idle(struct loop *loop, struct task *task)
 	if (list_empty(&loop->idle_tasks))
 		loop->idle_deadline = loop->now + IDLE_MAX_DELAY;
 	list_append(&loop->idle_tasks, &task->link);
+}
+
+/*
+ * Likewise, for a costly step that a thousand objects may want at once. Each pass runs only a few
+ * milliseconds' worth of these, so that other events, such as keep-alives, are served in between.
+ */
+static inline void loop_defer_bulk(struct loop *loop, struct task *task)
+{
+	if (list_empty(&task->link))
+		list_append(&loop->bulk_tasks, &task->link);
 }
 
 static inline void task_cancel(struct task *task)

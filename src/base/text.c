@@ -64,6 +64,9 @@ static bool is_invisible(uint32_t code)
 /* The length in bytes of the visible character at text, or 0 if there is none. */
 static size_t visible_length(const char *text, size_t left)
 {
+	if (*text >= ' ' && *text <= '~')
+		return 1;
+
 	wchar_t code;
 	size_t length = mbrtowc(&code, text, left, &(mbstate_t){0});
 

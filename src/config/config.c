@@ -50,6 +50,26 @@ int target_config_copy(struct target_config *to, const struct target_config *fro
 	return 0;
 }
 
+static bool same_bytes(const void *a, const void *b, size_t size)
+{
+	return !size || memcmp(a, b, size) == 0;
+}
+
+bool target_config_is_same(const struct target_config *a, const struct target_config *b)
+{
+	struct target_config rest;
+
+	memcpy(&rest, a, sizeof(rest));
+	rest.paths = b->paths;
+	rest.namespaces = b->namespaces;
+	rest.pins = b->pins;
+	return same_bytes(&rest, b, sizeof(rest)) &&
+	       same_bytes(a->paths, b->paths, a->path_count * sizeof(*a->paths)) &&
+	       same_bytes(a->namespaces, b->namespaces,
+			  a->namespace_count * sizeof(*a->namespaces)) &&
+	       same_bytes(a->pins, b->pins, a->pin_count * sizeof(*a->pins));
+}
+
 void config_free(struct config *config)
 {
 	for (unsigned i = 0; i < config->target_count; i++)

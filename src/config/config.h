@@ -172,6 +172,8 @@ const char *config_needs_restart(const struct config *running, const struct conf
 
 /* A deep copy. */
 int target_config_copy(struct target_config *to, const struct target_config *from);
+/* Compares bytes, so it may miss that two are equal, but never a difference. */
+bool target_config_is_same(const struct target_config *a, const struct target_config *b);
 void target_config_free(struct target_config *target);
 
 /* Whether two paths have the same transport, source and destination. */

@@ -9,6 +9,12 @@
 #include "control/control.h"
 #include "control/protocol.h"
 
+struct client;
+
+/* Adds a target's elements to the array, and may change the members of the answer's end. */
+typedef void answer_part_fn(struct client *client, const struct target_entry *entry, json_t *array,
+			    json_t *end);
+
 struct client {
 	struct control_env *env;
 	json_t *request;
@@ -33,6 +39,13 @@ struct client {
 	json_t *answer;
 	const char *output;
 	size_t done, length;
+	struct answer_parts {
+		answer_part_fn *add;   /* NULL once the end is in output */
+		uint64_t serial, last; /* of the target that was sent last, and the last to send */
+		char *text;
+		bool has_element;
+		size_t total;
+	} parts;
 	char input[CONTROL_REQUEST_MAX + 1];
 };
 
@@ -41,6 +54,14 @@ struct client {
  * ends.
  */
 void client_answer(struct client *client, json_t *answer);
+/*
+ * For an answer with an array that grows with the targets. It is made one target at a time, as the
+ * client reads it, so it takes neither much memory nor a long step of the loop. The answer has the
+ * members of start, then those of end. The first of those is the array, with any last elements.
+ * Takes ownership of both objects.
+ */
+void client_answer_by_target(struct client *client, json_t *start, json_t *end,
+			     answer_part_fn *add);
 void client_refuse(struct client *client, enum error_code code, const char *format, ...)
 	PRINTF_LIKE(3, 4);
 /* Polls check, which may be NULL, until the client is answered or limit has passed. */
@@ -59,6 +80,10 @@ unsigned client_paths(struct client *client, const struct target *target,
 		      struct path *paths[CONFIG_MAX_PATHS]);
 /* The configured paths in their order, then the paths that are being removed. */
 unsigned ordered_paths(const struct target *target, struct path *paths[CONFIG_MAX_PATHS]);
+
+/* parts.c. Each sets the client's output, and returns false if memory is short. */
+bool parts_begin(struct client *client, json_t *start);
+bool parts_continue(struct client *client);
 
 /* status.c */
 void handle_status(struct client *client);

@@ -2,6 +2,7 @@
 #include "control/control.h"
 
 #include <errno.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,6 +19,7 @@
 #define MAX_WAITING 192 /* leaves slots for status, which never waits */
 #define IDLE_LIMIT (10 * SEC)
 #define CHECK_INTERVAL (25 * MSEC) /* polled, since the end of a scan raises no event */
+#define PARTS_SLICE (2 * MSEC)     /* of one client, in one pass of the loop */
 #define ACCEPT_PAUSE (100 * MSEC)
 
 struct control {
@@ -69,13 +71,27 @@ static void client_free(struct client *client)
 	json_object_put(client->request);
 	json_object_put(client->answer);
 	free(client->memory);
+	free(client->parts.text);
+	if (client->parts.total > MIB)
+		malloc_trim(0);
 	free(client);
 }
 
 /* Returns whether output is left to send. */
 static bool send_output(struct client *client)
 {
+	uint64_t slice_end = clock_now() + PARTS_SLICE;
+
 	while (client->done <= client->length) {
+		if (client->done == client->length && client->parts.add) {
+			set_timer(client, IDLE_LIMIT);
+			if (clock_now() >= slice_end)
+				return true;
+			if (!parts_continue(client))
+				return false;
+			continue;
+		}
+
 		bool ending = client->done == client->length;
 		ssize_t sent = send(client->watch.fd, ending ? "\n" : client->output + client->done,
 				    ending ? 1 : client->length - client->done, MSG_NOSIGNAL);
@@ -85,6 +101,14 @@ static bool send_output(struct client *client)
 		client->done += (size_t)sent;
 	}
 	return false;
+}
+
+static void start_sending(struct client *client)
+{
+	bool more = send_output(client) &&
+		    loop_rewatch(client->env->loop, &client->watch, EPOLLOUT) == 0;
+
+	set_timer(client, more ? IDLE_LIMIT : 0);
 }
 
 void client_answer(struct client *client, json_t *answer)
@@ -100,11 +124,24 @@ void client_answer(struct client *client, json_t *answer)
 		client->output = no_memory;
 	client->done = 0;
 	client->length = strlen(client->output);
+	start_sending(client);
+}
 
-	bool more = send_output(client) &&
-		    loop_rewatch(client->env->loop, &client->watch, EPOLLOUT) == 0;
+void client_answer_by_target(struct client *client, json_t *start, json_t *end, answer_part_fn *add)
+{
+	client->answer = end;
+	client->parts.add = add;
 
-	set_timer(client, more ? IDLE_LIMIT : 0);
+	bool begun = parts_begin(client, start);
+
+	json_object_put(start);
+	if (begun) {
+		start_sending(client);
+		return;
+	}
+	json_object_put(end);
+	client->parts.add = NULL;
+	client_answer(client, NULL);
 }
 
 void client_refuse(struct client *client, enum error_code code, const char *format, ...)

@@ -8,6 +8,7 @@ libnvmf_a_SOURCES += \
 	src/control/listener.c \
 	src/control/listener.h \
 	src/control/lookup.c \
+	src/control/parts.c \
 	src/control/passthru.c \
 	src/control/protocol.c \
 	src/control/protocol.h \

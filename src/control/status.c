@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log_writer.h"
 #include "base/text.h"
 #include "config/keys.h"
 #include "control/client.h"
@@ -96,7 +97,7 @@ static void put_in_force(json_t *parent, const struct controller *controller)
 	put_number(object, "queue_size", qpair->depth + 1);
 	put_real(object, "keep_alive_tmo", controller_params(controller)->kato_ms / 1000.0,
 		 controller_params(controller)->kato_ms % 1000 ? 3 : 0);
-	put_signed(object, "io_timeout", controller_params(controller)->path.io_timeout);
+	put_signed(object, "io_timeout", controller_config(controller)->path.io_timeout);
 	put_number(object, "max_transfer", qpair->max_transfer);
 	put_flag(object, "hdr_digest", controller_params(controller)->path.hdr_digest);
 	put_flag(object, "data_digest", controller_params(controller)->path.data_digest);
@@ -360,6 +361,18 @@ static bool is_selected(const struct client *client, const char *name)
 	return !*client->name || !strcmp(client->name, name);
 }
 
+static void add_status_part(struct client *client, const struct target_entry *entry, json_t *array,
+			    json_t *end)
+{
+	struct report report = {.env = client->env,
+				.counters = get_flag(client->request, "counters")};
+
+	if (is_selected(client, entry->target->name))
+		put_target(array, &report, entry);
+	if (report.degraded)
+		put_flag(end, "degraded", true);
+}
+
 void handle_status(struct client *client)
 {
 	const struct control_env *env = client->env;
@@ -375,14 +388,12 @@ void handle_status(struct client *client)
 	put_number(answer, "uptime_seconds", seconds_since(env, env->started));
 	put_text(answer, "mountpoint", env->config->mountpoint);
 	put_number(answer, "threads", env->targets->pool->count);
+	put_number(answer, "log_lines_lost", log_lines_lost());
 	if (report.counters)
 		put_number(answer, "uptime_ns", clock_now() - env->started);
 
-	json_t *targets = put_array(answer, "targets");
+	json_t *end = json_object_new_object(), *targets = put_array(end, "targets");
 
-	list_for_each(struct target_entry, entry, &env->targets->entries, link)
-		if (is_selected(client, entry->target->name))
-			put_target(targets, &report, entry);
 	for (unsigned i = 0; i < env->config->target_count && !daemon_is_stopping(client); i++) {
 		const struct target_config *config = &env->config->targets[i];
 
@@ -392,13 +403,14 @@ void handle_status(struct client *client)
 	}
 	if (*client->name && !get_length(targets) && !client_target(client)) {
 		json_object_put(answer);
+		json_object_put(end);
 		return;
 	}
-	report.discovery = put_array(answer, "discovery");
+	report.discovery = put_array(end, "discovery");
 	if (!*client->name)
 		client->env->for_each_session(client->env, put_session, &report);
-	put_flag(answer, "degraded", report.degraded || daemon_is_stopping(client));
-	client_answer(client, answer);
+	put_flag(end, "degraded", report.degraded || daemon_is_stopping(client));
+	client_answer_by_target(client, answer, end, add_status_part);
 }
 
 static void put_identifiers(json_t *object, const struct namespace_ids *ids)
@@ -453,17 +465,23 @@ static void put_namespace(json_t *array, const struct control_env *env, const st
 	put_text(object, "firmware", info->firmware);
 }
 
+static void add_list_part(struct client *client, const struct target_entry *entry, json_t *array,
+			  json_t *end)
+{
+	if (!is_selected(client, entry->target->name))
+		return;
+	list_for_each(struct volume, volume, &entry->target->volumes, link)
+		if (volume->user)
+			put_namespace(array, client->env, volume);
+}
+
 void handle_list(struct client *client)
 {
 	if (*client->name && !client_target(client))
 		return;
 
-	json_t *answer = json_object_new_object();
-	json_t *array = put_array(answer, "namespaces");
+	json_t *end = json_object_new_object();
 
-	list_for_each(struct target_entry, entry, &client->env->targets->entries, link)
-		list_for_each(struct volume, volume, &entry->target->volumes, link)
-			if (volume->user && is_selected(client, entry->target->name))
-				put_namespace(array, client->env, volume);
-	client_answer(client, answer);
+	put_array(end, "namespaces");
+	client_answer_by_target(client, json_object_new_object(), end, add_list_part);
 }

@@ -195,6 +195,9 @@ static void show_metrics(const json_t *status)
 	printf("# HELP nvmf_degraded Whether nvmfctl status would fail.\n"
 	       "# TYPE nvmf_degraded gauge\nnvmf_degraded %d\n",
 	       get_flag(status, "degraded"));
+	printf("# HELP nvmf_log_lines_lost_total Lines that standard error did not take.\n"
+	       "# TYPE nvmf_log_lines_lost_total counter\nnvmf_log_lines_lost_total %ju\n",
+	       (uintmax_t)get_number(status, "log_lines_lost"));
 	for (size_t i = 0; i < ARRAY_SIZE(metrics); i++)
 		print_metric(&metrics[i], status);
 }

@@ -279,7 +279,7 @@ static void init(struct daemon *daemon, const struct arguments *arguments, struc
 			    .reload = reload_for_client,
 			    .for_each_session = for_each_session},
 	};
-	list_init(&daemon->targets.entries);
+	target_table_init(&daemon->targets, &daemon->loop);
 	paced_task_init(&daemon->review, &daemon->loop, review);
 	timer_init(&daemon->ready_timer, ready_expired);
 }
@@ -361,15 +361,12 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 	process_prepare();
 	process_protect_secrets(config);
 
-	int error = log_writer_start();
+	int error = loop_init(&daemon->loop);
 
-	if (!error)
-		error = loop_init(&daemon->loop);
 	if (!error)
 		error = watch_signals(daemon);
 	if (error) {
 		log_error("cannot start: %s", strerror(-error));
-		log_writer_flush();
 		return EXIT_FAILURE;
 	}
 	if (start(daemon) == 0)
@@ -383,12 +380,14 @@ int daemon_run(const struct arguments *arguments, struct config *config)
 
 	workers_stop(&daemon->workers);
 	exports_destroy(&daemon->exports);
+	saved_targets_close(daemon->targets.saved);
 	state_close(daemon->export_env.state, daemon->handing_over);
 	fence_file_close(&daemon->fences);
-	log_writer_flush();
 	/* Libraries' exit handlers must not run under a thread that is using them. */
-	if (!idle)
+	if (!idle) {
+		log_writer_flush();
 		_exit(daemon->exit_status);
+	}
 	discovery_free(daemon->discovery);
 	thread_iter_destroy(&daemon->notifier.heartbeat);
 	workers_free(&daemon->workers);

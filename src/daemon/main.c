@@ -9,6 +9,7 @@
 
 #include "base/child.h"
 #include "base/log.h"
+#include "base/log_writer.h"
 #include "daemon/daemon.h"
 #include "daemon/supervisor.h"
 #include "export/fuse/fuse_export.h"
@@ -28,6 +29,9 @@ static int run(const struct arguments *arguments)
 	struct config config;
 	struct config_error error;
 
+	if (!arguments->check && log_writer_start() < 0)
+		log_warning(
+			"cannot start a thread for the log, so a slow reader of it holds up I/O");
 	if (arguments_load(arguments, &config, &error) < 0) {
 		log_error("%s", error.text);
 		return EX_CONFIG;
@@ -56,6 +60,7 @@ int main(int argc, char **argv)
 	int status = arguments.supervise && !arguments.check ? supervisor_run(&arguments)
 							     : run(&arguments);
 
+	log_writer_flush();
 	arguments_free(&arguments);
 	return status;
 }

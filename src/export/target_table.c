@@ -8,12 +8,87 @@
 
 #define STOP_DRAIN (3 * SEC)
 
+/* The mount's table is the smaller one, and has one entry that nothing can use. */
+#define NO_ROOM "there is no room for more than %u targets, namespaces and discovered paths"
+#define MOST_ENTRIES (SAVED_ENTRIES - 1)
+
+struct subsystem_key {
+	const char *nqn, *hostnqn;
+};
+
+static int compare_serial(const void *serial, const struct search_node *node)
+{
+	return compare_u64(*(const uint64_t *)serial,
+			   container_of(node, struct target_entry, by_serial)->serial);
+}
+
+static int compare_name(const void *name, const struct search_node *node)
+{
+	return strcmp(name, container_of(node, struct target_entry, by_name)->target->name);
+}
+
+static int compare_subsystem(const void *wanted, const struct search_node *node)
+{
+	const struct subsystem_key *key = wanted;
+	const struct nexus_config *nexus =
+		&container_of(node, struct target_entry, by_subsystem)->target->config.nexus;
+	int order = strcmp(key->nqn, nexus->nqn);
+
+	return order ? order : strcmp(key->hostnqn, nexus->hostnqn);
+}
+
 struct target_entry *target_table_find(const struct target_table *table, const char *name)
 {
-	list_for_each(struct target_entry, entry, &table->entries, link)
-		if (strcmp(entry->target->name, name) == 0)
-			return entry;
-	return NULL;
+	struct search_node *node = search_find(&table->by_name, name, compare_name);
+
+	return node ? container_of(node, struct target_entry, by_name) : NULL;
+}
+
+struct target_entry *target_table_find_subsystem(const struct target_table *table, const char *nqn,
+						 const char *hostnqn)
+{
+	struct search_node *node = search_find(
+		&table->by_subsystem, &(struct subsystem_key){nqn, hostnqn}, compare_subsystem);
+
+	return node ? container_of(node, struct target_entry, by_subsystem) : NULL;
+}
+
+struct target_entry *target_table_after(const struct target_table *table, uint64_t serial)
+{
+	struct search_node *node =
+		search_from(&table->by_serial, &(uint64_t){serial + 1}, compare_serial);
+
+	return node ? container_of(node, struct target_entry, by_serial) : NULL;
+}
+
+static void link_entry(struct target_entry *entry)
+{
+	struct target_table *table = entry->table;
+	const struct nexus_config *nexus = &entry->target->config.nexus;
+
+	entry->serial = ++table->last_serial;
+	list_append(&table->entries, &entry->link);
+	search_insert(&table->by_serial, &entry->by_serial, &entry->serial, compare_serial);
+	search_insert(&table->by_name, &entry->by_name, entry->target->name, compare_name);
+	search_insert(&table->by_subsystem, &entry->by_subsystem,
+		      &(struct subsystem_key){nexus->nqn, nexus->hostnqn}, compare_subsystem);
+}
+
+static void unlink_entry(struct target_entry *entry)
+{
+	struct target_table *table = entry->table;
+
+	list_remove(&entry->link);
+	list_remove(&entry->unwanted);
+	search_remove(&table->by_serial, &entry->by_serial);
+	search_remove(&table->by_name, &entry->by_name);
+	search_remove(&table->by_subsystem, &entry->by_subsystem);
+}
+
+static void note_unwanted(struct target_entry *entry)
+{
+	if (list_empty(&entry->unwanted))
+		list_append(&entry->table->unwanted, &entry->unwanted);
 }
 
 unsigned target_table_max_requests(const struct target_table *table)
@@ -55,9 +130,11 @@ static void export_volume(struct volume *volume, struct saved_entry *saved)
 	for_each_export(export, entry->table->exports)
 		if (volume->user && export->ops->add(export, volume) < 0)
 			unexport_volume(volume, export->index);
-	if (!volume->user)
-		log_error("%s/ns%u is left out: there is no room for more files",
-			  volume->target->name, volume->nsid);
+	if (volume->user)
+		return;
+	entry->outdated = entry->table->awaits_removal = true;
+	log_limited(&entry->table->errors, "%s/ns%u is left out: " NO_ROOM, volume->target->name,
+		    volume->nsid, MOST_ENTRIES);
 }
 
 static void save_volume(const struct volume *volume)
@@ -80,6 +157,8 @@ static void volume_changed(struct volume *volume)
 			export->ops->changed(export, volume);
 	if (volume->user)
 		save_volume(volume);
+	if (!volume_is_wanted(volume))
+		note_unwanted(volume->target->user);
 	table->ops->changed(table);
 }
 
@@ -107,7 +186,6 @@ static void entry_free(struct target_entry *entry, unsigned count)
 	}
 	if (entry->saved && !table->handing_over)
 		saved_targets_remove(table->saved, entry->saved);
-	list_remove(&entry->link);
 	free(entry);
 }
 
@@ -115,8 +193,10 @@ static void target_stopped(struct target *target)
 {
 	struct target_table *table = table_of(target);
 
+	unlink_entry(target->user);
 	entry_free(target->user, table->exports->count);
-	target_table_reconcile(table);
+	if (table->awaits_removal)
+		paced_task_request(&table->retry);
 	table->ops->changed(table);
 }
 
@@ -134,7 +214,8 @@ static struct target_entry *entry_new(struct target_table *table,
 	if (!entry)
 		return NULL;
 	entry->table = table;
-	list_append(&table->entries, &entry->link);
+	entry->outdated = true;
+	list_init(&entry->unwanted);
 	entry->saved = saved_targets_claim(table->saved, config);
 	if (entry->saved)
 		entry->target = target_new(table->pool, table->fences, config, &events, entry);
@@ -153,17 +234,14 @@ static struct target_entry *entry_new(struct target_table *table,
 			return NULL;
 		}
 	}
+	link_entry(entry);
 	return entry;
-}
-
-static bool same_subsystem(const struct nexus_config *a, const struct nexus_config *b)
-{
-	return strcmp(a->nqn, b->nqn) == 0 && strcmp(a->hostnqn, b->hostnqn) == 0;
 }
 
 struct reconciliation {
 	struct target_table *table;
 	unsigned pinning; /* targets with a path that pins memory */
+	size_t memory;    /* what each of them may pin */
 };
 
 static void count_pinning(void *context, const struct target_config *config, const char *origin)
@@ -175,41 +253,50 @@ static void count_pinning(void *context, const struct target_config *config, con
 	((struct reconciliation *)context)->pinning += pins;
 }
 
+static void update_volumes(struct target *target)
+{
+	list_for_each(struct volume, volume, &target->volumes, link)
+		volume_changed(volume);
+}
+
 static void serve(void *context, const struct target_config *config, const char *origin)
 {
 	const struct reconciliation *reconciliation = context;
+	const struct nexus_config *nexus = &config->nexus;
 	struct target_table *table = reconciliation->table;
-	struct target_entry *entry = NULL;
+	struct target_entry *entry = target_table_find(table, config->name);
 
-	list_for_each(struct target_entry, other, &table->entries, link) {
-		const struct nexus_config *nexus = &other->target->config.nexus;
-		bool name = strcmp(other->target->name, config->name) == 0;
-		bool subsystem = same_subsystem(nexus, &config->nexus);
-
-		if (!name && !subsystem)
-			continue;
-		/* Two volumes for one disk would not order their writes with each other. */
-		if (!name || !subsystem || other->matched ||
-		    other->target->stop.phase != STOP_NONE ||
-		    memcmp(nexus->hostid, config->nexus.hostid, sizeof(nexus->hostid)) != 0)
-			return;
-		entry = other;
+	/* Two volumes for one disk would not order their writes with each other. */
+	if (entry != target_table_find_subsystem(table, nexus->nqn, nexus->hostnqn) ||
+	    (entry && (entry->matched || entry->target->stop.phase != STOP_NONE ||
+		       memcmp(entry->target->config.nexus.hostid, nexus->hostid,
+			      sizeof(nexus->hostid)) != 0))) {
+		table->awaits_removal = true;
+		return;
 	}
 	if (!entry)
 		entry = entry_new(table, config);
 	if (!entry) {
-		log_error("%s is left out: there is no room for more targets", config->name);
+		table->awaits_removal = true;
+		log_limited(&table->errors, "%s is left out: " NO_ROOM, config->name, MOST_ENTRIES);
 		return;
 	}
+
+	struct target *target = entry->target;
+	size_t memory = reconciliation->memory;
+
 	entry->matched = true;
-	entry->target->leaving = false;
+	if (!entry->outdated && !target->leaving && memory == target->memory &&
+	    strcmp(entry->origin, origin) == 0 && target_config_is_same(config, &target->config))
+		return;
+	entry->outdated = target->leaving = false;
 	text_copy(entry->origin, sizeof(entry->origin), origin);
-
-	size_t memory = table->ops->pin_share(reconciliation->pinning);
-
-	if (target_configure(entry->target, config, memory) < 0)
+	if (target_configure(target, config, memory) < 0) {
+		entry->outdated = true;
 		log_error("%s: no memory to apply all of its configuration", config->name);
+	}
 	saved_targets_set_routes(table->saved, entry->saved, origin, config);
+	update_volumes(target);
 }
 
 void target_table_reconcile(struct target_table *table)
@@ -218,21 +305,36 @@ void target_table_reconcile(struct target_table *table)
 
 	if (table->frozen)
 		return;
+	table->awaits_removal = false;
 	list_for_each(struct target_entry, entry, &table->entries, link)
 		entry->matched = false;
 	table->ops->for_each_wanted(table, count_pinning, &reconciliation);
+	reconciliation.memory = table->ops->pin_share(reconciliation.pinning);
 	table->ops->for_each_wanted(table, serve, &reconciliation);
 	list_for_each(struct target_entry, entry, &table->entries, link) {
 		struct target *target = entry->target;
 
-		if (!entry->matched && !target->leaving)
-			log_info("%s: no longer wanted; it goes once none of its files is open",
-				 target->name);
-		target->leaving = !entry->matched;
-		list_for_each(struct volume, volume, &target->volumes, link)
-			volume_changed(volume);
+		if (entry->matched || target->leaving)
+			continue;
+		log_info("%s: no longer wanted; it goes once none of its files is open",
+			 target->name);
+		target->leaving = true;
+		note_unwanted(entry);
+		update_volumes(target);
 	}
 	table->ops->changed(table);
+}
+
+static void retry(struct paced_task *task)
+{
+	target_table_reconcile(container_of(task, struct target_table, retry));
+}
+
+void target_table_init(struct target_table *table, struct loop *control)
+{
+	list_init(&table->entries);
+	list_init(&table->unwanted);
+	paced_task_init(&table->retry, control, retry);
 }
 
 static void restore_volumes(struct target_entry *entry, bool writes_known)
@@ -282,27 +384,33 @@ static bool close_if_unused(const struct target_table *table, struct target *tar
 	return true;
 }
 
-static void collect(const struct target_table *table, struct target *target)
+/* Returns whether something unwanted has to stay for now. */
+static bool collect(const struct target_table *table, struct target *target)
 {
 	bool in_use = false;
 
 	list_for_each(struct volume, volume, &target->volumes, link) {
 		if (!volume->user || volume_is_wanted(volume))
 			continue;
-		if (is_in_use(table, volume))
+		if (is_in_use(table, volume) ||
+		    (!target->leaving && !close_if_unused(table, target, volume)))
 			in_use = true;
-		else if (!target->leaving && close_if_unused(table, target, volume))
+		else if (!target->leaving)
 			target_forget_volume(volume);
 	}
-	if (target->leaving && !in_use && close_if_unused(table, target, NULL))
-		target_stop(target, STOP_DRAIN, true);
+	if (!target->leaving)
+		return in_use;
+	if (in_use || !close_if_unused(table, target, NULL))
+		return true;
+	target_stop(target, STOP_DRAIN, true);
+	return false;
 }
 
 void target_table_collect(struct target_table *table)
 {
-	list_for_each(struct target_entry, entry, &table->entries, link)
-		if (entry->target->stop.phase == STOP_NONE)
-			collect(table, entry->target);
+	list_for_each(struct target_entry, entry, &table->unwanted, unwanted)
+		if (entry->target->stop.phase != STOP_NONE || !collect(table, entry->target))
+			list_remove(&entry->unwanted);
 }
 
 void target_table_stop(struct target_table *table, bool hand_over)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "base/paced_task.h"
 #include "export/export.h"
 #include "state/targets.h"
 
@@ -15,6 +16,12 @@ struct target_entry {
 	struct saved_entry *saved;
 	char origin[CONFIG_NAME_SIZE]; /* the discovery entry that found it, or empty */
 	bool matched;                  /* only during target_table_reconcile */
+
+	/* For target_table.c to change. */
+	uint64_t serial; /* ascends along the table's list */
+	struct search_node by_serial, by_name, by_subsystem;
+	struct list unwanted; /* on the table's list of that name */
+	bool outdated;        /* the next reconciliation must not skip it */
 };
 
 /* origin is empty, or the name of the discovery entry that found the target. */
@@ -39,7 +46,18 @@ struct target_table {
 	struct list entries;
 	bool frozen;       /* the daemon is stopping, so no target is added or changed */
 	bool handing_over; /* what is removed stays in the record */
+
+	/* For target_table.c to change. */
+	uint64_t last_serial;
+	struct search_tree by_serial, by_name, by_subsystem;
+	struct list unwanted; /* entries that are leaving, or have a volume that is */
+	bool awaits_removal;  /* a wanted target needs the name or the room of another */
+	struct paced_task retry;
+	struct log_limit errors;
 };
+
+/* The caller sets the fields above entries. */
+void target_table_init(struct target_table *table, struct loop *control);
 
 /*
  * Makes the targets match those that are wanted. A target waits for its name, or its subsystem,
@@ -54,5 +72,10 @@ void target_table_collect(struct target_table *table);
 void target_table_stop(struct target_table *table, bool hand_over);
 
 struct target_entry *target_table_find(const struct target_table *table, const char *name);
+struct target_entry *target_table_find_subsystem(const struct target_table *table, const char *nqn,
+						 const char *hostnqn);
+/* The first entry with a higher serial, or NULL: for a walk that lasts while entries come and go.
+ */
+struct target_entry *target_table_after(const struct target_table *table, uint64_t serial);
 /* How many requests may wait for one target. */
 unsigned target_table_max_requests(const struct target_table *table);

@@ -62,6 +62,7 @@ static void enter(struct controller *controller, enum controller_state state)
 	log_debug("%s: %s -> %s", controller->config.label, states[controller->status.state].name,
 		  states[state].name);
 	timer_cancel(&controller->timer);
+	task_cancel(&controller->turn);
 	controller->pending_step = NULL;
 	controller->status.state = state;
 	controller->status.state_since = now(controller);
@@ -91,7 +92,7 @@ void controller_fail(struct controller *controller, const char *format, ...)
 
 static uint64_t step_limit(const struct controller *controller)
 {
-	return min_u64(STEP_LIMIT, (uint64_t)controller->params.path.io_timeout * SEC);
+	return min_u64(STEP_LIMIT, counter_get(&controller->shared.timeout));
 }
 
 void controller_expect(struct controller *controller, const char *step)
@@ -109,6 +110,13 @@ void controller_later(struct controller *controller, uint64_t delay, controller_
 	timer_set(controller->pool->control, &controller->timer, now(controller) + delay);
 }
 
+void controller_in_turn(struct controller *controller, controller_step *step)
+{
+	controller->pending_step = step;
+	timer_cancel(&controller->timer);
+	loop_defer_bulk(controller->pool->control, &controller->turn);
+}
+
 static void timer_expired(struct timer *timer)
 {
 	struct controller *controller = container_of(timer, struct controller, timer);
@@ -123,6 +131,11 @@ static void timer_expired(struct timer *timer)
 		controller_fail(controller,
 				"no answer to %s; check the address, the network and the target",
 				controller->step);
+}
+
+static void turn_came(struct task *task)
+{
+	timer_expired(&container_of(task, struct controller, turn)->timer);
 }
 
 static void destroy(struct controller *controller)
@@ -553,6 +566,11 @@ void controller_configure(struct controller *controller, const struct path_confi
 {
 	controller->config.path = *path;
 	controller->config.memory = memory;
+	counter_set(&controller->shared.timeout, (uint64_t)path->io_timeout * SEC);
+	/* A shorter reconnect_delay also ends the present pause sooner. */
+	if (controller_state(controller) == CONTROLLER_WAITING && timer_is_set(&controller->timer))
+		timer_set(controller->pool->control, &controller->timer,
+			  min_u64(controller->timer.when, back_off(controller)));
 }
 
 struct controller *controller_new(const struct thread_pool *pool, const char *name,
@@ -580,12 +598,14 @@ struct controller *controller_new(const struct thread_pool *pool, const char *na
 	text_format(controller->config.label, sizeof(controller->config.label), "%s: %s", name,
 		    label);
 	controller->shared.control = pool->control;
+	counter_set(&controller->shared.timeout, (uint64_t)path->io_timeout * SEC);
 	controller->shared.connected = fabrics_connect;
 	controller->shared.closed = qpair_closed;
 	mail_init(&controller->shared.error, qpair_error_arrived);
 	mail_init(&controller->last_mail, reset_finished);
 	timer_init(&controller->timer, timer_expired);
 	task_init(&controller->proceed, proceed);
+	task_init(&controller->turn, turn_came);
 	keep_alive_init(controller);
 	aer_init(controller);
 	scan_init(controller);

@@ -75,7 +75,7 @@ struct controller {
 	struct thread_iter iter;
 	struct timer timer; /* the deadline of the present state or step */
 	struct timer keep_alive_timer;
-	struct task proceed;
+	struct task proceed, turn;
 	void (*pending_step)(struct controller *controller);
 	const char *step;
 	enum controller_next next;
@@ -105,6 +105,8 @@ bool controller_is_healthy(const struct controller *controller);
 void controller_expect(struct controller *controller, const char *step);
 /* Runs step outside any transport event, after delay, unless the connection fails first. */
 void controller_later(struct controller *controller, uint64_t delay, controller_step *step);
+/* The same for a costly step of the bring-up; see loop_defer_bulk. */
+void controller_in_turn(struct controller *controller, controller_step *step);
 /* Ends the bring-up: moves the I/O queues to their threads, and goes live. */
 void controller_hand_over(struct controller *controller);
 /* Ends a connection attempt and starts the next at once, without reporting a failure. */

@@ -8,6 +8,7 @@
 #include "nvme/status.h"
 
 #define RETRY_POLL (2 * MSEC)
+#define TIMEOUT_POLL SEC /* the least io_timeout, so that a shortened one is noticed */
 
 static void qpair_fail(struct qpair *qpair, const char *reason)
 {
@@ -70,7 +71,7 @@ static bool try_send(struct qpair *qpair, struct nvme_request *req)
 	req->since = qpair->loop->now;
 	list_append(req->untimed ? &qpair->untimed : &qpair->sent, &req->link);
 	if (!timer_is_set(&qpair->timer))
-		timer_set(qpair->loop, &qpair->timer, req->since + qpair->timeout);
+		timer_set(qpair->loop, &qpair->timer, req->since + TIMEOUT_POLL);
 	return true;
 }
 
@@ -147,16 +148,17 @@ static void timer_expired(struct timer *timer)
 		return;
 
 	const struct nvme_request *oldest = list_first(&qpair->sent, struct nvme_request, link);
+	uint64_t timeout = counter_get(&qpair->shared->timeout), now = qpair->loop->now;
 	char reason[128];
 
-	if (oldest->since + qpair->timeout > qpair->loop->now) {
-		timer_set(qpair->loop, timer, oldest->since + qpair->timeout);
+	if (oldest->since + timeout > now) {
+		timer_set(qpair->loop, timer, min_u64(oldest->since + timeout, now + TIMEOUT_POLL));
 		return;
 	}
 	text_format(reason, sizeof(reason),
 		    "a command (opcode 0x%02x on queue %u) had no answer within io_timeout, %ju s",
 		    oldest->command.sqe.opcode, qpair->queue->params.qid,
-		    (uintmax_t)(qpair->timeout / SEC));
+		    (uintmax_t)(timeout / SEC));
 	qpair_fail(qpair, reason);
 }
 
@@ -270,7 +272,6 @@ int qpair_open(struct qpair *qpair, struct ctrl_shared *shared, struct queue_par
 	};
 
 	init(qpair, shared);
-	qpair->timeout = (uint64_t)params->path->io_timeout * SEC;
 	qpair->free_cids = calloc(params->entries, sizeof(*qpair->free_cids));
 	params->events = &events;
 	params->owner = qpair;

@@ -52,6 +52,7 @@ struct ctrl_shared {
 	atomic_uint auth_required; /* the kinds of queue that have given that status */
 	struct mail keep_alive;    /* asks for a Keep Alive now */
 	counter_t alive_at;        /* when the latest keep-alive that was answered had been sent */
+	counter_t timeout;         /* of a command; a reload can change it */
 	void (*connected)(struct qpair *qpair);
 	void (*closed)(struct qpair *qpair);
 };
@@ -61,7 +62,6 @@ struct qpair {
 	struct queue *queue; /* NULL in a relay, and once closed */
 	struct qpair *owner; /* where a relay sends its requests */
 	struct loop *loop;
-	uint64_t timeout;
 	uint32_t max_transfer;
 
 	uint16_t *free_cids; /* a ring, so that a command ID is reused as late as possible */

@@ -54,7 +54,7 @@ static void schedule_poll(struct controller *controller, bool failed)
 		timer_set(controller->pool->control, &scan->timer, now(controller) + delay);
 }
 
-static void finish(struct controller *controller)
+static void report(struct controller *controller)
 {
 	struct scan *scan = &controller->scan;
 	unsigned kept = 0;
@@ -81,6 +81,15 @@ static void finish(struct controller *controller)
 		controller_rescan_marked(controller);
 	if (controller->status.state == CONTROLLER_CONNECTING)
 		bringup_open_queues(controller);
+}
+
+/* The first scan makes a volume of each namespace. */
+static void finish(struct controller *controller)
+{
+	if (controller->status.state == CONTROLLER_CONNECTING)
+		controller_in_turn(controller, report);
+	else
+		report(controller);
 }
 
 static void got_ana(struct controller *controller, const struct ctrl_cmd *cmd)

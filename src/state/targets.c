@@ -1,5 +1,6 @@
 #include "state/targets.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
@@ -9,55 +10,118 @@
 WIRE_SIZE(struct saved_entry, 768);
 WIRE_OFFSET(struct saved_entry, subsystem.origin, 600);
 WIRE_OFFSET(struct saved_entry, volume.private_route, 88);
-WIRE_OFFSET(struct saved_targets, entries, 16);
+WIRE_OFFSET(struct targets_section, entries, 16);
+
+struct entry_key {
+	const struct saved_targets *saved;
+	uint64_t target;
+	uint32_t kind;
+	unsigned index;
+};
+
+struct subsystem_key {
+	const struct saved_targets *saved;
+	const struct saved_target *subsystem;
+};
+
+static int compare_entry(const void *wanted, const struct search_node *node)
+{
+	const struct entry_key *key = wanted;
+	size_t index = (size_t)(node - key->saved->target_nodes);
+	const struct saved_entry *entry = &key->saved->section->entries[index];
+
+	if (key->target != entry->target)
+		return compare_u64(key->target, entry->target);
+	return key->kind != entry->kind ? compare_u64(key->kind, entry->kind)
+					: compare_u64(key->index, index);
+}
+
+static int compare_subsystem(const void *wanted, const struct search_node *node)
+{
+	const struct subsystem_key *key = wanted;
+
+	return memcmp(key->subsystem,
+		      &key->saved->section->entries[node - key->saved->unclaimed_nodes].subsystem,
+		      offsetof(struct saved_target, origin));
+}
+
+static void index_entry(struct saved_targets *saved, unsigned index)
+{
+	const struct saved_entry *entry = &saved->section->entries[index];
+
+	search_insert(&saved->by_target, &saved->target_nodes[index],
+		      &(struct entry_key){saved, entry->target, entry->kind, index}, compare_entry);
+	if (entry->kind == SAVED_TARGET && !entry->claimed)
+		search_insert(&saved->unclaimed, &saved->unclaimed_nodes[index],
+			      &(struct subsystem_key){saved, &entry->subsystem}, compare_subsystem);
+}
+
+static void free_entry(struct saved_targets *saved, struct saved_entry *entry)
+{
+	unsigned index = (unsigned)(entry - saved->section->entries);
+
+	entry->id = 0;
+	search_remove(&saved->by_target, &saved->target_nodes[index]);
+	if (search_is_linked(&saved->unclaimed_nodes[index]))
+		search_remove(&saved->unclaimed, &saved->unclaimed_nodes[index]);
+	saved->free[saved->free_count++] = index;
+}
 
 struct saved_entry *saved_targets_next(struct saved_targets *saved, enum saved_kind kind,
 				       uint64_t target, unsigned *index)
 {
-	while (*index < saved->limit) {
-		struct saved_entry *entry = &saved->entries[(*index)++];
+	const struct search_node *node = search_from(
+		&saved->by_target, &(struct entry_key){saved, target, kind, *index}, compare_entry);
 
-		if (entry->id && entry->kind == kind && entry->target == target)
-			return entry;
-	}
-	return NULL;
+	if (!node)
+		return NULL;
+
+	struct saved_entry *entry = &saved->section->entries[node - saved->target_nodes];
+
+	if (entry->kind != kind || entry->target != target)
+		return NULL;
+	*index = (unsigned)(node - saved->target_nodes) + 1;
+	return entry;
 }
 
 struct saved_entry *saved_targets_add(struct saved_targets *saved,
 				      const struct saved_entry *content)
 {
-	unsigned index = 0;
+	struct targets_section *section = saved->section;
 
-	while (index < saved->limit && saved->entries[index].id)
-		index++;
-	if (index == SAVED_ENTRIES)
+	if (!saved->free_count && section->limit == SAVED_ENTRIES)
 		return NULL;
-	saved->limit = max_u64(saved->limit, index + 1);
 
-	struct saved_entry *entry = memcpy(&saved->entries[index], content, sizeof(*content));
+	unsigned index = saved->free_count ? saved->free[--saved->free_count] : section->limit++;
+	struct saved_entry *entry = memcpy(&section->entries[index], content, sizeof(*content));
 
 	entry->claimed = true;
-	entry->id = ++saved->last_id;
+	entry->id = ++section->last_id;
+	index_entry(saved, index);
 	return entry;
 }
 
 struct saved_entry *saved_targets_claim(struct saved_targets *saved,
 					const struct target_config *config)
 {
-	struct saved_entry content = {.kind = SAVED_TARGET}, *entry;
+	struct saved_entry content = {.kind = SAVED_TARGET};
 	struct saved_target *wanted = &content.subsystem;
 
 	text_copy(wanted->name, sizeof(wanted->name), config->name);
 	text_copy(wanted->nqn, sizeof(wanted->nqn), config->nexus.nqn);
 	text_copy(wanted->hostnqn, sizeof(wanted->hostnqn), config->nexus.hostnqn);
-	for (unsigned i = 0; (entry = saved_targets_next(saved, SAVED_TARGET, 0, &i));) {
-		if (!entry->claimed &&
-		    memcmp(&entry->subsystem, wanted, offsetof(struct saved_target, origin)) == 0) {
-			entry->claimed = true;
-			return entry;
-		}
-	}
-	return saved_targets_add(saved, &content);
+
+	struct search_node *node = search_find(
+		&saved->unclaimed, &(struct subsystem_key){saved, wanted}, compare_subsystem);
+
+	if (!node)
+		return saved_targets_add(saved, &content);
+
+	struct saved_entry *entry = &saved->section->entries[node - saved->unclaimed_nodes];
+
+	search_remove(&saved->unclaimed, node);
+	entry->claimed = true;
+	return entry;
 }
 
 static void drop_routes(struct saved_targets *saved, uint64_t target, uint64_t last_id)
@@ -66,13 +130,13 @@ static void drop_routes(struct saved_targets *saved, uint64_t target, uint64_t l
 
 	for (unsigned i = 0; (entry = saved_targets_next(saved, SAVED_ROUTE, target, &i));)
 		if (entry->id <= last_id)
-			entry->id = 0;
+			free_entry(saved, entry);
 }
 
 void saved_targets_set_routes(struct saved_targets *saved, struct saved_entry *target,
 			      const char *origin, const struct target_config *config)
 {
-	uint64_t last_old = saved->last_id;
+	uint64_t last_old = saved->section->last_id;
 
 	if (!origin[0] && !target->subsystem.origin[0])
 		return;
@@ -98,14 +162,17 @@ void saved_targets_remove(struct saved_targets *saved, struct saved_entry *entry
 {
 	if (entry->kind == SAVED_TARGET)
 		drop_routes(saved, entry->id, UINT64_MAX);
-	entry->id = 0;
+	free_entry(saved, entry);
 }
 
 void saved_targets_drop_unclaimed(struct saved_targets *saved)
 {
-	for (unsigned i = 0; i < saved->limit; i++)
-		if (!saved->entries[i].claimed)
-			saved->entries[i].id = 0;
+	for (unsigned i = 0; i < saved->section->limit; i++) {
+		struct saved_entry *entry = &saved->section->entries[i];
+
+		if (entry->id && !entry->claimed)
+			free_entry(saved, entry);
+	}
 }
 
 /* No table of lost controllers comes with these doubts, so no proof can end them. */
@@ -146,7 +213,7 @@ static void migrate_node(struct saved_entry *entry, const struct node_v1 *node)
 }
 
 /* Inode numbers serve as IDs. Above its two lowest bits, such a number has the node's index. */
-static void migrate(struct saved_targets *saved, const struct record_v1 *v1,
+static void migrate(struct targets_section *saved, const struct record_v1 *v1,
 		    struct fence_table *fences)
 {
 	saved->limit = v1->node_limit;
@@ -186,18 +253,32 @@ static void import_crash(struct saved_targets *saved, struct fence_table *fences
 
 struct saved_targets *saved_targets_open(struct state *state, struct fence_table *fences)
 {
-	static const struct state_section section = {"targets", 1, sizeof(struct saved_targets)};
-	struct saved_targets *saved = state_map(state, &section);
+	static const struct state_section layout = {"targets", 1, sizeof(struct targets_section)};
+	struct targets_section *section = state_map(state, &layout);
+	struct saved_targets *saved = section ? calloc(1, sizeof(*saved)) : NULL;
 
+	if (section && !saved)
+		log_error("no memory");
 	if (!saved)
 		return NULL;
+	saved->section = section;
 	if (state_record_v1(state))
-		migrate(saved, state_record_v1(state), fences);
-	saved->limit = min_u64(saved->limit, SAVED_ENTRIES);
-	for (unsigned i = 0; i < saved->limit; i++)
-		saved->entries[i].claimed = false;
+		migrate(section, state_record_v1(state), fences);
+	section->limit = min_u64(section->limit, SAVED_ENTRIES);
+	for (unsigned i = section->limit; i-- > 0;) {
+		section->entries[i].claimed = false;
+		if (section->entries[i].id)
+			index_entry(saved, i);
+		else
+			saved->free[saved->free_count++] = i;
+	}
 	/* The last daemon had no table of fences, or its table was not found. */
 	if (state_predecessor(state) == PREDECESSOR_CRASHED && !fence_table_found_crash(fences))
 		import_crash(saved, fences);
 	return saved;
+}
+
+void saved_targets_close(struct saved_targets *saved)
+{
+	free(saved);
 }

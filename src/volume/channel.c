@@ -1,8 +1,5 @@
-/* One thread's view of a target: path selection, stalled I/O, and the caps on waiting I/O. */
+/* One thread's view of a target: path selection and stalled I/O. */
 #include "volume/private.h"
-
-#define PAUSE_LIMIT (5 * SEC)
-#define CHECK_FRACTION 16
 
 static void retry_stalled(struct channel *channel)
 {
@@ -104,47 +101,4 @@ int channel_choose(struct channel *channel, struct volume *volume, struct nvme_r
 	if (best >= 0)
 		channel->last_slot = (unsigned)best;
 	return best;
-}
-
-struct target_load target_load(const struct target *target)
-{
-	struct target_load load = {0};
-
-	for (unsigned i = 0; i < target->pool->count; i++) {
-		load.ios += counter_get(&target->channels[i].ios);
-		load.held_bytes += counter_get(&target->channels[i].held_bytes);
-		load.completions += counter_get(&target->channels[i].completions);
-	}
-	return load;
-}
-
-static bool at_cap(const struct channel *channel, struct target_load *load)
-{
-	const struct target *target = channel->target;
-	uint64_t max_ios = target->max_requests, max_bytes = target->max_waiting,
-		 share = (uint64_t)target->pool->count * CHECK_FRACTION;
-
-	/* Summing touches other threads' cache lines, so skip it while far below the caps. */
-	if (counter_get(&channel->ios) * share < max_ios &&
-	    counter_get(&channel->held_bytes) * share < max_bytes)
-		return false;
-	*load = target_load(target);
-	return load->ios >= max_ios || load->held_bytes >= max_bytes;
-}
-
-enum pressure volume_congested(struct volume *volume, unsigned thread)
-{
-	struct channel *channel = &volume->target->channels[thread];
-	struct target_load load;
-
-	if (!at_cap(channel, &load)) {
-		channel->congested_since = 0;
-		return PRESSURE_NONE;
-	}
-	if (!channel->congested_since || load.completions != channel->congested_completions) {
-		channel->congested_since = channel->loop->now;
-		channel->congested_completions = load.completions;
-	}
-	return channel->loop->now - channel->congested_since < PAUSE_LIMIT ? PRESSURE_PAUSE
-									   : PRESSURE_REFUSE;
 }

@@ -349,6 +349,7 @@ static bool handle_error_status(struct child_io *child, uint16_t status)
 	    class != STATUS_CHANGE_PATH && status_errno(status) == -EIO)
 		return advance_child(child, NULL);
 	io->status = status;
+	counter_add(&io->channel->completions, 1);
 	io_fail(io, status_errno(status), "%s, from %s", status_text(words, status, false),
 		controller_label(controller));
 	return false;

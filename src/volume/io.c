@@ -99,9 +99,7 @@ static void finish(struct io *io, const void *data)
 		stats_record(&own->stats, io->kind, io->length, channel->loop->now - io->started);
 	else if (io->error != -EINTR && io->error != -EOPNOTSUPP)
 		counter_add(&own->stats.errors, 1);
-	own->ios--;
-	counter_add(&channel->ios, -1);
-	counter_add(&channel->held_bytes, -(int64_t)io->held);
+	volume_unhold(volume, channel->thread, io->held);
 	if (bounce)
 		data = bounce;
 	if (io->kind == IO_READ && !io->error)
@@ -233,7 +231,7 @@ static void check_service(struct io *io)
 		io_fail(io, -ESHUTDOWN, "the volume is no longer served");
 	else if (service == SERVICE_FAILING)
 		io_fail(io, -EIO, "no path leads to it, and the time to wait for one is over");
-	else if (service == SERVICE_OUTAGE && io->interrupted && !io->volume->resuming)
+	else if (io->interrupted && volume_is_away(io->volume))
 		io_fail(io, -EINTR, "interrupted");
 }
 
@@ -316,6 +314,9 @@ void io_advance(struct io *io, const void *data)
 		again = !ended && must_hold_for_fence(io) ? io->doubt.until : 0;
 	}
 	account_fence_wait(io, again && waits_for_fence(io));
+	pressure_classify(io, io->fence_waiting                            ? LOAD_FENCED
+			      : again && io->volume->service != SERVICE_UP ? LOAD_NO_PATH
+									   : LOAD_ALL);
 	if (again)
 		channel_stall(io->channel, io, again);
 	else if (io->children)
@@ -398,9 +399,7 @@ void volume_submit(struct io *io, unsigned thread)
 	io->started = channel->loop->now;
 	list_init(&io->link);
 	list_init(&io->queued);
-	volume->channels[thread].ios++;
-	counter_add(&channel->ios, 1);
-	counter_add(&channel->held_bytes, (int64_t)io->held);
+	volume_hold(volume, thread, io->held);
 	io->entry.range.start = io->offset >> shift;
 	io->entry.range.end = (io->offset + io->length + (1U << shift) - 1) >> shift;
 	if (io->kind == IO_FLUSH) {
@@ -423,6 +422,12 @@ void volume_cancel(struct io *io)
 {
 	io->interrupted = true;
 	io_advance(io, NULL);
+}
+
+void volume_abort(struct io *io)
+{
+	io_fail(io, -EINTR, "interrupted");
+	volume_cancel(io);
 }
 
 static void remote_returned(struct mail *mail)

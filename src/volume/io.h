@@ -64,6 +64,7 @@ struct io {
 	struct claim *claim, *fence;
 	uint64_t started;
 	struct doubt doubt;
+	enum load_class load_class;
 	bool fence_waiting, fence_counted;
 	struct byte_range segment; /* the bytes to modify now: all, or up to the next spared */
 	uint64_t verify_next, verify_end; /* deallocated blocks that are still to be read back */
@@ -90,6 +91,14 @@ int volume_clip(const struct volume *volume, enum io_kind kind, uint64_t offset,
 void volume_submit(struct io *io, unsigned thread);
 /* Interrupts the I/O: it ends with -EINTR instead of waiting out an outage. */
 void volume_cancel(struct io *io);
+/* For a client that has gone: sends no more commands, and ends with -EINTR once none is out. */
+void volume_abort(struct io *io);
+/*
+ * On that I/O thread. Counts a request that waits in its export against the caps, as if it had been
+ * submitted. The volume stays until volume_unhold.
+ */
+void volume_hold(struct volume *volume, unsigned thread, size_t held);
+void volume_unhold(struct volume *volume, unsigned thread, size_t held);
 
 enum pressure {
 	PRESSURE_NONE,
@@ -99,6 +108,15 @@ enum pressure {
 
 /* On that I/O thread: whether the volume's target is at max_requests or max_waiting. */
 enum pressure volume_congested(struct volume *volume, unsigned thread);
+
+/* An export's queue that all targets share. */
+struct shared_queue {
+	uint64_t share; /* how many requests one target may have now, if below max_requests */
+	_Atomic uint64_t *pause_expired; /* when a pause last ended without progress; starts at 0 */
+};
+
+enum pressure volume_congested_in(struct volume *volume, unsigned thread,
+				  const struct shared_queue *queue);
 
 /* An I/O on behalf of the control loop. It never waits out an outage, and io.done is not used. */
 struct remote_io {

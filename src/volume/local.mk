@@ -9,6 +9,7 @@ libnvmf_a_SOURCES += \
 	src/volume/io.c \
 	src/volume/io.h \
 	src/volume/ns_validate.c \
+	src/volume/pressure.c \
 	src/volume/private.h \
 	src/volume/ranges.c \
 	src/volume/ranges.h \

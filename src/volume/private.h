@@ -75,6 +75,11 @@ void channel_set_qpair(struct channel *channel, struct path *path, struct qpair 
 /* From any thread: makes every channel retry its stalled I/O. */
 void channels_kick(struct target *target);
 
+/* pressure.c */
+void pressure_classify(struct io *io, enum load_class class);
+/* Lets the target have a whole pause at its next cap. */
+void pressure_reset(struct target *target);
+
 /* volume.c */
 /* See target_restore_volume for writes_known. */
 struct volume *volume_new(struct target *target, const struct volume_identity *identity,

@@ -53,12 +53,14 @@ static void channels_left(struct thread_iter *iter)
 	target_destroy(target);
 }
 
-static void advance(struct timer *timer)
+static void advance(struct task *task)
 {
-	struct target *target = container_of(timer, struct target, stop.timer);
+	struct target *target = container_of(task, struct target, stop.task);
 	struct target_stop *stop = &target->stop;
+	struct timer *timer = &stop->timer;
 	struct loop *loop = target->pool->control;
 
+	timer_cancel(timer);
 	if (stop->phase == STOP_DRAIN) {
 		if (target_load(target).ios && loop->now < stop->deadline) {
 			timer_set(loop, timer, loop->now + STOP_POLL);
@@ -94,7 +96,12 @@ static void advance(struct timer *timer)
 void target_stop_progress(struct target *target)
 {
 	if (target->stop.phase != STOP_NONE)
-		timer_set(target->pool->control, &target->stop.timer, 0);
+		loop_defer_bulk(target->pool->control, &target->stop.task);
+}
+
+static void timer_expired(struct timer *timer)
+{
+	target_stop_progress(container_of(timer, struct target, stop.timer));
 }
 
 void target_stop(struct target *target, uint64_t drain, bool flush)
@@ -105,6 +112,7 @@ void target_stop(struct target *target, uint64_t drain, bool flush)
 					    .deadline = target->pool->control->now + drain,
 					    .flush = flush};
 	timer_cancel(&target->probe_timer);
-	timer_init(&target->stop.timer, advance);
+	timer_init(&target->stop.timer, timer_expired);
+	task_init(&target->stop.task, advance);
 	target_stop_progress(target);
 }

@@ -288,6 +288,7 @@ struct target *target_new(const struct thread_pool *pool, struct fence_table *fe
 	list_init(&target->retiring);
 	target->fences = fences;
 	fence_init(target);
+	pressure_reset(target);
 	for (unsigned i = 0; i < pool->count; i++)
 		channel_init(&target->channels[i], target, i);
 	return target;

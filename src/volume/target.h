@@ -27,6 +27,17 @@ struct path {
 	uint16_t probed_cntlid;
 };
 
+enum load_class {
+	LOAD_ALL,     /* every I/O counts here, and in at most one other class */
+	LOAD_FENCED,  /* it waits for a fence */
+	LOAD_NO_PATH, /* it waits out an outage of its volume */
+	LOAD_CLASSES
+};
+
+struct load_counters {
+	counter_t ios, held_bytes;
+};
+
 /* One I/O thread's view of a target. */
 struct channel {
 	alignas(CACHE_LINE) struct target *target;
@@ -40,8 +51,8 @@ struct channel {
 	struct mail kick;
 	struct timer timer;
 	struct log_limit errors;
-	counter_t ios, held_bytes, completions;
-	uint64_t congested_since, congested_completions;
+	struct load_counters load[LOAD_CLASSES];
+	counter_t completions;
 	struct channel_path {
 		struct path *path;
 		struct qpair *qpair;
@@ -72,6 +83,8 @@ struct target {
 	unsigned max_requests;               /* for its user to set, before it is configured */
 	_Atomic uint64_t first_loss;         /* see doubt_lasts */
 	atomic_uchar rank[CONFIG_MAX_PATHS]; /* a slot's place in the list of paths */
+	/* When it was first found at a cap with so many commands completed. */
+	_Atomic uint64_t paused_since, paused_completions;
 
 	const struct target_events *events;
 	void *user, *exports[MAX_EXPORTS];
@@ -98,6 +111,7 @@ struct target {
 			STOP_DONE
 		} phase;
 		struct timer timer;
+		struct task task;
 		uint64_t deadline;
 		unsigned flushes;
 		bool flush;

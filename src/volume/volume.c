@@ -115,6 +115,9 @@ bool volume_review_service(struct volume *volume)
 		volume->resuming = false;
 	timer_cancel(&volume->outage_timer);
 	if (served) {
+		/* With nothing left to complete, only this can show that the outage is over. */
+		if (before != SERVICE_UP && !target_load(target).ios)
+			pressure_reset(target);
 		volume->service = SERVICE_UP;
 		volume->resuming = false;
 		if (before == SERVICE_FAILING)

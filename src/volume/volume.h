@@ -116,6 +116,9 @@ struct volume {
 	atomic_bool resuming; /* restored after a restart; no path is up yet */
 	_Atomic enum volume_state state;
 	_Atomic enum volume_service service;
+	_Atomic uint64_t outage_since;
+	_Atomic uint64_t
+		paused_since; /* when an outage first found its target at a cap; any thread's */
 	struct volume_channel *channels;
 	struct volume_path paths[CONFIG_MAX_PATHS];
 	struct doubt inherited_doubt; /* of what a daemon that died was writing to this disk */
@@ -132,7 +135,6 @@ struct volume {
 	bool write_protected, reservations;
 	bool removal_announced;
 	struct volume_identity replacement; /* VOLUME_CHANGED: what the NSID is now */
-	uint64_t outage_since;
 	struct timer outage_timer;
 	struct thread_iter iter;
 	struct timer retire_timer;
@@ -144,6 +146,12 @@ struct volume {
 static inline uint64_t volume_size(const struct volume *volume)
 {
 	return volume->blocks << volume->block_shift;
+}
+
+/* Whether it is in an outage that is more than the pause of a restart. */
+static inline bool volume_is_away(const struct volume *volume)
+{
+	return volume->service == SERVICE_OUTAGE && !volume->resuming;
 }
 
 /*

@@ -4,13 +4,8 @@
 
 # shellcheck source=tests/lib/observe.sh
 . "$TOP/tests/lib/observe.sh"
-
-start_keeper() {
-	keeper "$SCRATCH/notify" >>"$NOTIFICATIONS" &
-	KEEPER_PID=$!
-	wait_for test -S "$SCRATCH/notify"
-	DAEMON_WRAPPER=(keeper "$SCRATCH/notify")
-}
+# shellcheck source=tests/lib/keeper.sh
+. "$TOP/tests/lib/keeper.sh"
 
 # start_kept [KEY=VALUE...]: the words of start_fixture.
 start_kept() {
@@ -22,26 +17,6 @@ start_kept() {
 start_supervised() {
 	use_supervisor
 	start_fixture bundled "settings=keep_alive_tmo = 1;" "$@"
-}
-
-# end_daemon restart|crash
-end_daemon() {
-	if [[ $1 == crash ]]; then
-		kill_daemon
-	else
-		kill -USR2 "$DAEMON_PID"
-		reap_daemon 0
-	fi
-}
-
-# replace_daemon restart|crash
-replace_daemon() {
-	if [[ -n $SUPERVISED ]]; then
-		replace_supervised "$1"
-	else
-		end_daemon "$1"
-		start_daemon
-	fi
 }
 
 # Where no target is to be had, the daemon serves long before it reports that it is ready.

@@ -147,3 +147,108 @@ test_sighup_reloads() {
 	kill -HUP "$DAEMON_PID"
 	wait_for serves busy
 }
+
+# begin_with SETTINGS: only the target "other", on both ports.
+begin_with() {
+	truncate -s 1M store
+	start_target --listen 127.0.0.1:0 --listen 127.0.0.1:0 --nqn "$OTHER" --file store
+	FILE=$MNT/other/ns1
+	write_config "$(other other "$1" "${TARGET_PORTS[@]}")"
+	start_daemon
+}
+
+reload_with() {
+	write_config "$(other other "$1" "${TARGET_PORTS[@]}")"
+	ctl reload
+}
+
+take_both_ports_down() {
+	ask port 1 down
+	ask port 2 down
+	wait_for has_state other waiting
+}
+
+test_io_timeout_changes_for_a_command_that_is_out() {
+	begin_with "io_timeout = 3600;"
+	ask rule drop op=read count=1
+	file-op "$FILE" open ro read 0 512 >results &
+	ask wait reads 1
+	reload_with "io_timeout = 1;"
+	wait_for daemon_logged "had no answer within io_timeout, 1 s"
+	wait $!
+	assert_prints "ok 512" cat results
+}
+
+test_io_timeout_can_grow() {
+	begin_with "io_timeout = 1;"
+	reload_with "io_timeout = 3600;"
+	assert_prints 3600 status_of '.targets[0].paths[0].in_force.io_timeout'
+	ask rule delay op=read us=1500000
+	assert_prints "ok 512" file-op "$FILE" open ro read 0 512
+	assert_prints 1 ask get reads
+}
+
+test_the_time_to_wait_changes_during_an_outage() {
+	begin_with "ctrl_loss_tmo = -1;"
+	take_both_ports_down
+	file-op "$FILE" open ro read 0 512 >results &
+	wait_for holds_requests other 1
+	reload_with "$1 = 0;"
+	wait_for not running $!
+	assert_prints "ok EIO" cat results
+}
+variants test_the_time_to_wait_changes_during_an_outage ctrl_loss_tmo fast_io_fail_tmo
+
+# Uncut, the pause doubles from 50 ms, and 14 attempts take minutes.
+test_reconnect_delay_changes_during_an_outage() {
+	begin_with "reconnect_delay = 86400;"
+	take_both_ports_down
+	while ! prints true status_of '.targets[0].paths[0].failed_attempts >= 14'; do
+		assert_fails "refused" ctl reconnect other
+	done
+	ask port 1 up
+	reload_with "reconnect_delay = 1;"
+	wait_for has_state other live
+}
+
+test_the_other_keys_change_without_a_connection() {
+	begin_with ""
+	assert_prints "ok ENODEV" file-op "$FILE" open ro map-expect 0 512 0
+	reload_with 'iopolicy = "round-robin"; cache = "page"; max_waiting = "2M";'
+	assert_prints "ok ok" file-op "$FILE" open ro map-expect 0 512 0
+	assert_prints "ok 512 512" file-op "$FILE" open rw write 0 512 1 write 0 512 1
+	assert_prints 1 ask get writes port=1
+	assert_prints 1 ask get writes port=2
+	assert_prints 2097152 status_of '.targets[0].load.max_bytes'
+
+	reload_with 'hole_punch = "write-zeroes";'
+	ctl rescan other
+	assert_prints "ok ok" file-op "$FILE" open rw punch 0 64K
+	assert_prints 0 ask get dsm
+	reload_with 'deallocate_zeroes = true;'
+	ctl rescan other
+	ask reset
+	assert_prints "ok ok" file-op "$FILE" open rw punch 0 64K
+	assert_prints 1 ask get dsm
+	assert_prints 0 ask get reads
+
+	if ((EUID == 0)); then
+		reload_with 'owner = 1234; group = 5678;'
+		assert_prints "1234 5678" stat --cached=never -c '%u %g' "$FILE"
+	fi
+	assert_prints 0 ask get connects
+
+	echo 'log_level = "debug";' >>"$CONFIG"
+	ctl reload
+	ctl reconnect other
+	daemon_logged "live -> draining"
+}
+
+test_the_fence_changes() {
+	begin_with "fence = \"$1\"; keep_alive_tmo = 600;"
+	reload_with "fence = \"$2\"; keep_alive_tmo = 600;"
+	ask rule disconnect op=write count=1
+	assert_prints "ok 512" file-op "$FILE" open rw write 0 512 1
+	assert_prints "$3" status_of '.targets[0].namespaces[0].fence_seconds_left > 0'
+}
+variants test_the_fence_changes "off range true" "strict off false"

@@ -100,7 +100,9 @@ void *allocate(size_t size)
 
 static uint64_t next_work(const struct loop *loop)
 {
-	return loop->mailbox || !list_empty(&loop->tasks) ? 0 : loop_next_deadline(loop);
+	return loop->mailbox || !list_empty(&loop->tasks) || !list_empty(&loop->bulk_tasks)
+		       ? 0
+		       : loop_next_deadline(loop);
 }
 
 /* Turns one loop that has work, or moves the clock on to when one has, but not beyond limit. */

@@ -159,8 +159,12 @@ static void interruption_arrived(struct mail *mail)
 {
 	struct worker *worker = container_of(mail, struct worker, interruption);
 
-	if (worker->operation && worker->operation->thread == worker->thread && serving &&
-	    !sim.crashed)
+	if (!worker->operation || worker->operation->thread != worker->thread || !serving ||
+	    sim.crashed)
+		return;
+	if (one_in(2))
+		volume_abort(&worker->operation->io);
+	else
 		volume_cancel(&worker->operation->io);
 }
 

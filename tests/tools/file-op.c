@@ -14,11 +14,18 @@
  *   punch OFFSET LENGTH, zero OFFSET LENGTH, truncate LENGTH, fsync, fdatasync
  *   size                        prints the size that fstat gives
  *   close
+ *   adopt FD                    goes on with a descriptor that the process has inherited
+ *   hoard COUNT FLAG,...        opens so many, or until one fails; prints how many, and the error
+ *   submit COUNT OFFSET LENGTH BYTE   adjacent asynchronous writes at once; prints like hoard
+ *   tick                        from now on, a signal with a handler arrives every 10 ms
+ *   pause                       waits to be killed
  *   lock OFFSET LENGTH          an exclusive lock of this descriptor, without waiting
  */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -26,6 +33,8 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #define MAX_DESCRIPTORS 16
@@ -98,13 +107,81 @@ static int open_flag(const char *name)
 	errx(64, "unknown flag '%s'", name);
 }
 
-static void run_open(struct script *script)
+static int next_flags(struct script *script)
 {
 	char *names = next_word(script);
 	int flags = 0;
 
 	while (names)
 		flags |= open_flag(strsep(&names, ","));
+	return flags;
+}
+
+static void report_some(off_t count, int error)
+{
+	printf("%jd%s%s", (intmax_t)count, error ? "," : "", error ? strerrorname_np(error) : "");
+}
+
+static void run_hoard(struct script *script)
+{
+	off_t wanted = next_number(script), count = 0;
+	int flags = next_flags(script);
+
+	while (count < wanted && open(script->path, flags) >= 0)
+		count++;
+	report_some(count, count < wanted ? errno : 0);
+}
+
+static void run_submit(struct script *script)
+{
+	off_t count = next_number(script), offset = next_number(script);
+	off_t length = next_number(script), good = 0;
+	unsigned char *data = aligned_alloc(PAGE, (length / PAGE + 1) * PAGE);
+	aio_context_t context = 0;
+	int error = 0;
+
+	if (!data || syscall(SYS_io_setup, count, &context) < 0)
+		err(1, "cannot set up asynchronous I/O");
+	memset(data, (int)next_number(script), length);
+	for (off_t i = 0; i < count; i++) {
+		struct iocb request = {.aio_lio_opcode = IOCB_CMD_PWRITE,
+				       .aio_fildes = script->fd,
+				       .aio_buf = (uintptr_t)data,
+				       .aio_nbytes = length,
+				       .aio_offset = offset + i * length};
+
+		if (syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}) != 1)
+			err(1, "io_submit");
+	}
+	for (off_t i = 0; i < count; i++) {
+		struct io_event event;
+
+		if (syscall(SYS_io_getevents, context, 1, 1, &event, NULL) != 1)
+			err(1, "io_getevents");
+		good += event.res == length;
+		if (event.res < 0)
+			error = (int)-event.res;
+	}
+	report_some(good, error);
+	free(data);
+}
+
+static void ignore(int signal)
+{
+}
+
+static void run_tick(void)
+{
+	const struct timeval period = {.tv_usec = 10000};
+
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL);
+	report(setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL));
+}
+
+static void run_open(struct script *script)
+{
+	int flags = next_flags(script);
+
 	if (script->descriptor_count == MAX_DESCRIPTORS)
 		errx(64, "too many descriptors");
 	script->fd = open(script->path, flags);
@@ -232,6 +309,16 @@ int main(int argc, char **argv)
 			report(ftruncate(script.fd, next_number(&script)));
 		else if (strcmp(name, "size") == 0)
 			print_size(script.fd);
+		else if (strcmp(name, "adopt") == 0)
+			report(script.fd = (int)next_number(&script));
+		else if (strcmp(name, "hoard") == 0)
+			run_hoard(&script);
+		else if (strcmp(name, "submit") == 0)
+			run_submit(&script);
+		else if (strcmp(name, "tick") == 0)
+			run_tick();
+		else if (strcmp(name, "pause") == 0)
+			report(pause());
 		else if (strcmp(name, "close") == 0)
 			report(close(script.fd));
 		else if (strcmp(name, "fsync") == 0)

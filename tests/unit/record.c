@@ -130,15 +130,13 @@ static void start(struct daemon *daemon, int fd)
 	daemon->targets = saved_targets_open(daemon->state, daemon->fences);
 	assert_non_null(daemon->targets);
 
-	struct record *record = record_open(daemon->state);
-
-	assert_non_null(record);
-	assert_int_equal(tree_init(&daemon->tree, record), 0);
+	assert_int_equal(tree_init(&daemon->tree, daemon->state), 0);
 }
 
 static void end(struct daemon *daemon, bool hand_over)
 {
 	tree_destroy(&daemon->tree);
+	saved_targets_close(daemon->targets);
 	state_close(daemon->state, hand_over);
 	fence_table_close(daemon->fences);
 	close(daemon->fence_fd);
@@ -183,7 +181,7 @@ static void assert_targets(const struct daemon *daemon)
 	assert_int_equal(volume->identity.nsid, 7);
 	assert_int_equal(volume->identity.blocks, 0x100000001);
 	assert_int_equal(volume->fence_time, 15 * SEC);
-	assert_true(daemon->targets->last_id >= ROUTE_INO);
+	assert_true(daemon->targets->section->last_id >= ROUTE_INO);
 }
 
 static void assert_nodes(const struct record *record)
@@ -386,7 +384,7 @@ static void assert_refused(int fd)
 
 	start(&daemon, fd);
 	assert_int_equal(state_predecessor(daemon.state), PREDECESSOR_NONE);
-	assert_int_equal(daemon.targets->limit, 0);
+	assert_int_equal(daemon.targets->section->limit, 0);
 	assert_int_equal(daemon.tree.record->init_size, 0);
 	end(&daemon, false);
 	close(fd);

@@ -74,13 +74,9 @@ static int compare_candidates(const void *left, const void *right)
 static const struct target *find_target(const struct target_table *table, const char *nqn,
 					const char *hostnqn)
 {
-	list_for_each(struct target_entry, entry, &table->entries, link) {
-		const struct nexus_config *nexus = &entry->target->config.nexus;
+	const struct target_entry *entry = target_table_find_subsystem(table, nqn, hostnqn);
 
-		if (strcmp(nexus->nqn, nqn) == 0 && strcmp(nexus->hostnqn, hostnqn) == 0)
-			return entry->target;
-	}
-	return NULL;
+	return entry ? entry->target : NULL;
 }
 
 /* Whether the target is connected or connecting on route, or on any path if route is NULL. */

@@ -156,14 +156,12 @@ int fs_open(struct fs *fs, const struct thread_pool *pool, const struct fs_event
 	for (unsigned i = 0; i < pool->count; i++)
 		reader_init(&fs->readers[i], fs, i);
 
-	struct record *record = record_open(state);
-	int error = record ? tree_init(&fs->tree, record) : -ENOMEM;
+	int error = tree_init(&fs->tree, state);
 
-	if (error) {
-		log_error("cannot make the table of files: %s", strerror(-error));
+	if (error)
 		return error;
-	}
 
+	struct record *record = fs->tree.record;
 	int fd = state_take_fd(state, DEVICE_NAME);
 
 	fs->inheritance = inherit(record, state_predecessor(state), fd, mountpoint);
@@ -301,4 +299,10 @@ void fs_invalidate(struct fs *fs, const struct node *file)
 {
 	/* Offset -1 spares the pages, whose locks a stuck request may hold. */
 	fuse_lowlevel_notify_inval_inode(fs->session, file->ino, -1, 0);
+}
+
+void fs_file_changed(struct fs *fs, uint64_t ino)
+{
+	tree_request_review(&fs->tree, ino);
+	loop_post(fs->pool->control, &fs->changed);
 }

@@ -35,9 +35,10 @@ struct fs {
 	struct tree tree;
 	int fd;
 	enum inheritance inheritance;
-	bool shows_resize;
-	bool can_resend;      /* the kernel can repeat unanswered requests for a successor */
-	unsigned max_waiting; /* requests, for one target */
+	bool shows_resize, direct_drops_pages;
+	bool can_resend;         /* the kernel can repeat unanswered requests for a successor */
+	unsigned max_background; /* asynchronous requests, for all targets together */
+	_Atomic uint64_t pause_expired; /* see struct shared_queue */
 
 	struct fuse_session *session;
 	struct reader *readers;
@@ -72,5 +73,7 @@ void fs_close(struct fs *fs);
 
 /* Tells the kernel that a file's attributes have changed. */
 void fs_invalidate(struct fs *fs, const struct node *file);
+/* From any thread: raises files_changed, with the file in line for tree_take_review. */
+void fs_file_changed(struct fs *fs, uint64_t ino);
 /* error is 0 or a negative errno. */
 void fs_answer_open(struct open_check *check, int error);

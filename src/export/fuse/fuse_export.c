@@ -43,12 +43,8 @@ static void review(struct task *task)
 	struct fuse_export *fuse = container_of(task, struct fuse_export, review);
 	struct tree *tree = &fuse->fs.tree;
 
-	for (unsigned i = 1; fuse->export.phase == EXPORT_RESUMED && i < tree->record->node_limit;
-	     i++) {
-		struct node *file = &tree->nodes[i];
-
-		if (!file->volume)
-			continue;
+	for (struct node *file;
+	     fuse->export.phase == EXPORT_RESUMED && (file = tree_take_review(tree));) {
 		loop_devices_update(fuse->loop_devices, file);
 		if (atomic_exchange(&file->stale_pages, false))
 			loop_devices_drop_pages(fuse->loop_devices, file);
@@ -98,7 +94,7 @@ static int start(struct export *export)
 		error = loop_devices_start(&fuse->loop_devices, fs);
 	if (error)
 		return error;
-	export->max_requests = fs->max_waiting;
+	export->max_requests = max_u64(1, fs->max_background / 4);
 	export->handover_drain = fs->can_resend ? HANDOVER_DRAIN : HANDOVER_DRAIN_WITHOUT_RESEND;
 	export->lost_writes = state_predecessor(env->state) == PREDECESSOR_CRASHED &&
 			      fs->inheritance != INHERIT_CRASH;
@@ -151,6 +147,9 @@ static int add(struct export *export, struct volume *volume)
 	if (inherited && fs_continues(&fuse->fs))
 		loop_devices_inherit(fuse->loop_devices, file);
 	loop_devices_update(fuse->loop_devices, file);
+	/* Whether its loop device still has it open is known only once the mount has resumed. */
+	if (inherited && file->block_device)
+		tree_request_review(&fuse->fs.tree, file->ino);
 	return 0;
 }
 

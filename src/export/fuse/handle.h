@@ -13,8 +13,16 @@
 
 #include "export/fuse/tree.h"
 
-/* Needs the tree's lock. Returns the handle, or 0 if there is no room. */
-uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uint32_t opener);
+/* For tree_init and tree_destroy. */
+int handles_init(struct tree *tree, struct handle_users *users);
+void handles_destroy(struct tree *tree);
+
+/*
+ * Needs the tree's lock. Returns the handle, or 0 after a log line if there is no room or the user
+ * has a full share (quota.h). opener is a thread ID.
+ */
+uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uint32_t opener,
+		     uint32_t uid);
 /* Returns whether that was the file's last handle. */
 bool handle_close(struct tree *tree, uint64_t handle);
 /*
@@ -43,15 +51,23 @@ struct mark_move {
 	const struct written_set *written; /* MARK_GAP: what the zeroing must spare */
 	struct loop *loop;
 	struct mail retry;
-	struct list link;
+	struct list link; /* starts empty */
+	bool has_waited;
 };
 
 enum mark_result {
 	MARK_PASSED,
 	MARK_GAP,     /* zero from *gap to start, call handle_gap_done, and try again */
 	MARK_BUSY,    /* retry will be posted */
-	MARK_NO_ROOM, /* RECORD_MARKS descriptors have a mark already */
+	MARK_NO_ROOM, /* too many descriptors have a mark already, which is logged */
 };
 
 enum mark_result handle_move_mark(struct tree *tree, struct mark_move *move, uint64_t *gap);
 void handle_gap_done(struct tree *tree, const struct mark_move *move, bool zeroed);
+/*
+ * Waiters get their retry one at a time. So one that has waited calls this once it neither waits
+ * again nor zeroes a gap.
+ */
+void handle_pass_turn(struct tree *tree, const struct mark_move *move);
+/* After MARK_BUSY. Returns false if it is too late, and retry is on its way. */
+bool handle_stop_waiting(struct tree *tree, struct mark_move *move);

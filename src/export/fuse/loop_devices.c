@@ -149,6 +149,7 @@ static void job_ended(struct child *child, int error)
 	device->all->fs->events->files_changed(device->all->fs);
 	if (!device->file)
 		return;
+	tree_request_review(&device->all->fs->tree, device->file->ino);
 	if (job == JOB_CHECK) {
 		if (error && error != -EBUSY)
 			log_warning("%s is taken to be in use: %s", device->path, explain(error));
@@ -381,19 +382,18 @@ void loop_devices_forget(struct loop_devices *all, struct node *file)
 
 void loop_devices_check_open(struct loop_devices *all, struct open_check *check)
 {
-	list_for_each(struct block_device, device, &all->devices, link) {
-		if (!device->file || device->file->ino != check->ino)
-			continue;
-		if (!device->may_exist ||
-		    (device->child.pid && check->opener == (uint32_t)device->child.pid)) {
-			fs_answer_open(check, 0);
-		} else {
-			list_append(&device->waiting_opens, &check->link);
-			schedule(device->all);
-		}
-		return;
+	const struct node *file = &all->fs->tree.nodes[INO_INDEX(check->ino)];
+	struct block_device *device = file->ino == check->ino ? file->block_device : NULL;
+
+	if (!device) {
+		fs_answer_open(check, answer_for_lost_file(all));
+	} else if (!device->may_exist ||
+		   (device->child.pid && check->opener == (uint32_t)device->child.pid)) {
+		fs_answer_open(check, 0);
+	} else {
+		list_append(&device->waiting_opens, &check->link);
+		schedule(all);
 	}
-	fs_answer_open(check, answer_for_lost_file(all));
 }
 
 void loop_devices_drop_pages(struct loop_devices *all, struct node *file)

@@ -15,6 +15,9 @@
 #define MAX_BACKGROUND 65535
 /* From this protocol on, the kernel does not cache attributes that an invalidation overtook. */
 #define MINOR_FOR_RESIZE 36
+/* From this one on (Linux 6.6), a write with FOPEN_DIRECT_IO drops the cached pages of its range.
+ */
+#define MINOR_FOR_DIRECT 39
 #define DIRECTORY_PAGE 4096
 #define LINK_SIZE (CONFIG_NAME_SIZE + 32)
 
@@ -52,10 +55,11 @@ static void on_init(void *context, struct fuse_conn_info *connection)
 		~(FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_SPLICE_READ);
 	connection->want |= connection->capable & FUSE_CAP_EXPLICIT_INVAL_DATA;
 	fs->shows_resize = connection->proto_minor >= MINOR_FOR_RESIZE;
+	fs->direct_drops_pages = connection->proto_minor >= MINOR_FOR_DIRECT;
 	connection->max_write = TRANSFER_MAX;
 	connection->max_background = background_limit();
 	connection->congestion_threshold = connection->max_background;
-	fs->max_waiting = max_u64(1, connection->max_background / 4);
+	fs->max_background = connection->max_background;
 }
 
 static struct timespec to_timespec(int64_t time)
@@ -128,36 +132,6 @@ static int describe(struct tree *tree, uint64_t ino, struct stat *status)
 	return 0;
 }
 
-/* The name that ino has in this directory, or NULL. */
-static const char *name_in(const struct tree *tree, uint64_t directory, const struct node *node,
-			   unsigned link)
-{
-	if (!tree_is_listed(node))
-		return NULL;
-	if (directory == INO_BY_ID)
-		return link && link <= node->link_count ? node->links[link - 1] : NULL;
-	return !link && node->saved->parent == directory ? node->saved->name : NULL;
-}
-
-/* Where two files have one identifier, the link stays with the one that came first. 0 if none. */
-static uint64_t find(const struct tree *tree, uint64_t directory, const char *name)
-{
-	uint64_t found = directory == INO_ROOT && strcmp(name, "by-id") == 0 ? INO_BY_ID : 0;
-	unsigned first = directory == INO_BY_ID, last = first ? NODE_LINKS : 0;
-
-	for (unsigned i = 1; i < tree->record->node_limit; i++) {
-		for (unsigned link = first; link <= last; link++) {
-			const struct node *node = &tree->nodes[i];
-			const char *candidate = name_in(tree, directory, node, link);
-
-			if (candidate && strcmp(candidate, name) == 0 &&
-			    (!found || node->ino < found))
-				found = node->ino + link;
-		}
-	}
-	return found;
-}
-
 static double attribute_seconds(struct tree *tree, uint64_t ino)
 {
 	const struct node *node = tree_node(tree, ino);
@@ -168,7 +142,7 @@ static double attribute_seconds(struct tree *tree, uint64_t ino)
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
 	struct tree *tree = lock_tree(request);
-	struct fuse_entry_param entry = {.ino = find(tree, parent, name),
+	struct fuse_entry_param entry = {.ino = tree_find(tree, parent, name),
 					 .entry_timeout = CACHE_SECONDS};
 	int error = describe(tree, entry.ino ? entry.ino : parent, &entry.attr);
 
@@ -260,6 +234,21 @@ static void on_readlink(fuse_req_t request, fuse_ino_t ino)
 		fuse_reply_err(request, ESTALE);
 }
 
+/* The name that a node or one of its links has in this directory, or NULL. */
+static const char *name_in(const struct tree *tree, uint64_t directory, const struct node *node,
+			   unsigned link)
+{
+	if (!tree_is_listed(node))
+		return NULL;
+	if (directory != INO_BY_ID)
+		return !link && node->saved->parent == directory ? node->saved->name : NULL;
+	if (!link || link > node->link_count)
+		return NULL;
+	return tree_find(tree, directory, node->links[link - 1]) == node->ino + link
+		       ? node->links[link - 1]
+		       : NULL;
+}
+
 /* A position is the low bits of an inode number. Those of node 0 serve for the fixed entries. */
 static const char *entry_at(const struct tree *tree, uint64_t directory, uint64_t position,
 			    struct stat *status)
@@ -276,13 +265,23 @@ static const char *entry_at(const struct tree *tree, uint64_t directory, uint64_
 
 	const char *name = name_in(tree, directory, node, link);
 
-	if (!name || (link && find(tree, directory, name) != node->ino + link))
-		return NULL;
-	*status = (struct stat){.st_ino = node->ino + link,
-				.st_mode = link           ? S_IFLNK
-					   : node->volume ? S_IFREG
-							  : S_IFDIR};
+	if (name)
+		*status = (struct stat){.st_ino = node->ino + link,
+					.st_mode = link           ? S_IFLNK
+						   : node->volume ? S_IFREG
+								  : S_IFDIR};
 	return name;
+}
+
+/* The next position that may have an entry. */
+static uint64_t position_after(const struct tree *tree, uint64_t directory, uint64_t position)
+{
+	if (directory == INO_BY_ID || position < INO_BY_ID)
+		return position + 1;
+
+	const struct node *child = tree_child_from(tree, directory, INO_INDEX(position) + 1);
+
+	return child ? (uint64_t)(child - tree->nodes) << 2 : UINT64_MAX;
 }
 
 static void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t offset,
@@ -294,7 +293,8 @@ static void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t of
 
 	size = min_u64(size, sizeof(page));
 	for (uint64_t position = (uint64_t)offset;
-	     position < (uint64_t)tree->record->node_limit << 2; position++) {
+	     position < (uint64_t)tree->record->node_limit << 2;
+	     position = position_after(tree, ino, position)) {
 		struct stat status;
 		const char *name = entry_at(tree, ino, position, &status);
 		size_t length = name ? fuse_add_direntry(request, page + used, size - used, name,
@@ -309,7 +309,24 @@ static void on_readdir(fuse_req_t request, fuse_ino_t ino, size_t size, off_t of
 	fuse_reply_buf(request, page, used);
 }
 
-static int open_file(struct tree *tree, struct node *node, int flags, uint32_t opener,
+/*
+ * Through the page cache's code, the kernel takes one O_DIRECT write at a time, and lets no signal
+ * end an O_DIRECT call. So those descriptors bypass it, where the kernel then still drops the
+ * cached pages that they overwrite.
+ */
+static uint32_t open_flags(const struct fs *fs, const struct node *file, int flags)
+{
+	const uint32_t direct = FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
+
+	if (file->cache == CACHE_NONE)
+		return FOPEN_NOFLUSH | direct;
+	/* Dropping the pages of others would wait for their reads. */
+	if ((flags & O_DIRECT) && fs->direct_drops_pages)
+		return FOPEN_NOFLUSH | direct | FOPEN_KEEP_CACHE;
+	return FOPEN_NOFLUSH;
+}
+
+static int open_file(struct fs *fs, struct node *node, int flags, const struct fuse_ctx *caller,
 		     struct fuse_open_out *out)
 {
 	if (!node)
@@ -323,17 +340,15 @@ static int open_file(struct tree *tree, struct node *node, int flags, uint32_t o
 		return -ENXIO;
 	if (volume->read_only && (flags & O_ACCMODE) != O_RDONLY)
 		return -EROFS;
-	out->fh = handle_open(tree, node, current_unique, opener);
-	out->open_flags = FOPEN_NOFLUSH;
-	if (node->cache == CACHE_NONE)
-		out->open_flags |= FOPEN_DIRECT_IO | FOPEN_PARALLEL_DIRECT_WRITES;
+	out->fh = handle_open(&fs->tree, node, current_unique, (uint32_t)caller->pid, caller->uid);
+	out->open_flags = open_flags(fs, node, flags);
 	return out->fh ? 0 : -ENFILE;
 }
 
-static void release(struct fs *fs, uint64_t handle)
+static void release(struct fs *fs, uint64_t ino, uint64_t handle)
 {
 	if (handle_close(&fs->tree, handle))
-		loop_post(fs->pool->control, &fs->changed);
+		fs_file_changed(fs, ino);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
@@ -343,7 +358,7 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 	struct fuse_open_out out = {0};
 	struct node *node = tree_node(tree, ino);
 	uint32_t opener = (uint32_t)fuse_req_ctx(request)->pid;
-	int error = open_file(tree, node, file->flags, opener, &out);
+	int error = open_file(fs, node, file->flags, fuse_req_ctx(request), &out);
 	bool resized = !error && (file->flags & O_ACCMODE) != O_RDONLY &&
 		       resize_continue(tree, node, out.fh, opener);
 
@@ -354,12 +369,12 @@ static void on_open(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *f
 	if (error)
 		fuse_reply_err(request, -error);
 	else if (fuse_reply_buf(request, (const char *)&out, sizeof(out)) < 0)
-		release(fs, out.fh);
+		release(fs, ino, out.fh);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t ino, struct fuse_file_info *file)
 {
-	release(fuse_req_userdata(request), file->fh);
+	release(fuse_req_userdata(request), ino, file->fh);
 	fuse_reply_err(request, 0);
 }
 

@@ -38,8 +38,12 @@ struct reader {
 	struct watch watch;
 	bool open, paused, watching;
 	struct reader_scaling scaling;
-	uint8_t *buffer;        /* BUFFER_MAX bytes for the next message; a large write keeps it */
-	struct list requests;   /* read, and not yet answered */
+	uint8_t *buffer;      /* BUFFER_MAX bytes for the next message; a large write keeps it */
+	struct list requests; /* read, and not yet answered */
+	counter_t request_count;
+	struct search_tree by_unique; /* the older ones among those requests */
+	struct list watched;          /* see interrupt_watch */
+	struct timer watch_timer;
 	uint64_t congested_ino; /* while paused: a file of the target that is at its cap */
 	struct timer pause;
 	struct log_limit errors;
@@ -56,6 +60,8 @@ void reader_start(struct reader *reader);
 void reader_stop(struct reader *reader);
 /* Watches the device, or stops to, as the reader's state demands. */
 void reader_update(struct reader *reader);
+/* How many requests one target may have now, so that others always keep a part of the queue. */
+uint64_t reader_share(const struct reader *reader);
 /* volume_congested for the file's volume. */
 enum pressure reader_congestion(struct reader *reader, uint64_t ino);
 void reader_pause(struct reader *reader, uint64_t ino);
@@ -70,7 +76,11 @@ void reader_scaling_note(struct reader *reader, enum reader_load load);
 
 /* request.c. Returns false for a message that libfuse should handle. */
 bool request_take(struct reader *reader, const struct fuse_in_header *message);
-void request_interrupt(struct reader *reader, uint64_t unique);
+
+/* interrupt.c, on the reader's thread. */
+void interrupt_init(struct reader *reader);
+/* Does nothing unless this reader has the request. */
+void interrupt_request(struct reader *reader, uint64_t unique);
 
 /* names.c */
 extern const struct fuse_lowlevel_ops name_operations;

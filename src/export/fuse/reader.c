@@ -40,7 +40,7 @@ static void interruption_arrived(struct mail *mail)
 {
 	struct interruption *interruption = container_of(mail, struct interruption, mail);
 
-	request_interrupt(interruption->reader, interruption->unique);
+	interrupt_request(interruption->reader, interruption->unique);
 	free(interruption);
 }
 
@@ -202,11 +202,30 @@ void reader_pause(struct reader *reader, uint64_t ino)
 	timer_set(reader->loop, &reader->pause, reader->loop->now + PAUSE_POLL);
 }
 
+/*
+ * The kernel passes on max_background asynchronous requests, and then none for anybody. Of seven
+ * eighths of them, a target may have as many as remain free. The last eighth covers a minimum for
+ * every target, and what threads take before they start to sum.
+ */
+uint64_t reader_share(const struct reader *reader)
+{
+	const struct fs *fs = reader->fs;
+	uint64_t shared = fs->max_background - fs->max_background / 8, total = 0;
+	uint64_t minimum = max_u64(1, fs->max_background / 16 / CONFIG_MAX_TARGETS);
+
+	if (counter_get(&reader->request_count) * fs->pool->count * 16 < shared)
+		return shared;
+	for (unsigned i = 0; i < fs->pool->count; i++)
+		total += counter_get(&fs->readers[i].request_count);
+	return max_u64(minimum, shared - min_u64(shared, total));
+}
+
 enum pressure reader_congestion(struct reader *reader, uint64_t ino)
 {
 	struct volume *volume = tree_volume(&reader->fs->tree, ino);
+	struct shared_queue queue = {reader_share(reader), &reader->fs->pause_expired};
 
-	return volume ? volume_congested(volume, reader->thread) : PRESSURE_NONE;
+	return volume ? volume_congested_in(volume, reader->thread, &queue) : PRESSURE_NONE;
 }
 
 static void pause_expired(struct timer *timer)
@@ -227,4 +246,5 @@ void reader_init(struct reader *reader, struct fs *fs, unsigned thread)
 	list_init(&reader->requests);
 	timer_init(&reader->pause, pause_expired);
 	reader_scaling_init(reader);
+	interrupt_init(reader);
 }

@@ -84,3 +84,10 @@ struct record *record_open(struct state *state)
 	record->node_limit = max_u64(record->node_limit, 1);
 	return record;
 }
+
+struct handle_users *record_open_users(struct state *state)
+{
+	static const struct state_section section = {"fuse-users", 1, sizeof(struct handle_users)};
+
+	return state_map(state, &section);
+}

@@ -69,5 +69,12 @@ struct record {
 	struct written_set sets[RECORD_MARKS]; /* what was written beyond each mark */
 };
 
+/* A section of its own. A daemon that kept none leaves zeros, which stand for root. */
+struct handle_users {
+	uint32_t uids[RECORD_HANDLES];
+};
+
+/* NULL after a log line. */
+struct handle_users *record_open_users(struct state *state);
 /* Has no INIT request unless the last daemon left a sound one. NULL after a log line. */
 struct record *record_open(struct state *state);

@@ -4,32 +4,48 @@
  * They bypass libfuse, which allocates for every request and lists it under one lock that all
  * threads would share. A truncation or a guarded open goes on to libfuse once it is through here.
  */
+#include "export/fuse/request.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 
-#include "export/fuse/private.h"
+#include "export/fuse/caller.h"
 
 /* Larger writes keep the buffer that they were read into; smaller ones are cheaper to copy. */
 #define COPY_LIMIT (256 * KIB)
 
-struct request {
-	struct list link;
-	struct reader *reader;
-	uint64_t unique, ino;
-	uint32_t opcode, flags;
-	uint64_t offset, length;
-	uint8_t *buffer, *payload; /* the data of a write, or a message to pass on */
-	size_t buffer_size;
-	bool interrupted, in_volume, marks;
-	union {
-		struct mark_move move;
-		struct open_check check;
-	};
-	struct io io;
-};
-
 _Static_assert(sizeof(struct request) <= KIB, "a request fits the smallest buffer");
+
+static struct node *node_of(const struct request *request)
+{
+	return &request->reader->fs->tree.nodes[INO_INDEX(request->ino)];
+}
+
+/* Dropping pages can wait on a stuck request, so that is left to another process. */
+static void drop_pages(const struct request *request)
+{
+	node_of(request)->stale_pages = true;
+	fs_file_changed(request->reader->fs, request->ino);
+}
+
+/*
+ * Linux 6.12 drops the cached pages of a direct write only before it is sent. A read-ahead can
+ * cache the old bytes again meanwhile.
+ */
+static void note_page_cache_use(const struct request *request)
+{
+	struct node *node = node_of(request);
+	bool direct = request->flags & O_DIRECT;
+
+	if (node->cache != CACHE_PAGE || !request->reader->fs->direct_drops_pages)
+		return;
+	if (request->opcode == FUSE_READ && !direct)
+		node->read_ahead = true;
+	else if (request->opcode == FUSE_WRITE && direct && node->read_ahead &&
+		 atomic_exchange(&node->read_ahead, false))
+		drop_pages(request);
+}
 
 static void finish(struct request *request, int error, const void *data)
 {
@@ -38,6 +54,8 @@ static void finish(struct request *request, int error, const void *data)
 	bool for_successor =
 		error == -ESHUTDOWN && reader->fs->handing_over && reader->fs->can_resend;
 
+	if (request->opcode == FUSE_WRITE)
+		note_page_cache_use(request);
 	if (error && !for_successor)
 		reader_reply(reader, request->unique, error == -ESHUTDOWN ? -EIO : error, NULL, 0);
 	else if (!error && request->opcode == FUSE_READ)
@@ -49,6 +67,8 @@ static void finish(struct request *request, int error, const void *data)
 	else if (!error)
 		reader_reply(reader, request->unique, 0, NULL, 0);
 	list_remove(&request->link);
+	counter_add(&reader->request_count, -1);
+	interrupt_forget(request);
 	if (request->buffer)
 		buffer_put(&reader->loop->buffers, request->buffer, request->buffer_size);
 	buffer_put(&reader->loop->buffers, request, sizeof(*request));
@@ -83,25 +103,67 @@ static void start(struct request *request);
 static void gap_zeroed(struct io *io, int error, const void *data)
 {
 	struct request *request = container_of(io, struct request, io);
-	struct fs *fs = request->reader->fs;
-	struct node *node = &fs->tree.nodes[INO_INDEX(request->ino)];
 
 	request->in_volume = false;
-	handle_gap_done(&fs->tree, &request->move, !error);
-	/* Dropping pages can wait on a stuck request, so that is left to another process. */
-	if (node->cache == CACHE_PAGE) {
-		node->stale_pages = true;
-		loop_post(fs->pool->control, &fs->changed);
-	}
+	handle_gap_done(&request->reader->fs->tree, &request->move, !error);
+	if (node_of(request)->cache == CACHE_PAGE)
+		drop_pages(request);
 	if (error)
 		finish(request, error, NULL);
 	else
 		start(request);
 }
 
+static void stop_waiting(struct request *request)
+{
+	volume_unhold(request->waits_on, request->reader->thread, request->buffer_size);
+	request->waits_on = NULL;
+}
+
 static void mark_retry(struct mail *mail)
 {
-	start(container_of(mail, struct request, move.retry));
+	struct request *request = container_of(mail, struct request, move.retry);
+
+	stop_waiting(request);
+	start(request);
+}
+
+static void pass_turn(struct request *request)
+{
+	if (request->move.has_waited)
+		handle_pass_turn(&request->reader->fs->tree, &request->move);
+	request->move.has_waited = false;
+}
+
+void request_abort(struct request *request)
+{
+	request->killed = true;
+	if (request->in_volume) {
+		volume_abort(&request->io);
+	} else if (handle_stop_waiting(&request->reader->fs->tree, &request->move)) {
+		stop_waiting(request);
+		finish(request, -EINTR, NULL);
+	}
+}
+
+static void zero_gap(struct request *request, struct volume *volume, uint64_t gap, bool deallocate)
+{
+	struct mark_move *move = &request->move;
+	/* A killed program may have left thousands of writes in line, each with a gap. */
+	bool killed = move->has_waited && caller_state(request->caller) == CALLER_KILLED;
+	struct io *io = prepare(request, volume, IO_ZERO);
+
+	move->has_waited = false;
+	io->offset = gap;
+	io->length = move->start - gap;
+	io->deallocate = deallocate;
+	io->spare = move->written;
+	io->done = gap_zeroed;
+	interrupt_watch(request);
+	if (killed)
+		gap_zeroed(io, -EINTR, NULL);
+	else
+		volume_submit(io, request->reader->thread);
 }
 
 /* Returns whether the request may go on now. If not, it has failed or starts again later. */
@@ -118,6 +180,7 @@ static bool pass_mark(struct request *request, struct volume *volume)
 	move->truncates = request->opcode == FUSE_SETATTR;
 	move->loop = request->reader->loop;
 	mail_init(&move->retry, mark_retry);
+	list_init(&move->link);
 
 	enum mark_result result = handle_move_mark(tree, move, &gap);
 	bool in_allocated_range = allocates && result == MARK_PASSED;
@@ -127,21 +190,15 @@ static bool pass_mark(struct request *request, struct volume *volume)
 		result = handle_move_mark(tree, move, &gap);
 	}
 	if (result == MARK_GAP) {
-		struct io *io = prepare(request, volume, IO_ZERO);
-
-		io->offset = gap;
-		io->length = move->start - gap;
-		io->deallocate = !in_allocated_range;
-		io->spare = move->written;
-		io->done = gap_zeroed;
-		volume_submit(io, request->reader->thread);
-	} else if (result == MARK_NO_ROOM) {
-		log_limited(&request->reader->errors,
-			    "%s/ns%u: a truncation failed: %u open descriptors have been truncated "
-			    "already",
-			    volume->target->name, volume->nsid, RECORD_MARKS);
-		finish(request, -ENFILE, NULL);
+		zero_gap(request, volume, gap, !in_allocated_range);
+	} else if (result == MARK_BUSY) {
+		request->waits_on = volume;
+		volume_hold(volume, request->reader->thread, request->buffer_size);
+	} else {
+		pass_turn(request);
 	}
+	if (result == MARK_NO_ROOM)
+		finish(request, -ENFILE, NULL);
 	return result == MARK_PASSED;
 }
 
@@ -183,7 +240,10 @@ static void start(struct request *request)
 	int error = volume ? clip_request(request, volume) : -ESHUTDOWN;
 	struct io *io = NULL;
 
+	if (!error && request->killed)
+		error = -EINTR;
 	if (error) {
+		pass_turn(request);
 		if (!volume && !reader->fs->handing_over)
 			log_limited(&reader->errors,
 				    "a request failed: its file is no longer served");
@@ -208,19 +268,22 @@ static void start(struct request *request)
 		finish(request, 0, NULL);
 }
 
-static bool admit(struct reader *reader, uint64_t ino)
+/* A request that comes again after a restart has been admitted once. */
+static bool admit(struct reader *reader, const struct fuse_in_header *message)
 {
-	if (reader_congestion(reader, ino) != PRESSURE_REFUSE)
+	if ((message->unique & RESEND_BIT) ||
+	    reader_congestion(reader, message->nodeid) != PRESSURE_REFUSE)
 		return true;
 
-	const struct volume *volume = tree_volume(&reader->fs->tree, ino);
+	const struct volume *volume = tree_volume(&reader->fs->tree, message->nodeid);
 
 	if (volume)
 		log_limited(&reader->errors,
 			    "%s/ns%u: a request failed: too much is waiting for this target (the "
-			    "caps are %u "
-			    "requests and max_waiting, %ju bytes)",
+			    "caps are %u requests, its present share of the mount's queue, %ju "
+			    "requests, and max_waiting, %ju bytes)",
 			    volume->target->name, volume->nsid, volume->target->max_requests,
+			    (uintmax_t)reader_share(reader),
 			    (uintmax_t)volume->target->max_waiting);
 	return false;
 }
@@ -252,6 +315,8 @@ static void decode(struct request *request, const struct fuse_in_header *message
 
 		request->offset = in->offset;
 		request->length = min_u64(in->size, TRANSFER_MAX);
+		request->flags = in->flags;
+		note_page_cache_use(request);
 	} else if (message->opcode == FUSE_WRITE) {
 		const struct fuse_write_in *in = body;
 
@@ -340,7 +405,7 @@ bool request_take(struct reader *reader, const struct fuse_in_header *message)
 
 	if (!is_ours(reader->fs, message))
 		return false;
-	if (!admit(reader, ino)) {
+	if (!admit(reader, message)) {
 		reader_reply(reader, message->unique, -EIO, NULL, 0);
 		return true;
 	}
@@ -356,7 +421,10 @@ bool request_take(struct reader *reader, const struct fuse_in_header *message)
 	request->unique = message->unique;
 	request->ino = message->nodeid;
 	request->opcode = message->opcode;
+	request->caller = message->pid;
+	list_init(&request->watched);
 	list_append(&reader->requests, &request->link);
+	counter_add(&reader->request_count, 1);
 	if (message->opcode == FUSE_OPEN) {
 		request_open_check(request, message);
 	} else {
@@ -366,16 +434,4 @@ bool request_take(struct reader *reader, const struct fuse_in_header *message)
 	if (reader_congestion(reader, ino) == PRESSURE_PAUSE)
 		reader_pause(reader, ino);
 	return true;
-}
-
-void request_interrupt(struct reader *reader, uint64_t unique)
-{
-	list_for_each(struct request, request, &reader->requests, link) {
-		if (request->unique != unique)
-			continue;
-		request->interrupted = true;
-		if (request->in_volume)
-			volume_cancel(&request->io);
-		return;
-	}
 }

@@ -1,12 +1,14 @@
 #include "export/fuse/tree.h"
 
 #include <errno.h>
+#include <isa-l/crc64.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 
 #include "base/text.h"
+#include "export/fuse/handle.h"
 #include "volume/target.h"
 
 #define NODES_SIZE (RECORD_NODES * sizeof(struct node))
@@ -19,28 +21,192 @@ int64_t tree_now(void)
 	return (int64_t)now.tv_sec * (int64_t)SEC + now.tv_nsec;
 }
 
-int tree_init(struct tree *tree, struct record *record)
+struct name_key {
+	uint64_t directory;
+	const char *name;
+	uint64_t ino;
+	uint32_t hash;
+};
+
+struct child_key {
+	uint64_t directory;
+	unsigned index;
+};
+
+static struct node *node_of_name(const struct search_node *by_name)
 {
+	struct node_name *name = container_of(by_name, struct node_name, by_name);
+
+	return container_of(name - name->link, struct node, names);
+}
+
+static uint32_t hash_of(uint64_t directory, const char *name)
+{
+	return (uint32_t)crc64_ecma_refl(directory, (const unsigned char *)name, strlen(name));
+}
+
+static struct name_key key_of(const struct search_node *by_name)
+{
+	const struct node_name *name = container_of(by_name, struct node_name, by_name);
+	const struct node *node = node_of_name(by_name);
+
+	return (struct name_key){.directory = name->link ? INO_BY_ID : node->saved->parent,
+				 .name = name->link ? node->links[name->link - 1]
+						    : node->saved->name,
+				 .ino = node->saved->ino + name->link,
+				 .hash = name->hash};
+}
+
+static int compare_name(const void *wanted, const struct search_node *by_name)
+{
+	const struct name_key *key = wanted;
+	uint32_t hash = container_of(by_name, struct node_name, by_name)->hash;
+
+	if (key->hash != hash)
+		return compare_u64(key->hash, hash);
+
+	struct name_key other = key_of(by_name);
+
+	if (key->directory != other.directory)
+		return compare_u64(key->directory, other.directory);
+
+	int order = strcmp(key->name, other.name);
+
+	return order ? order : compare_u64(key->ino, other.ino);
+}
+
+static int compare_child(const void *wanted, const struct search_node *by_parent)
+{
+	const struct child_key *key = wanted;
+	const struct saved_node *saved = container_of(by_parent, struct node, by_parent)->saved;
+
+	if (key->directory != saved->parent)
+		return compare_u64(key->directory, saved->parent);
+	return compare_u64(key->index, INO_INDEX(saved->ino));
+}
+
+/* Returns by_name if it is that name, else NULL. Several nodes can have one name. */
+static struct search_node *if_named(struct search_node *by_name, uint64_t directory,
+				    const char *name)
+{
+	if (!by_name)
+		return NULL;
+
+	struct name_key key = key_of(by_name);
+
+	return key.directory == directory && strcmp(key.name, name) == 0 ? by_name : NULL;
+}
+
+static struct search_node *first_named(const struct tree *tree, uint64_t directory,
+				       const char *name)
+{
+	struct name_key key = {directory, name, 0, hash_of(directory, name)};
+
+	return if_named(search_from(&tree->by_name, &key, compare_name), directory, name);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define for_each_named(item, tree, directory, name)                               \
+	for (struct search_node *item = first_named(tree, directory, name); item; \
+	     item = if_named(search_next(item), directory, name))
+// NOLINTEND(bugprone-macro-parentheses)
+
+uint64_t tree_find(const struct tree *tree, uint64_t directory, const char *name)
+{
+	for_each_named(by_name, tree, directory, name)
+		if (tree_is_listed(node_of_name(by_name)))
+			return key_of(by_name).ino;
+	return directory == INO_ROOT && strcmp(name, "by-id") == 0 ? INO_BY_ID : 0;
+}
+
+struct node *tree_child_from(const struct tree *tree, uint64_t directory, unsigned index)
+{
+	struct search_node *by_parent =
+		search_from(&tree->by_parent, &(struct child_key){directory, index}, compare_child);
+	struct node *node = by_parent ? container_of(by_parent, struct node, by_parent) : NULL;
+
+	return node && node->saved->parent == directory ? node : NULL;
+}
+
+static void index_name(struct tree *tree, struct node *node, unsigned link)
+{
+	struct node_name *name = &node->names[link];
+
+	name->link = link;
+
+	struct name_key key = key_of(&name->by_name);
+
+	key.hash = name->hash = hash_of(key.directory, key.name);
+	search_insert(&tree->by_name, &name->by_name, &key, compare_name);
+}
+
+static struct node *index_node(struct tree *tree, unsigned index)
+{
+	struct node *node = &tree->nodes[index];
+
+	node->saved = &tree->record->nodes[index];
+	node->link_count = 0;
+	list_init(&node->review);
+	index_name(tree, node, 0);
+	search_insert(&tree->by_parent, &node->by_parent,
+		      &(struct child_key){node->saved->parent, index}, compare_child);
+	return node;
+}
+
+static void unindex_node(struct tree *tree, struct node *node)
+{
+	for (unsigned link = 0; link <= node->link_count; link++)
+		search_remove(&tree->by_name, &node->names[link].by_name);
+	search_remove(&tree->by_parent, &node->by_parent);
+	list_remove(&node->review);
+}
+
+static void free_node(struct tree *tree, unsigned index)
+{
+	tree->record->nodes[index].ino = 0;
+	tree->free_nodes[tree->free_count++] = index;
+}
+
+int tree_init(struct tree *tree, struct state *state)
+{
+	*tree = (struct tree){.lock = PTHREAD_MUTEX_INITIALIZER,
+			      .record = record_open(state),
+			      .changed = tree_now()};
+	list_init(&tree->review);
+
+	struct handle_users *users = tree->record ? record_open_users(state) : NULL;
+
+	if (!users)
+		return -ENOMEM;
+
 	/* Never moved or freed while threads run, and only the pages in use cost memory. */
 	void *nodes = mmap(NULL, NODES_SIZE, PROT_READ | PROT_WRITE,
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-	if (nodes == MAP_FAILED)
-		return -errno;
-	*tree = (struct tree){.lock = PTHREAD_MUTEX_INITIALIZER,
-			      .record = record,
-			      .nodes = nodes,
-			      .changed = tree_now()};
-	list_init(&tree->mark_waiters);
-	tree->trackers = calloc(RECORD_MARKS, sizeof(*tree->trackers));
-	return tree->trackers ? 0 : -ENOMEM;
+	tree->nodes = nodes == MAP_FAILED ? NULL : nodes;
+	tree->free_nodes = calloc(RECORD_NODES, sizeof(*tree->free_nodes));
+	if (!tree->nodes || !tree->free_nodes || handles_init(tree, users) < 0) {
+		log_error("no memory for the table of files");
+		return -ENOMEM;
+	}
+	for (unsigned i = tree->record->node_limit; --i;) {
+		struct saved_node *saved = &tree->record->nodes[i];
+
+		saved->name[sizeof(saved->name) - 1] = '\0';
+		if (INO_INDEX(saved->ino) == i)
+			index_node(tree, i);
+		else
+			free_node(tree, i);
+	}
+	return 0;
 }
 
 void tree_destroy(struct tree *tree)
 {
 	if (tree->nodes)
 		munmap(tree->nodes, NODES_SIZE);
-	free(tree->trackers);
+	free(tree->free_nodes);
+	handles_destroy(tree);
 }
 
 struct volume *tree_volume(const struct tree *tree, uint64_t ino)
@@ -78,58 +244,52 @@ void tree_refresh_times(struct node *file)
 }
 
 /* Stores content in a free entry of the record, under a new inode number. */
-static struct saved_node *save(struct tree *tree, const struct saved_node *content)
+static struct node *save(struct tree *tree, const struct saved_node *content)
 {
 	struct record *record = tree->record;
-	unsigned index = 1;
 
-	while (index < record->node_limit && record->nodes[index].ino)
-		index++;
-	if (index == RECORD_NODES)
+	if (!tree->free_count && record->node_limit == RECORD_NODES)
 		return NULL;
-	record->node_limit = max_u64(record->node_limit, index + 1);
+
+	unsigned index =
+		tree->free_count ? tree->free_nodes[--tree->free_count] : record->node_limit++;
+
 	memcpy(&record->nodes[index], content, sizeof(*content));
 	record->nodes[index].ino = (++record->serial * RECORD_NODES + index) << 2;
-	return &record->nodes[index];
+	return index_node(tree, index);
 }
 
 /* The last daemon's node of the same name and, for a file, the same identity. */
-static struct saved_node *find_unclaimed(struct tree *tree, const struct saved_node *like)
+static struct node *find_unclaimed(struct tree *tree, const struct saved_node *like)
 {
 	size_t identity = like->kind == NODE_FILE ? offsetof(struct saved_file, now)
 						  : sizeof(struct saved_directory);
 
-	for (unsigned i = 1; i < tree->record->node_limit; i++) {
-		struct saved_node *saved = &tree->record->nodes[i];
+	for_each_named(by_name, tree, like->parent, like->name) {
+		struct node *node = node_of_name(by_name);
 
-		if (saved->ino && !tree->nodes[i].ino && saved->kind == like->kind &&
-		    saved->parent == like->parent &&
-		    strncmp(saved->name, like->name, sizeof(saved->name)) == 0 &&
-		    memcmp(saved->room, like->room, identity) == 0)
-			return saved;
+		if (!node->ino && node->saved->kind == like->kind &&
+		    memcmp(node->saved->room, like->room, identity) == 0)
+			return node;
 	}
 	return NULL;
 }
 
 static struct node *add(struct tree *tree, const struct saved_node *content, struct volume *volume)
 {
-	struct saved_node *saved = find_unclaimed(tree, content);
+	struct node *node = find_unclaimed(tree, content);
 
-	if (!saved)
-		saved = save(tree, content);
-	if (!saved)
+	if (!node)
+		node = save(tree, content);
+	if (!node)
 		return NULL;
-
-	struct node *node = &tree->nodes[INO_INDEX(saved->ino)];
-
-	node->saved = saved;
-	node->opens = node->link_count = 0;
+	node->opens = 0;
 	node->seen_write = 0;
 	node->closed = false;
 	node->guarded = false;
 	node->block_device = NULL;
 	node->volume = volume;
-	node->ino = saved->ino;
+	node->ino = node->saved->ino;
 	tree->changed = tree_now();
 	return node;
 }
@@ -178,6 +338,8 @@ struct node *tree_add_file(struct tree *tree, struct node *directory, struct vol
 	if (node) {
 		node->resize = (struct resize){0};
 		node->link_count = namespace_ids_names(&volume->ids, node->links);
+		for (unsigned link = 1; link <= node->link_count; link++)
+			index_name(tree, node, link);
 		update_file(node);
 	}
 	pthread_mutex_unlock(&tree->lock);
@@ -201,8 +363,9 @@ void tree_remove(struct tree *tree, struct node *node)
 		tree_refresh_times(node);
 		written_untrack_all(&volume->trackers);
 	}
+	unindex_node(tree, node);
 	if (!tree->handing_over)
-		node->saved->ino = 0;
+		free_node(tree, INO_INDEX(node->ino));
 	node->ino = 0;
 	node->volume = NULL;
 	tree->changed = tree_now();
@@ -219,23 +382,24 @@ bool tree_is_open(struct tree *tree, const struct node *file)
 	return open;
 }
 
+/* The directory's file after this one, or its first. */
+static struct node *next_file(const struct tree *tree, const struct node *directory,
+			      const struct node *file)
+{
+	return tree_child_from(tree, directory->ino, file ? (unsigned)(file - tree->nodes) + 1 : 0);
+}
+
 bool tree_close_if_unused(struct tree *tree, struct node *node)
 {
-	unsigned opens = 0;
-
 	pthread_mutex_lock(&tree->lock);
-	for (unsigned i = 1; i < tree->record->node_limit; i++) {
-		const struct node *other = &tree->nodes[i];
 
-		if (other->ino && (other == node || other->saved->parent == node->ino))
-			opens += other->opens;
-	}
-	for (unsigned i = 1; !opens && i < tree->record->node_limit; i++) {
-		struct node *other = &tree->nodes[i];
+	unsigned opens = node->opens;
 
-		if (other->ino && (other == node || other->saved->parent == node->ino))
-			other->closed = true;
-	}
+	for (struct node *file = NULL; !opens && (file = next_file(tree, node, file));)
+		opens = file->opens;
+	for (struct node *file = NULL; !opens && (file = next_file(tree, node, file));)
+		file->closed = true;
+	node->closed |= !opens;
 	pthread_mutex_unlock(&tree->lock);
 	return !opens;
 }
@@ -243,8 +407,33 @@ bool tree_close_if_unused(struct tree *tree, struct node *node)
 void tree_drop_unclaimed(struct tree *tree)
 {
 	pthread_mutex_lock(&tree->lock);
-	for (unsigned i = 1; i < tree->record->node_limit; i++)
-		if (!tree->nodes[i].ino)
-			tree->record->nodes[i].ino = 0;
+	for (unsigned i = 1; i < tree->record->node_limit; i++) {
+		if (tree->nodes[i].ino || !tree->record->nodes[i].ino)
+			continue;
+		unindex_node(tree, &tree->nodes[i]);
+		free_node(tree, i);
+	}
 	pthread_mutex_unlock(&tree->lock);
+}
+
+void tree_request_review(struct tree *tree, uint64_t ino)
+{
+	pthread_mutex_lock(&tree->lock);
+
+	struct node *file = tree_node(tree, ino);
+
+	if (file && file->volume && list_empty(&file->review))
+		list_append(&tree->review, &file->review);
+	pthread_mutex_unlock(&tree->lock);
+}
+
+struct node *tree_take_review(struct tree *tree)
+{
+	pthread_mutex_lock(&tree->lock);
+
+	struct node *file =
+		list_empty(&tree->review) ? NULL : list_take(&tree->review, struct node, review);
+
+	pthread_mutex_unlock(&tree->lock);
+	return file;
 }

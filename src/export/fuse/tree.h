@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 
+#include "base/search_tree.h"
 #include "export/fuse/record.h"
 
 #define INO_ROOT 1
@@ -26,11 +27,19 @@ struct resize {
 	uint64_t changes;      /* volume_changes at the time */
 };
 
+/* One of a node's names. Its place in the node's array is the two low bits of its inode number. */
+struct node_name {
+	struct search_node by_name;
+	uint32_t hash; /* of directory and name, so that a search seldom reads the record */
+	unsigned link;
+};
+
 struct node {
 	_Atomic uint64_t ino; /* 0 unless this daemon serves it */
 	_Atomic(struct volume *) volume;
 	atomic_bool guarded;     /* an open for writing must pass check_open */
 	atomic_bool stale_pages; /* it was zeroed behind the back of the kernel's page cache */
+	atomic_bool read_ahead;  /* the page cache has read from it since pages last went stale */
 	struct saved_node *saved;
 	_Atomic enum cache_mode cache;
 	unsigned opens;
@@ -38,6 +47,9 @@ struct node {
 	uint64_t seen_write; /* the volume's last write, as of the saved mtime */
 	char links[NODE_LINKS][IDS_TEXT_SIZE];
 	unsigned link_count;
+	struct node_name names[1 + NODE_LINKS];
+	struct search_node by_parent;
+	struct list review; /* on the tree's list of that name */
 	struct resize resize;
 	struct block_device *block_device; /* for loop_devices.c */
 };
@@ -48,11 +60,16 @@ struct tree {
 	struct node *nodes;
 	bool handing_over; /* handing over: removed nodes stay in the record */
 	int64_t changed;   /* the time that directories show */
-	struct list mark_waiters;
-	struct write_tracker *trackers; /* one for each of the record's sets; free if it has none */
+	/* These two also have the last daemon's nodes, until tree_drop_unclaimed. */
+	struct search_tree by_name;       /* by hash, directory, name and inode number */
+	struct search_tree by_parent;     /* by directory and index */
+	unsigned *free_nodes, free_count; /* indexes below the record's limit */
+	struct list review;               /* see tree_request_review */
+	struct handle_table *handles;     /* for handle.c */
 };
 
-int tree_init(struct tree *tree, struct record *record);
+/* Maps the record. Logs its own failure, after which tree_destroy is still due. */
+int tree_init(struct tree *tree, struct state *state);
 void tree_destroy(struct tree *tree);
 
 /* For I/O threads. The volume stays valid for this pass of the loop. NULL if it has gone. */
@@ -75,7 +92,16 @@ bool tree_close_if_unused(struct tree *tree, struct node *node);
 /* Frees the last daemon's nodes that no target or volume has taken over. */
 void tree_drop_unclaimed(struct tree *tree);
 
+/* From any thread: puts a file, unless it has gone, in line for tree_take_review. */
+void tree_request_review(struct tree *tree, uint64_t ino);
+/* NULL if no file is in line. */
+struct node *tree_take_review(struct tree *tree);
+
 /* The rest need the lock. */
+/* The inode number, or 0. Of two files with one identifier, the first has the link. */
+uint64_t tree_find(const struct tree *tree, uint64_t directory, const char *name);
+/* The directory's first node with at least that index, listed or not, or NULL. */
+struct node *tree_child_from(const struct tree *tree, uint64_t directory, unsigned index);
 struct node *tree_node(const struct tree *tree, uint64_t ino);
 bool tree_is_listed(const struct node *node);
 /* Brings a file's times up to date with its writes. */

@@ -1,0 +1,98 @@
+/*
+ * Signals to the callers of requests. Any signal ends a wait for an absent target. One that kills
+ * the caller also ends a long zeroing, and a wait for a fence, a range or a mark. Others must not:
+ * a program with a periodic timer would never finish.
+ */
+#include "export/fuse/caller.h"
+#include "export/fuse/request.h"
+
+#define WATCH_INTERVAL (50 * MSEC)
+#define WATCH_BATCH 64 /* each reads a file of /proc */
+
+static int compare_unique(const void *unique, const struct search_node *node)
+{
+	return compare_u64(*(const uint64_t *)unique,
+			   container_of(node, struct request, by_unique)->unique);
+}
+
+/* Interrupts are rare, so requests are indexed only now. Those not yet indexed are the newest. */
+static struct request *find(struct reader *reader, uint64_t unique)
+{
+	for (struct list *at = reader->requests.prev; at != &reader->requests; at = at->prev) {
+		struct request *request = container_of(at, struct request, link);
+
+		if (search_is_linked(&request->by_unique))
+			break;
+		search_insert(&reader->by_unique, &request->by_unique, &request->unique,
+			      compare_unique);
+	}
+
+	struct search_node *node = search_find(&reader->by_unique, &unique, compare_unique);
+
+	return node ? container_of(node, struct request, by_unique) : NULL;
+}
+
+void interrupt_watch(struct request *request)
+{
+	struct reader *reader = request->reader;
+
+	if (list_empty(&request->watched))
+		list_append(&reader->watched, &request->watched);
+	if (!timer_is_set(&reader->watch_timer))
+		timer_set(reader->loop, &reader->watch_timer, reader->loop->now + WATCH_INTERVAL);
+}
+
+void interrupt_forget(struct request *request)
+{
+	list_remove(&request->watched);
+	if (search_is_linked(&request->by_unique))
+		search_remove(&request->reader->by_unique, &request->by_unique);
+}
+
+void interrupt_request(struct reader *reader, uint64_t unique)
+{
+	struct request *request = find(reader, unique);
+
+	if (!request || request->opcode == FUSE_OPEN)
+		return;
+	request->interrupted = true;
+	interrupt_watch(request);
+	if (request->in_volume)
+		volume_cancel(&request->io);
+}
+
+static bool must_end(const struct request *request)
+{
+	if (request->interrupted && request->waits_on && volume_is_away(request->waits_on))
+		return true;
+
+	enum caller_state state = caller_state(request->caller);
+
+	return state == CALLER_KILLED || (state == CALLER_UNKNOWN && request->interrupted);
+}
+
+static void watch_expired(struct timer *timer)
+{
+	struct reader *reader = container_of(timer, struct reader, watch_timer);
+	struct list due;
+
+	list_init(&due);
+	for (unsigned i = 0; i < WATCH_BATCH && !list_empty(&reader->watched); i++)
+		list_append(&due, list_pop(&reader->watched));
+	while (!list_empty(&due)) {
+		struct request *request = list_take(&due, struct request, watched);
+
+		if (must_end(request))
+			request_abort(request);
+		else
+			interrupt_watch(request);
+	}
+	if (!list_empty(&reader->watched))
+		timer_set(reader->loop, timer, reader->loop->now + WATCH_INTERVAL);
+}
+
+void interrupt_init(struct reader *reader)
+{
+	list_init(&reader->watched);
+	timer_init(&reader->watch_timer, watch_expired);
+}

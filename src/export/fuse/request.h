@@ -1,0 +1,33 @@
+/* A request that may have to wait. It belongs to the thread that read it. */
+#pragma once
+
+#include "export/fuse/private.h"
+
+struct request {
+	struct list link;
+	struct reader *reader;
+	uint64_t unique, ino;
+	uint32_t opcode, flags;
+	uint32_t caller; /* a thread ID */
+	uint64_t offset, length;
+	uint8_t *buffer, *payload; /* the data of a write, or a message to pass on */
+	size_t buffer_size;
+	bool interrupted, killed, in_volume, marks;
+	struct volume *waits_on; /* while it waits for a mark: where it counts against the caps */
+	struct search_node by_unique;
+	struct list watched;
+	union {
+		struct mark_move move;
+		struct open_check check;
+	};
+	struct io io;
+};
+
+/* request.c. Ends the request with EINTR, as soon as none of its commands is out. */
+void request_abort(struct request *request);
+
+/* interrupt.c */
+/* Checks now and then whether the caller is being killed, and if so aborts the request. */
+void interrupt_watch(struct request *request);
+/* The request is about to be freed. */
+void interrupt_forget(struct request *request);
