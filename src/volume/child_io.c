@@ -114,13 +114,17 @@ static int split(struct child_io *child, const struct qpair *qpair)
 	}
 	if (child->step == STEP_REPAIR)
 		child->sending = min_u64(child->sending, zero_repair_length(child));
-	if (child->sending == child->count || child->step != STEP_BODY)
+	if (child->step != STEP_BODY)
 		return 0;
-	if (io->kind == IO_READ && !io->bounce) {
+	/* A relay would allocate such a buffer itself, where no cap counts it. */
+	if (io->kind == IO_READ && !io->bounce && (child->sending < child->count || qpair->owner)) {
 		io->bounce = buffer_get(&io->channel->loop->buffers, child->count << shift);
 		if (!io->bounce)
 			return -ENOMEM;
+		pressure_add_bytes(io, child->count << shift);
 	}
+	if (child->sending == child->count)
+		return 0;
 	/* A zeroing sends one command at a time until its method has succeeded once. */
 	if ((!clears(io) || io->changed) &&
 	    child_io_new(io, STEP_BODY, child->block + child->sending,

@@ -99,7 +99,7 @@ static void finish(struct io *io, const void *data)
 		stats_record(&own->stats, io->kind, io->length, channel->loop->now - io->started);
 	else if (io->error != -EINTR && io->error != -EOPNOTSUPP)
 		counter_add(&own->stats.errors, 1);
-	volume_unhold(volume, channel->thread, io->held);
+	volume_unhold(volume, channel->thread, io->charged);
 	if (bounce)
 		data = bounce;
 	if (io->kind == IO_READ && !io->error)
@@ -399,7 +399,8 @@ void volume_submit(struct io *io, unsigned thread)
 	io->started = channel->loop->now;
 	list_init(&io->link);
 	list_init(&io->queued);
-	volume_hold(volume, thread, io->held);
+	io->charged = io->held;
+	volume_hold(volume, thread, io->charged);
 	io->entry.range.start = io->offset >> shift;
 	io->entry.range.end = (io->offset + io->length + (1U << shift) - 1) >> shift;
 	if (io->kind == IO_FLUSH) {

@@ -65,6 +65,7 @@ struct io {
 	uint64_t started;
 	struct doubt doubt;
 	enum load_class load_class;
+	size_t charged; /* held, and the size of bounce */
 	bool fence_waiting, fence_counted;
 	struct byte_range segment; /* the bytes to modify now: all, or up to the next spared */
 	uint64_t verify_next, verify_end; /* deallocated blocks that are still to be read back */

@@ -35,10 +35,18 @@ void pressure_classify(struct io *io, enum load_class class)
 	if (class == io->load_class)
 		return;
 	if (io->load_class != LOAD_ALL)
-		count(&io->channel->load[io->load_class], -1, io->held);
+		count(&io->channel->load[io->load_class], -1, io->charged);
 	if (class != LOAD_ALL)
-		count(&io->channel->load[class], 1, io->held);
+		count(&io->channel->load[class], 1, io->charged);
 	io->load_class = class;
+}
+
+void pressure_add_bytes(struct io *io, size_t bytes)
+{
+	io->charged += bytes;
+	counter_add(&io->channel->load[LOAD_ALL].held_bytes, (int64_t)bytes);
+	if (io->load_class != LOAD_ALL)
+		counter_add(&io->channel->load[io->load_class].held_bytes, (int64_t)bytes);
 }
 
 static struct target_load load_of(const struct target *target, enum load_class class)

@@ -77,6 +77,8 @@ void channels_kick(struct target *target);
 
 /* pressure.c */
 void pressure_classify(struct io *io, enum load_class class);
+/* Counts more memory against max_waiting, until the I/O ends. */
+void pressure_add_bytes(struct io *io, size_t bytes);
 /* Lets the target have a whole pause at its next cap. */
 void pressure_reset(struct target *target);
 

@@ -27,7 +27,3 @@ replace_daemon() {
 		start_daemon
 	fi
 }
-
-need_resend() {
-	printf '%s\n' 6.9 "$(uname -r)" | sort -CV || skip "needs Linux 6.9"
-}

@@ -76,6 +76,15 @@ test_at_the_cap_reading_pauses_while_commands_complete() {
 	(($(ask get max-outstanding) <= 4 + THREADS)) || fail "reading did not pause"
 }
 
+test_reads_that_need_a_buffer_meet_the_cap() {
+	start_pair "max_waiting = 4194304;" --mdts 5 --io-delay 20000
+	fio --name reads --filename "$STUCK" --ioengine libaio --direct 1 --bs 1m --iodepth 24 \
+		--number_ios 24 --output reads.out
+	assert_prints $((24 * 8)) ask get reads
+	(($(ask get max-outstanding) <= 8 * (4 + THREADS))) || fail "reading did not pause"
+	assert_prints 0 status_of '.targets[0].load.bytes' stuck
+}
+
 test_at_the_cap_without_progress_the_newest_requests_fail() {
 	start_pair "max_waiting = 4194304;"
 	flood 1m 12

@@ -120,3 +120,5 @@ test_namespaces_beyond_the_limit_are_refused_by_name() {
 	wait_for serves_targets 63
 	wait_for prints $((63 * 1024)) count_entries "$MNT"/t* -name 'ns*'
 }
+# With a sanitizer it would take minutes.
+if is_sanitized; then unset -f test_namespaces_beyond_the_limit_are_refused_by_name; fi

@@ -46,7 +46,8 @@ static void review(struct task *task)
 	for (struct node *file;
 	     fuse->export.phase == EXPORT_RESUMED && (file = tree_take_review(tree));) {
 		loop_devices_update(fuse->loop_devices, file);
-		if (atomic_exchange(&file->stale_pages, false))
+		/* The pages of a file that nobody has open are dropped by the next open. */
+		if (atomic_exchange(&file->stale_pages, false) && tree_is_open(tree, file))
 			loop_devices_drop_pages(fuse->loop_devices, file);
 	}
 	/* Loop devices need their files until they are detached. */
@@ -147,8 +148,8 @@ static int add(struct export *export, struct volume *volume)
 	if (inherited && fs_continues(&fuse->fs))
 		loop_devices_inherit(fuse->loop_devices, file);
 	loop_devices_update(fuse->loop_devices, file);
-	/* Whether its loop device still has it open is known only once the mount has resumed. */
-	if (inherited && file->block_device)
+	/* Whether it is still open is known only once the mount has resumed. */
+	if (inherited && (file->block_device || file->stale_pages))
 		tree_request_review(&fuse->fs.tree, file->ino);
 	return 0;
 }

@@ -40,6 +40,7 @@ struct wanted_state {
 
 struct block_device {
 	struct list link;
+	struct list changed, queued; /* on the lists of those names */
 	struct loop_devices *all;
 	struct node *file; /* NULL once forgotten, while its helper lingers */
 	char path[sizeof(LINK_DIRECTORY) + LINK_NAME_SIZE];
@@ -61,15 +62,20 @@ struct loop_devices {
 	struct fs *fs;
 	struct loop *loop;
 	struct list devices;
+	struct list changed; /* since the last dispatch */
+	struct list queued;  /* for a helper */
+	unsigned running;
 	struct task dispatch;
 	struct child sweeper;
 	bool sweep_wanted, stopping, handing_over;
 	struct timer stop_timer;
 };
 
-static void schedule(struct loop_devices *all)
+static void schedule(struct block_device *device)
 {
-	loop_defer(all->loop, &all->dispatch);
+	if (list_empty(&device->changed))
+		list_append(&device->all->changed, &device->changed);
+	loop_defer(device->all->loop, &device->all->dispatch);
 }
 
 static void answer_all(struct list *waiting_opens, int error)
@@ -145,7 +151,8 @@ static void job_ended(struct child *child, int error)
 	enum job job = device->job;
 
 	device->job = JOB_NONE;
-	schedule(device->all);
+	device->all->running--;
+	schedule(device);
 	device->all->fs->events->files_changed(device->all->fs);
 	if (!device->file)
 		return;
@@ -167,7 +174,7 @@ static void job_ended(struct child *child, int error)
 
 static void helper_gone(struct child *child)
 {
-	schedule(container_of(child, struct block_device, child)->all);
+	schedule(container_of(child, struct block_device, child));
 }
 
 static void start_job(struct block_device *device, enum job job)
@@ -193,6 +200,7 @@ static void start_job(struct block_device *device, enum job job)
 	text_format(size, sizeof(size), "%" PRIu64, device->wanted_state.size);
 	text_format(block_size, sizeof(block_size), "%u", 1U << file->volume->block_shift);
 	device->job = job;
+	device->all->running++;
 	device->may_exist |= job == JOB_ATTACH;
 	if (job == JOB_CHECK)
 		list_splice(&device->checking, &device->waiting_opens);
@@ -237,6 +245,8 @@ static void device_free(struct block_device *device)
 	child_abandon(&device->child);
 	timer_cancel(&device->retry);
 	list_remove(&device->link);
+	list_remove(&device->changed);
+	list_remove(&device->queued);
 	free(device);
 }
 
@@ -244,28 +254,26 @@ static void dispatch(struct task *task)
 {
 	static const char *const sweep[] = {"sweep", NULL};
 	struct loop_devices *all = container_of(task, struct loop_devices, dispatch);
-	struct list started;
-	unsigned running = 0;
 
-	list_init(&started);
-	list_for_each(struct block_device, device, &all->devices, link)
-		running += device->job != JOB_NONE;
-	list_for_each(struct block_device, device, &all->devices, link) {
+	while (!list_empty(&all->changed)) {
+		struct block_device *device =
+			list_take(&all->changed, struct block_device, changed);
+
 		if (child_is_overdue(&device->child))
 			answer_all(&device->waiting_opens, -EBUSY);
 		if (device->child.pid)
 			continue;
-		if (!device->file) {
+		if (!device->file)
 			device_free(device);
-		} else if (running < MAX_HELPERS && job_due(device) != JOB_NONE) {
-			running++;
-			start_job(device, job_due(device));
-			list_remove(&device->link);
-			list_append(&started, &device->link);
-		}
+		else if (list_empty(&device->queued))
+			list_append(&all->queued, &device->queued);
 	}
-	/* Move the devices just served to the back, for fairness. */
-	list_splice(&all->devices, &started);
+	while (all->running < MAX_HELPERS && !list_empty(&all->queued)) {
+		struct block_device *device = list_take(&all->queued, struct block_device, queued);
+
+		if (job_due(device) != JOB_NONE)
+			start_job(device, job_due(device));
+	}
 	if (all->sweep_wanted && !all->sweeper.pid && !all->stopping) {
 		all->sweep_wanted = false;
 		child_start(&all->sweeper, sweep, HELPER_LIMIT);
@@ -274,7 +282,7 @@ static void dispatch(struct task *task)
 
 static void retry_expired(struct timer *timer)
 {
-	schedule(container_of(timer, struct block_device, retry)->all);
+	schedule(container_of(timer, struct block_device, retry));
 }
 
 static void name_path(char *path, size_t size, const struct node *file)
@@ -299,6 +307,8 @@ static struct block_device *device_for(struct loop_devices *all, struct node *fi
 	name_path(device->path, sizeof(device->path), file);
 	list_init(&device->waiting_opens);
 	list_init(&device->checking);
+	list_init(&device->changed);
+	list_init(&device->queued);
 	child_init(&device->child, all->loop, job_ended, helper_gone);
 	timer_init(&device->retry, retry_expired);
 	device->retry_delay = RETRY_FIRST;
@@ -313,8 +323,7 @@ void loop_devices_inherit(struct loop_devices *all, struct node *file)
 	struct stat status;
 
 	/* The last daemon may have ended between zeroing a gap and dropping its pages. */
-	if (file->cache == CACHE_PAGE)
-		loop_devices_drop_pages(all, file);
+	file->stale_pages = file->cache == CACHE_PAGE;
 	/* It may have attached a device, whatever the configuration says now. */
 	name_path(path, sizeof(path), file);
 	if (lstat(path, &status) == 0 && device_for(all, file))
@@ -355,7 +364,7 @@ void loop_devices_update(struct loop_devices *all, struct node *file)
 		set_wanted_state(device, wanted_state);
 	file->guarded = device->may_exist || wanted;
 	if (job_due(device) != JOB_NONE)
-		schedule(device->all);
+		schedule(device);
 }
 
 /* At a handover, this error leaves the request to the successor. */
@@ -377,7 +386,7 @@ void loop_devices_forget(struct loop_devices *all, struct node *file)
 	device->file = NULL;
 	file->block_device = NULL;
 	device->all->sweep_wanted |= device->may_exist;
-	schedule(device->all);
+	schedule(device);
 }
 
 void loop_devices_check_open(struct loop_devices *all, struct open_check *check)
@@ -392,7 +401,7 @@ void loop_devices_check_open(struct loop_devices *all, struct open_check *check)
 		fs_answer_open(check, 0);
 	} else {
 		list_append(&device->waiting_opens, &check->link);
-		schedule(all);
+		schedule(device);
 	}
 }
 
@@ -403,7 +412,7 @@ void loop_devices_drop_pages(struct loop_devices *all, struct node *file)
 	if (!device)
 		return;
 	device->stale_pages = true;
-	schedule(device->all);
+	schedule(device);
 }
 
 const char *loop_devices_name(const struct node *file)
@@ -453,9 +462,10 @@ void loop_devices_stop(struct loop_devices *all, bool hand_over)
 	timer_set(all->loop, &all->stop_timer, all->loop->now + STOP_LIMIT);
 	if (hand_over)
 		return;
-	list_for_each(struct block_device, device, &all->devices, link)
+	list_for_each(struct block_device, device, &all->devices, link) {
 		set_wanted_state(device, (struct wanted_state){0});
-	schedule(all);
+		schedule(device);
+	}
 }
 
 static void sweep_ended(struct child *child, int error)
@@ -466,7 +476,9 @@ static void sweep_ended(struct child *child, int error)
 
 static void sweeper_gone(struct child *child)
 {
-	schedule(container_of(child, struct loop_devices, sweeper));
+	struct loop_devices *all = container_of(child, struct loop_devices, sweeper);
+
+	loop_defer(all->loop, &all->dispatch);
 }
 
 int loop_devices_start(struct loop_devices **started, struct fs *fs)
@@ -480,12 +492,14 @@ int loop_devices_start(struct loop_devices **started, struct fs *fs)
 	all->fs = fs;
 	all->loop = fs->pool->control;
 	list_init(&all->devices);
+	list_init(&all->changed);
+	list_init(&all->queued);
 	task_init(&all->dispatch, dispatch);
 	child_init(&all->sweeper, all->loop, sweep_ended, sweeper_gone);
 	timer_init(&all->stop_timer, stop_expired);
 	all->sweep_wanted = access(LINK_DIRECTORY, W_OK) == 0;
 	*started = all;
-	schedule(all);
+	loop_defer(all->loop, &all->dispatch);
 	return 0;
 }
 
