@@ -2,6 +2,8 @@ noinst_PROGRAMS += tests/bench/ram-fuse
 tests_bench_ram_fuse_LDADD = $(DEPS_LIBS)
 
 EXTRA_DIST += \
+	tests/bench/growth.jq \
+	tests/bench/growth.sh \
 	tests/bench/holes.sh \
 	tests/bench/lab.sh \
 	tests/bench/measure.sh \

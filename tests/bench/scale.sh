@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # How the daemon grows with depth, targets and threads, over loopback TCP to the bundled target.
 
-SCALE_PARTS=(delay many deep threads)
+SCALE_PARTS=(delay many deep threads growth crash)
 
 # "In step with depth" is taken to mean within 10% of it.
 scale_delay() {
