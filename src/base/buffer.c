@@ -31,8 +31,8 @@
 static const struct {
 	unsigned size, reserve;
 } class_sizes[BUFFER_CLASSES] = {
-	{KIB, 256},    {4 * KIB, 64},  {16 * KIB, 8},
-	{64 * KIB, 4}, {256 * KIB, 2}, {BUFFER_MAX, HUGE_RESERVE / BUFFER_MAX},
+	{BUFFER_MIN, 256}, {4 * KIB, 64},  {16 * KIB, 8},
+	{64 * KIB, 4},     {256 * KIB, 2}, {BUFFER_MAX, HUGE_RESERVE / BUFFER_MAX},
 };
 
 static unsigned class_of(size_t size)

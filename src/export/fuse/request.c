@@ -15,7 +15,7 @@
 /* Larger writes keep the buffer that they were read into; smaller ones are cheaper to copy. */
 #define COPY_LIMIT (256 * KIB)
 
-_Static_assert(sizeof(struct request) <= KIB, "a request fits the smallest buffer");
+_Static_assert(sizeof(struct request) <= BUFFER_MIN, "a request fits the smallest buffer");
 
 static struct node *node_of(const struct request *request)
 {
