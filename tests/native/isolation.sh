@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # One target's trouble stays its own.
 
 # shellcheck source=tests/lib/observe.sh
@@ -214,7 +214,7 @@ test_a_crash_at_max_waiting_gives_no_error() {
 # A disk that takes hours to zero.
 start_huge() {
 	start_target --ram 16T --io-delay 20000
-	write_config "$(bundled_entry stuck "${1:-}")"
+	write_config "$(bundled_entry stuck)"
 	start_daemon
 }
 
