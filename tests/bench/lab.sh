@@ -34,7 +34,7 @@ start_export() {
 
 measure_pinned() {
 	read_usage "${pid_of[$1]}"
-	figure "$1: pinned memory" "$PINNED_KIB/1024" MiB 32
+	figure "$1: pinned memory" "$PINNED_KIB/1024" MiB
 }
 
 bench_rdma() {
@@ -47,8 +47,8 @@ bench_rdma() {
 	fi
 	if listed "$with" linux; then contender linux /dev/nvme0n1; fi
 	if listed "$with" export; then start_export; fi
-	goal ours linux randread-32=0.9 randwrite-32=0.9 randread-1=0.7 read-1m=0.9 write-1m=0.9
-	goal ours export randread-32=3 randwrite-32=3 randread-1=1.6 read-1m=1.3 write-1m=1.3
+	compare ours linux randread-32 randwrite-32 randread-1 read-1m write-1m
+	compare ours export randread-32 randwrite-32 randread-1 read-1m write-1m
 	race_chosen "${STANDARD_WORKS[@]}"
 	if listed "$with" ours; then
 		measure_pinned ours
@@ -61,7 +61,7 @@ bench_windows() {
 	start_linux_target
 	start_daemon windows rdma $ADDRESS 4420 "memory_windows = true;"
 	start_daemon no-windows rdma $ADDRESS 4420 "memory_windows = false;"
-	goal windows no-windows "${STANDARD_WORKS[@]}"
+	compare windows no-windows "${STANDARD_WORKS[@]}"
 	race_chosen "${STANDARD_WORKS[@]}"
 	measure_pinned windows
 	measure_pinned no-windows

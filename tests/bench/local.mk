@@ -13,4 +13,6 @@ EXTRA_DIST += \
 	tests/bench/report.jq \
 	tests/bench/restart.sh \
 	tests/bench/scale.sh \
+	tests/bench/socket.sh \
+	tests/bench/spdk.sh \
 	tests/bench/table.jq

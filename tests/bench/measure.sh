@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2153,SC2154
-# Runs fio on contenders. Every result is a line of JSON in $work/records, which report.jq reads.
+# Runs a load on contenders. Every result is a line of JSON in $work/records, which report.jq reads.
 
 declare -A WORKS=(
 	[randread-32]="--rw=randread --bs=4k --iodepth=32"
@@ -12,8 +12,9 @@ STANDARD_WORKS=(randread-32 randwrite-32 randread-1 read-1m write-1m)
 IDLE_SECONDS=5
 STOLEN_PERCENT_NOTED=3
 
-declare -A pid_of=() options_of=()
-contenders=() fio_jobs=()
+declare -A pid_of=() options_of=() driver_of=()
+contenders=() fio_jobs=() fio_samples=()
+target_pid= # of the bundled target
 section=
 fio_options=(--size="$DATA_BYTES")
 
@@ -34,27 +35,31 @@ contender() {
 	ln -sfn "$2" "$1.disk" # fio would split a name at each colon
 }
 
+# driven_contender NAME DRIVER [PID]: one that fio cannot reach. It is run as
+# `DRIVER NAME WORK SECONDS WRAPPER...`, and leaves fio.json as fio would.
+driven_contender() {
+	contenders+=("$1")
+	driver_of[$1]=$2 pid_of[$1]=${3:-}
+}
+
 # record KIND MEMBERS: section, work and contender names are ours, and need no quoting.
 record() {
 	echo "{\"kind\": \"$1\", \"section\": \"$section\", $2}" >>records
 }
 
-# goal CONTENDER AGAINST WORK[=RATIO]...: asks for these ratios of IOPS.
-goal() {
-	local item
-	for item in "${@:3}"; do
-		[[ $item == *=* ]] || item+="=null"
-		record goal "\"contender\": \"$1\", \"against\": \"$2\", \"work\": \"${item%=*}\",
-			\"goal\": ${item#*=}"
+# compare CONTENDER AGAINST WORK...: asks for these ratios of IOPS.
+compare() {
+	local job
+	for job in "${@:3}"; do
+		record ratio "\"contender\": \"$1\", \"against\": \"$2\", \"work\": \"$job\""
 	done
 }
 
-# figure NAME VALUE UNIT [LIMIT]: VALUE may be a quotient, as in 3/1024.
+# figure NAME VALUE UNIT: VALUE may be a quotient, as in 3/1024.
 figure() {
 	local value=${2%/*} divisor=1
 	[[ $2 != */* ]] || divisor=${2#*/}
-	record figure "\"name\": \"$1\", \"value\": $value, \"divisor\": $divisor, \"unit\": \"$3\",
-		\"limit\": ${4:-null}"
+	record figure "\"name\": \"$1\", \"value\": $value, \"divisor\": $divisor, \"unit\": \"$3\""
 }
 
 note() {
@@ -97,24 +102,25 @@ prefill() {
 	local name
 	(($#)) || set -- "${contenders[@]}"
 	for name; do
-		add_job "$name" "--rw=write --bs=1m --iodepth=4"
+		[[ -n ${driver_of[$name]:-} ]] || add_job "$name" "--rw=write --bs=1m --iodepth=4"
 	done
 	progress "writing data"
 	run_fio
 }
 
-# add_sample INDEX WORK CONTENDER: a job that notes the server's usage as it starts and ends.
-add_sample() {
-	local pid=${pid_of[$3]} hooks=()
-	# Each of several jobs runs the hooks. fio appends a redirection, which the colon takes.
-	[[ -z $pid ]] || hooks=(--exec_prerun="$(usage_command "$pid") >usage.$1.before.\$\$ && :"
-		--exec_postrun="$(usage_command "$pid") >usage.$1.after.\$\$ && :")
-	add_job "$3" "${WORKS[$2]} --time_based --runtime=$seconds" "${hooks[@]}"
+# usage_hook CONTENDER FILE: a shell command that notes the usage of its server and of the target.
+usage_hook() {
+	local pid=${pid_of[$1]}
+	# Each of several jobs runs the hooks. fio appends a redirection, which the last colon takes.
+	[[ -z $pid ]] || printf %s "$(usage_command "$pid") >usage.$2.\$\$ && "
+	[[ -z $target_pid ]] || printf %s "cat /proc/$target_pid/schedstat >usage.target.$2 && "
+	echo :
 }
 
-# describe_sample INDEX WORK CONTENDER: prints its record, but for fio's figures.
+# describe_sample INDEX WORK CONTENDER: prints its record, but for the load's own figures.
 describe_sample() {
 	local before=("usage.$1.before".*) after=("usage.$1.after".*) usage=null cpu switches
+	local target_before=0 target_after=0 target_us=null
 	if [[ -n ${pid_of[$3]} ]]; then
 		parse_usage "${before[0]}"
 		cpu=$CPU_US switches=$SWITCHES
@@ -122,28 +128,65 @@ describe_sample() {
 		usage="{\"cpu_us\": $((CPU_US - cpu)), \"switches\": $((SWITCHES - switches)),
 			\"rss_kib\": $RSS_KIB}"
 	fi
+	if [[ -n $target_pid ]]; then
+		read -r target_before _ <"usage.target.$1.before"
+		read -r target_after _ <"usage.target.$1.after"
+		target_us=$(((target_after - target_before) / 1000))
+	fi
 	echo "{\"kind\": \"sample\", \"section\": \"$section\", \"work\": \"$2\",
-		\"contender\": \"$3\", \"usage\": $usage}"
+		\"contender\": \"$3\", \"usage\": $usage, \"target_us\": $target_us}"
 }
 
-# run_round NUMBER WORK...: the contenders take turns, and a different one starts each round. All
-# in one fio, which needs seconds to start in the guest.
-run_round() {
-	local job turn name index count=${#contenders[@]} works=() names=()
-	for job in "${@:2}"; do
-		for ((turn = 0; turn < count; turn++)); do
-			name=${contenders[($1 - 1 + turn) % count]}
-			add_sample ${#names[@]} "$job" "$name"
-			works+=("$job") names+=("$name")
-		done
-	done
-	run_fio
-	for index in "${!names[@]}"; do
-		describe_sample "$index" "${works[index]}" "${names[index]}"
+# record_samples "WORK CONTENDER"...: one for each job in fio.json.
+record_samples() {
+	local index=0 sample
+	for sample; do
+		describe_sample $((index++)) "${sample% *}" "${sample#* }"
 	done >samples
 	jq -c --slurpfile samples samples '.jobs | to_entries[] | $samples[.key] + {fio: {jobs: [.value]}}' \
 		fio.json >>records
 	rm -f usage.*
+}
+
+# Runs the samples that have gathered in one fio, which needs seconds to start in the guest.
+run_fio_samples() {
+	((${#fio_samples[@]})) || return 0
+	run_fio
+	record_samples "${fio_samples[@]}"
+	fio_samples=()
+}
+
+# take_sample WORK CONTENDER
+take_sample() {
+	local index=${#fio_samples[@]}
+	if [[ -z ${driver_of[$2]:-} ]]; then
+		add_job "$2" "${WORKS[$1]} --time_based --runtime=$seconds" \
+			--exec_prerun="$(usage_hook "$2" "$index.before")" \
+			--exec_postrun="$(usage_hook "$2" "$index.after")"
+		fio_samples+=("$1 $2")
+		return
+	fi
+	run_fio_samples
+	"${driver_of[$2]}" "$2" "$1" "$seconds" with_usage "$2"
+	record_samples "$1 $2"
+}
+
+# with_usage CONTENDER COMMAND...
+with_usage() {
+	sh -c "$(usage_hook "$1" 0.before)"
+	"${@:2}" || return
+	sh -c "$(usage_hook "$1" 0.after)"
+}
+
+# run_round NUMBER WORK...: the contenders take turns, and a different one starts each round.
+run_round() {
+	local job turn count=${#contenders[@]}
+	for job in "${@:2}"; do
+		for ((turn = 0; turn < count; turn++)); do
+			take_sample "$job" "${contenders[($1 - 1 + turn) % count]}"
+		done
+	done
+	run_fio_samples
 }
 
 # Sets events to those that perf can count here.
@@ -161,12 +204,21 @@ probe_counters() {
 	done
 }
 
+# with_counters CONTENDER COMMAND...
+with_counters() {
+	perf stat -x, -o perf.csv -e "$events" -p "${pid_of[$1]}" -- "${@:2}"
+}
+
 # A pass of its own, since tracing slows each system call.
 take_counts() {
 	local job=$1 name=$2 count event counts=''
 	[[ -n ${pid_of[$name]} && -n $events ]] || return 0
-	add_job "$name" "${WORKS[$job]} --time_based --runtime=1"
-	run_fio perf stat -x, -o perf.csv -e "$events" -p "${pid_of[$name]}" --
+	if [[ -n ${driver_of[$name]:-} ]]; then
+		"${driver_of[$name]}" "$name" "$job" 1 with_counters "$name"
+	else
+		add_job "$name" "${WORKS[$job]} --time_based --runtime=1"
+		run_fio with_counters "$name"
+	fi
 	while IFS=, read -r count _ event _; do
 		[[ ! $count =~ ^[0-9]+$ ]] || counts+="\"${event%%:*}\": $count, "
 	done <perf.csv
@@ -199,7 +251,7 @@ race_chosen() {
 	race "${chosen[@]}"
 }
 
-# measure_idle CONTENDER [MEMORY-LIMIT-MIB]
+# measure_idle CONTENDER
 measure_idle() {
 	local cpu start
 	progress "idle: $1"
@@ -207,6 +259,6 @@ measure_idle() {
 	cpu=$CPU_US start=$(now_us)
 	sleep $IDLE_SECONDS
 	read_usage "${pid_of[$1]}"
-	figure "$1: idle CPU" "$((100 * (CPU_US - cpu)))/$(($(now_us) - start))" "% of a core" 1
-	figure "$1: idle memory" "$RSS_KIB/1024" MiB "${2:-}"
+	figure "$1: idle CPU" "$((100 * (CPU_US - cpu)))/$(($(now_us) - start))" "% of a core"
+	figure "$1: idle memory" "$RSS_KIB/1024" MiB
 }

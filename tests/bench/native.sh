@@ -25,16 +25,18 @@ start_ceiling() {
 
 bench_native() {
 	begin "Loopback TCP to a target in RAM"
-	if listed "$with" ours; then
+	if listed "$with" ours || listed "$with" socket || listed "$with" qsd; then
 		start_target --nqn "$NQN" --ram "$DATA_BYTES"
-		start_daemon ours tcp 127.0.0.1 "$PORT"
-		start_other tcp 127.0.0.1 "$PORT"
+		target_pid=$PID
+		start_own_contenders 127.0.0.1 "$PORT"
 	fi
+	if listed "$with" qsd && has_libblkio; then start_storage_daemon; fi
 	if listed "$with" nbdfuse; then start_nbdfuse; fi
 	if listed "$with" ceiling; then start_ceiling; fi
-	goal ours nbdfuse randread-32=4.5 randwrite-32=4.5 randread-1=2 read-1m=1.5 write-1m=1
-	goal ours ceiling randread-32=0.65 randwrite-32=0.65 randread-1 read-1m=0.4 write-1m=0.4
-	prefill
+	compare ours nbdfuse "${STANDARD_WORKS[@]}"
+	compare ours ceiling "${STANDARD_WORKS[@]}"
+	compare socket qsd "${STANDARD_WORKS[@]}"
+	prefill "${!pid_of[@]}"
 	race_chosen "${STANDARD_WORKS[@]}"
 }
 

@@ -87,7 +87,7 @@ start_daemon() {
 start_other() {
 	[[ -n $against ]] || return 0
 	build=$against settings='' start_daemon other "$@"
-	goal ours other "${STANDARD_WORKS[@]}"
+	compare ours other "${STANDARD_WORKS[@]}"
 }
 
 # usage_command PID: a shell command that prints what parse_usage reads.

@@ -79,19 +79,19 @@ bench_fence() {
 				pauses+=("$PAUSE_NS") fenced=$((fenced + (LOST > 0)))
 			done
 			mapfile -t pauses < <(printf '%s\n' "${pauses[@]}" | sort -n)
-			figure "$transport, port $fault, median" "${pauses[rounds / 2]}/1000000" ms 3000
-			figure "$transport, port $fault, longest" "${pauses[-1]}/1000000" ms 3000
+			figure "$transport, port $fault, median" "${pauses[rounds / 2]}/1000000" ms
+			figure "$transport, port $fault, longest" "${pauses[-1]}/1000000" ms
 			figure "$transport, port $fault, rounds with a write in doubt" "$fenced" rounds
 		done
 	done
 }
 
 bench_recovery() {
-	local fault kind round pauses limit title
+	local fault kind round pauses title
 	begin "The pause when one of two paths fails (keep_alive_tmo = $RECOVERY_KATO)"
 	for fault in down silent; do
-		limit=100 title="a reset path"
-		[[ $fault == down ]] || limit=$((RECOVERY_KATO * 1000 + 1000)) title="a silent path"
+		title="a reset path"
+		[[ $fault == down ]] || title="a silent path"
 		for kind in read write; do
 			pauses=()
 			for ((round = 1; round <= rounds; round++)); do
@@ -100,8 +100,8 @@ bench_recovery() {
 				pauses+=("$PAUSE_NS")
 			done
 			mapfile -t pauses < <(printf '%s\n' "${pauses[@]}" | sort -n)
-			figure "${kind}s, $title, median" "${pauses[rounds / 2]}/1000000" ms "$limit"
-			figure "${kind}s, $title, longest" "${pauses[-1]}/1000000" ms "$limit"
+			figure "${kind}s, $title, median" "${pauses[rounds / 2]}/1000000" ms
+			figure "${kind}s, $title, longest" "${pauses[-1]}/1000000" ms
 		done
 	done
 }

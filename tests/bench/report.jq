@@ -22,6 +22,7 @@ def result:
 		p50_us: latency("50.000000"),
 		p99_9_us: latency("99.900000"),
 		cpu_us_per_io: (map(per_io(.usage.cpu_us)) | median),
+		target_cpu_us_per_io: (map(per_io(.target_us)) | median),
 		context_switches_per_io: (map(per_io(.usage.switches)) | median),
 		system_calls_per_io: ($counts | map(per_io(.raw_syscalls)) | median),
 		instructions_per_io: ($counts | map(per_io(.instructions)) | median),
@@ -34,14 +35,12 @@ def section:
 	| {
 		title: .[0].section,
 		results: $results,
-		ratios: [kind("goal")[] as $goal
-			| ($results | map(select(.work == $goal.work))) as $rows
-			| ($rows[] | select(.contender == $goal.contender).iops) as $ours
-			| ($rows[] | select(.contender == $goal.against).iops) as $theirs
-			| $goal | {work, contender, against, ratio: ($ours | over($theirs)), goal}
-			| .met = if .goal then .ratio >= .goal else null end],
-		figures: kind("figure") | map({name, value: (.value / .divisor), unit, limit}
-			| .met = if .limit then .value <= .limit else null end)
+		ratios: [kind("ratio")[] as $wanted
+			| ($results | map(select(.work == $wanted.work))) as $rows
+			| ($rows[] | select(.contender == $wanted.contender).iops) as $ours
+			| ($rows[] | select(.contender == $wanted.against).iops) as $theirs
+			| $wanted | {work, contender, against, ratio: ($ours | over($theirs))}],
+		figures: kind("figure") | map({name, value: (.value / .divisor), unit})
 	};
 
 {

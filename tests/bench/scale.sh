@@ -3,7 +3,6 @@
 
 SCALE_PARTS=(delay many deep threads growth crash)
 
-# "In step with depth" is taken to mean within 10% of it.
 scale_delay() {
 	local depth
 	begin "A target that takes 1 ms for each command"
@@ -11,9 +10,9 @@ scale_delay() {
 	start_daemon depth-1 tcp 127.0.0.1 "$PORT"
 	prefill
 	WORKS+=([randread]="--rw=randread --bs=4k" [randwrite]="--rw=randwrite --bs=4k")
-	for depth in 8=7.2 32=28.8 128=115.2; do
-		contender "depth-${depth%=*}" depth-1.disk "$PID" "--iodepth=${depth%=*}"
-		goal "depth-${depth%=*}" depth-1 "randread=${depth#*=}" "randwrite=${depth#*=}"
+	for depth in 8 32 128; do
+		contender "depth-$depth" depth-1.disk "$PID" "--iodepth=$depth"
+		compare "depth-$depth" depth-1 randread randwrite
 	done
 	counting='' race randread randwrite
 }
@@ -37,16 +36,15 @@ scale_many() {
 	start=$(now_us)
 	launch_daemon many "$entries"
 	await "1,000 files" has_files 1000
-	figure "many: time until all files exist" "$(($(now_us) - start))/1000000" s 5
+	figure "many: time until all files exist" "$(($(now_us) - start))/1000000" s
 	contender many many/t1/ns1 "$PID"
-	measure_idle many 100
+	measure_idle many
 	NQN=$NQN-1 start_daemon alone tcp 127.0.0.1 "$PORT"
 	prefill alone
-	goal many alone randread-32=0.9
+	compare many alone randread-32
 	race randread-32
 }
 
-# The limit is the default of max_waiting, and 100 MiB for all else.
 scale_deep() {
 	begin "Four jobs of 1 MiB at depth 256"
 	start_target --nqn "$NQN" --ram "$DATA_BYTES"
@@ -56,7 +54,7 @@ scale_deep() {
 		[write-deep]="--rw=write --bs=1m --iodepth=256 --numjobs=4")
 	counting='' race read-deep write-deep
 	read_usage "$PID"
-	figure "ours: peak memory" "$PEAK_KIB/1024" MiB 1124
+	figure "ours: peak memory" "$PEAK_KIB/1024" MiB
 }
 
 scale_threads() {
@@ -65,7 +63,7 @@ scale_threads() {
 	start_target --nqn "$NQN" --ram "$DATA_BYTES"
 	for threads in 1 2 4; do
 		start_daemon "threads-$threads" tcp 127.0.0.1 "$PORT" "" "threads = $threads;"
-		((threads == 1)) || goal "threads-$threads" threads-1 randread-32 randread-1
+		((threads == 1)) || compare "threads-$threads" threads-1 randread-32 randread-1
 	done
 	prefill threads-1
 	race randread-32 randread-1

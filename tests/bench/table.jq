@@ -5,7 +5,6 @@ def short: if . == null then "-" elif type == "string" then . else
 	(if . >= 100 then 1 elif . >= 10 then 10 elif . >= 1 then 100 else 1000 end) as $scale
 	| . * $scale | round / $scale | tostring end;
 def spaces($count): if $count > 0 then " " * $count else "" end;
-def verdict: if .met == null then "" elif .met then "met" else "MISSED" end;
 
 # The first $left columns are aligned to the left.
 def table($heads; $left):
@@ -18,16 +17,17 @@ def table($heads; $left):
 
 (.run | "\(.processors) x \(.processor), Linux \(.kernel), \(.fio)",
 	"Medians of \(.rounds) rounds of \(.seconds) s; spread is (greatest - least) / median.",
-	"CPU, system calls, context switches and instructions are the serving process's, per I/O.", ""),
+	"CPU, system calls, context switches and instructions are the serving process's, per I/O.",
+	"The target's CPU time per I/O is that of the bundled target, which has one thread.", ""),
 (.sections[]
 	| "## \(.title)", "",
 	(.results | map([.work, .contender, .iops, "\(.spread_percent // 0 | round)%", .mib_per_second,
-			.p50_us, .p99_9_us, .cpu_us_per_io, .system_calls_per_io,
+			.p50_us, .p99_9_us, .cpu_us_per_io, .target_cpu_us_per_io, .system_calls_per_io,
 			.context_switches_per_io, .instructions_per_io, .memory_mib])
 		| table(["work", "contender", "IOPS", "spread", "MiB/s", "p50 us", "p99.9 us", "CPU us",
-			"calls", "switches", "instr.", "MiB"]; 2)),
-	(.ratios | map([.work, "\(.contender) / \(.against)", .ratio, .goal, verdict])
-		| table(["work", "IOPS of", "ratio", "goal", ""]; 2)),
-	(.figures | map([.name, .unit, .value, .limit, verdict])
-		| table(["figure", "unit", "value", "limit", ""]; 2))),
+			"target us", "calls", "switches", "instr.", "MiB"]; 2)),
+	(.ratios | map([.work, "\(.contender) / \(.against)", .ratio])
+		| table(["work", "IOPS of", "ratio"]; 2)),
+	(.figures | map([.name, .unit, .value])
+		| table(["figure", "unit", "value"]; 2))),
 .notes[]

@@ -62,3 +62,21 @@ test_time_that_a_hypervisor_took_is_noted() {
 	assert_prints "The hypervisor took 25% of the processors' time, which distorts the ratios." \
 		jq -r .text records
 }
+
+test_the_sockets_are_measured() {
+	blkio-load || skip "needs libblkio"
+	bench --with socket,qsd --only randread-1 >report
+	assert_prints "socket/qsd" jq -r '.sections[0].ratios[] | select(.ratio > 0) |
+		"\(.contender)/\(.against)"' report
+}
+
+test_another_target_is_only_read_beside_spdk() {
+	start_target --ram 8M
+	printf '%s\n' '#!/bin/sh' 'echo "$@" >>'"$SCRATCH/calls" 'echo "Total : 1000.00 3.91 1 1 1"' >perf
+	chmod +x perf
+	assert_fails "cannot be" bench --spdk perf --target "127.0.0.1:$TARGET_PORT" --only write-1m
+	bench --spdk perf --target "127.0.0.1:$TARGET_PORT" --with ours,spdk >report
+	assert_prints 0 ask get writes
+	assert_prints 3 grep -c -- "read -o .*trsvcid:$TARGET_PORT subnqn:$NQN" calls
+	not grep write calls
+}
