@@ -172,7 +172,8 @@ bool rings_synchronize(struct vhost_client *client, void (*done)(struct thread_i
 
 	for (struct client_ring *ring = client->rings; resumed && ring < end && !client->end;
 	     ring++) {
-		bool wanted = ring->kick >= 0 && is_enabled(client, ring);
+		bool wanted = ring->kick >= 0 && is_enabled(client, ring) &&
+			      ring != client->stopping_ring;
 		const char *fault = wanted && !ring->running ? new_queue(client, ring) : NULL;
 
 		if (fault)
