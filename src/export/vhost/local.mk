@@ -20,3 +20,15 @@ libnvmf_a_SOURCES += \
 	src/export/vhost/vring.h \
 	src/export/vhost/write_log.c \
 	src/export/vhost/write_log.h
+
+check_PROGRAMS += tests/fuzz/vhost-messages
+TESTS += tests/fuzz/vhost-messages
+tests_fuzz_vhost_messages_SOURCES = tests/fuzz/vhost-messages.c tests/fuzz/vhost-rig.h tests/fuzz/replay.c
+tests_fuzz_vhost_messages_CPPFLAGS = $(AM_CPPFLAGS) -DCORPUS='"$(srcdir)/tests/fuzz/corpus/vhost-messages"'
+EXTRA_DIST += tests/fuzz/corpus/vhost-messages
+
+check_PROGRAMS += tests/fuzz/vhost-ring
+TESTS += tests/fuzz/vhost-ring
+tests_fuzz_vhost_ring_SOURCES = tests/fuzz/vhost-ring.c tests/fuzz/vhost-rig.h tests/fuzz/replay.c
+tests_fuzz_vhost_ring_CPPFLAGS = $(AM_CPPFLAGS) -DCORPUS='"$(srcdir)/tests/fuzz/corpus/vhost-ring"'
+EXTRA_DIST += tests/fuzz/corpus/vhost-ring
