@@ -27,7 +27,7 @@ test_queues_are_spread_over_the_threads() {
 }
 
 test_each_intent_becomes_its_command() {
-	start_socket
+	start_socket 'fua = "trust";'
 	client_does "ok ok" write 0 4096 1 flush
 	assert_prints 1 ask get flushes
 	assert_prints 0 ask get fua
