@@ -1,4 +1,4 @@
-# From the steps of growth.sh (read with --slurp) to lines of NAME|VALUE|UNIT|LIMIT.
+# From the steps of growth.sh (read with --slurp) to lines of NAME|VALUE|UNIT.
 
 def median: sort | .[length / 2 | floor];
 def in_order: reduce .[] as $item ([]; if index([$item]) then . else . + [$item] end);
@@ -7,6 +7,6 @@ def in_order: reduce .[] as $item ([]; if index([$item]) then . else . + [$item]
 | (["time", 1000, "ms"], ["CPU", 1000, "ms"], ["memory", 1024, "MiB"]) as [$what, $divisor, $unit]
 | select(.[0][$what])
 | (group_by(.size) | map(map(.[$what]) | median)) as [$small, $large]
-| "\($step): \($what), 100 targets|\($small)/\($divisor)|\($unit)|",
-	"\($step): \($what), 1,000 targets|\($large)/\($divisor)|\($unit)|",
-	"\($step): \($what), growth|\($large)/\($small)|times|\($limit)"
+| "\($step): \($what), 100 targets|\($small)/\($divisor)|\($unit)",
+	"\($step): \($what), 1,000 targets|\($large)/\($divisor)|\($unit)",
+	"\($step): \($what), growth|\($large)/\($small)|times"

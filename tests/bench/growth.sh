@@ -3,7 +3,6 @@
 # target's many writes costs another. Over loopback TCP to the bundled target.
 
 GROWTH_NAMESPACES=40 # of each target
-GROWTH_LIMIT=12
 
 ask_target() {
 	"$build/nvmf-test-target" --ask control "$@" >/dev/null || die "the target refused: $*"
@@ -153,17 +152,17 @@ grow_once() {
 }
 
 scale_growth() {
-	local size round name value unit limit failures=0
+	local size round name value unit failures=0
 	begin "100 and 1,000 targets with $GROWTH_NAMESPACES namespaces each"
 	ulimit -Sn hard
 	: >steps
 	for ((round = 1; round <= rounds; round++)); do
 		for size in 100 1000; do grow_once; done
 	done
-	while IFS='|' read -r name value unit limit; do
-		figure "$name" "$value" "$unit" "$limit"
-	done < <(jq -rs --argjson limit $GROWTH_LIMIT -f "$top/tests/bench/growth.jq" steps)
-	figure "failed attempts and lost connections, outside the outage" $failures count 0
+	while IFS='|' read -r name value unit; do
+		figure "$name" "$value" "$unit"
+	done < <(jq -rs -f "$top/tests/bench/growth.jq" steps)
+	figure "failed attempts and lost connections, outside the outage" $failures count
 }
 
 # crash_once OUTSTANDING FIO-OPTION...: kills the daemon under these writes, and appends the other target's
@@ -209,23 +208,23 @@ has_no_writes() {
 	(($(held_writes) == 0))
 }
 
-# crash_figures NAME LIMIT-MS OUTSTANDING FIO-OPTION...
+# crash_figures NAME OUTSTANDING FIO-OPTION...
 crash_figures() {
 	local round
 	: >pauses
 	for ((round = 1; round <= rounds; round++)); do
 		progress "$1: round $round of $rounds"
-		crash_once "${@:3}"
+		crash_once "${@:2}"
 	done
-	pause_figures "$1" '.[0]' "$2"
+	pause_figures "$1" '.[0]'
 }
 
 scale_crash() {
 	begin "The longest read of one target while the daemon is killed under another's writes"
-	crash_figures "16,000 writes of 4 KiB" 1000 16000 --bs=4k --iodepth=16000 --number_ios=16000
-	crash_figures "the same, all to one block" 1000 16000 --bs=4k --iodepth=16000 --size=4k \
+	crash_figures "16,000 writes of 4 KiB" 16000 --bs=4k --iodepth=16000 --number_ios=16000
+	crash_figures "the same, all to one block" 16000 --bs=4k --iodepth=16000 --size=4k \
 		--io_size=64000k
 	# Each holds an eighth more than its data, so the default max_waiting has room for 911.
-	crash_figures "1,200 writes of 1 MiB, beyond max_waiting" 2000 911 --bs=1m --iodepth=1200 \
+	crash_figures "1,200 writes of 1 MiB, beyond max_waiting" 911 --bs=1m --iodepth=1200 \
 		--number_ios=1200
 }

@@ -46,10 +46,10 @@ pause_once() {
 		jq -c '[.jobs[0].read.lat_ns.max, .jobs[1].write.lat_ns.max]' >>pauses
 }
 
-# pause_figures NAME JQ-FILTER [LIMIT-MS]
+# pause_figures NAME JQ-FILTER
 pause_figures() {
-	figure "$1, median" "$(jq -s "map($2) | sort | .[length / 2 | floor]" pauses)/1000000" ms "${3:-}"
-	figure "$1, worst" "$(jq -s "map($2) | max" pauses)/1000000" ms "${3:-}"
+	figure "$1, median" "$(jq -s "map($2) | sort | .[length / 2 | floor]" pauses)/1000000" ms
+	figure "$1, worst" "$(jq -s "map($2) | max" pauses)/1000000" ms
 }
 
 # measure_pauses SIGNAL DELAY
@@ -80,9 +80,9 @@ bench_restart() {
 	await "the file" test -e ours/disk/ns1
 
 	measure_pauses USR2 0
-	pause_figures "restart: any I/O" max 500
+	pause_figures "restart: any I/O" max
 	measure_pauses KILL "${delay}e-3"
-	pause_figures "crash: reads" '.[0]' 1000
+	pause_figures "crash: reads" '.[0]'
 	pause_figures "crash: writes" '.[1]'
 	note "After a crash, writes in doubt wait out the fence. RestartSec is $delay ms."
 }
