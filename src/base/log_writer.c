@@ -114,14 +114,19 @@ static void *run(void *unused)
 	return NULL;
 }
 
+/* The child of a fork has no such thread, and may have a copy of the lock as held. */
+static void write_directly(void)
+{
+	started = false;
+}
+
 int log_writer_start(void)
 {
 	struct stat status;
 	sigset_t all, before;
 	pthread_t thread;
 
-	/* A file has no reader to wait for, and written directly it has every line after a crash.
-	 */
+	/* A file has no reader to wait for, and a direct write leaves no line behind in a crash. */
 	if (fstat(STDERR_FILENO, &status) == 0 && S_ISREG(status.st_mode))
 		return 0;
 	sigfillset(&all);
@@ -134,6 +139,7 @@ int log_writer_start(void)
 		return -error;
 	pthread_setname_np(thread, "nvmf-log");
 	pthread_detach(thread);
+	pthread_atfork(NULL, NULL, write_directly);
 	started = true;
 	return 0;
 }

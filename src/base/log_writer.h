@@ -13,6 +13,5 @@ void log_writer_flush(void);
 /* line ends with a newline. */
 void log_writer_put(const char *line, size_t length);
 uint64_t log_lines_lost(void);
-/* What a line of this level starts with: its priority for the journal, or else a word or nothing.
- */
+/* How a line of this level starts: with its priority for the journal, else a word or nothing. */
 const char *log_prefix(int level);

@@ -107,7 +107,7 @@ static void review_service(struct daemon *daemon)
 	daemon->service.phase = SERVICE_PHASE_READY;
 	timer_cancel(&daemon->ready_timer);
 	log_info("ready: serving %s; %s", daemon->config.mountpoint, status);
-	sd_notify(false, "READY=1");
+	systemd_ready(&daemon->notifier);
 }
 
 static void begin_stop(struct daemon *daemon)
@@ -116,6 +116,7 @@ static void begin_stop(struct daemon *daemon)
 
 	daemon->service.phase = SERVICE_PHASE_STOPPING;
 	daemon->targets.frozen = true;
+	daemon->notifier.ready_due = false;
 	log_info("%s", what);
 	sd_notify(false, "STOPPING=1");
 	systemd_status(&daemon->notifier, what);

@@ -29,9 +29,6 @@ static int run(const struct arguments *arguments)
 	struct config config;
 	struct config_error error;
 
-	if (!arguments->check && log_writer_start() < 0)
-		log_warning(
-			"cannot start a thread for the log, so a slow reader of it holds up I/O");
 	if (arguments_load(arguments, &config, &error) < 0) {
 		log_error("%s", error.text);
 		return EX_CONFIG;
@@ -56,6 +53,9 @@ int main(int argc, char **argv)
 
 	if (parsed != ARGUMENTS_RUN)
 		return parsed == ARGUMENTS_USAGE ? EX_USAGE : EXIT_SUCCESS;
+	if (!arguments.check && log_writer_start() < 0)
+		log_warning(
+			"cannot start a thread for the log, so a slow reader of it holds up I/O");
 
 	int status = arguments.supervise && !arguments.check ? supervisor_run(&arguments)
 							     : run(&arguments);

@@ -1,9 +1,11 @@
 #include "daemon/notify_socket.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -77,4 +79,32 @@ const char *notification_get(const struct notification *notification, const char
 		if (!strncmp(line, name, length) && line[length] == '=')
 			return line + length + 1;
 	return NULL;
+}
+
+int notify_socket_try_send(const char *text)
+{
+	const char *address = getenv("NOTIFY_SOCKET");
+	struct sockaddr_un name = {.sun_family = AF_UNIX};
+	size_t length = address ? strlen(address) : 0;
+
+	if (!length || length > sizeof(name.sun_path) || (*address != '/' && *address != '@')) {
+		int sent = sd_notify(false, text);
+
+		return sent < 0 ? sent : 0;
+	}
+	memcpy(name.sun_path, address, length);
+	if (*address == '@')
+		name.sun_path[0] = '\0';
+
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (fd < 0)
+		return -errno;
+
+	ssize_t sent = sendto(fd, text, strlen(text), MSG_NOSIGNAL, (struct sockaddr *)&name,
+			      (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length));
+	int error = sent < 0 ? -errno : 0;
+
+	close(fd);
+	return error;
 }

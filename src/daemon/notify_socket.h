@@ -1,4 +1,4 @@
-/* The receiving end of sd_notify(3). */
+/* The receiving end of sd_notify(3), and a way to send that never waits. */
 #pragma once
 
 #include <limits.h>
@@ -24,3 +24,6 @@ int notify_socket_open(char address[NOTIFY_ADDRESS_SIZE]);
 bool notify_socket_receive(int fd, struct notification *notification);
 /* The value that the notification gives to name, or NULL. */
 const char *notification_get(const struct notification *notification, const char *name);
+
+/* Like sd_notify, but gives -EAGAIN where that would wait for the service manager to read. */
+int notify_socket_try_send(const char *text);

@@ -8,6 +8,36 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "daemon/notify_socket.h"
+
+#define RETRY_DELAY (100 * MSEC)
+
+/* Returns whether the text need not be sent again. */
+static bool send_if_due(bool *due, const char *text)
+{
+	int error = *due ? notify_socket_try_send(text) : 0;
+
+	*due = error == -EAGAIN || error == -EMFILE || error == -ENFILE;
+	return !*due;
+}
+
+static void send_due(struct timer *retry)
+{
+	struct notifier *notifier = container_of(retry, struct notifier, retry);
+	char status[sizeof("STATUS=") + SYSTEMD_STATUS_SIZE];
+
+	text_format(status, sizeof(status), "STATUS=%s", notifier->status);
+	if (!send_if_due(&notifier->watchdog_due, "WATCHDOG=1") ||
+	    !send_if_due(&notifier->status_due, status) ||
+	    !send_if_due(&notifier->ready_due, "READY=1"))
+		timer_set(notifier->loop, retry, notifier->loop->now + RETRY_DELAY);
+}
+
+void systemd_ready(struct notifier *notifier)
+{
+	notifier->ready_due = true;
+	send_due(&notifier->retry);
+}
 
 void systemd_status(struct notifier *notifier, const char *status)
 {
@@ -17,7 +47,8 @@ void systemd_status(struct notifier *notifier, const char *status)
 	if (strcmp(safe, notifier->status) == 0)
 		return;
 	text_copy(notifier->status, sizeof(notifier->status), safe);
-	sd_notifyf(false, "STATUS=%s", safe);
+	notifier->status_due = true;
+	send_due(&notifier->retry);
 }
 
 static void feed_watchdog(struct thread_iter *iter)
@@ -27,7 +58,8 @@ static void feed_watchdog(struct thread_iter *iter)
 
 	if (sd_watchdog_enabled(false, &interval) <= 0)
 		return;
-	sd_notify(false, "WATCHDOG=1");
+	notifier->watchdog_due = true;
+	send_due(&notifier->retry);
 	timer_set(iter->pool->control, &notifier->watchdog,
 		  iter->pool->control->now + interval * USEC / 4);
 }
@@ -44,6 +76,8 @@ int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *
 {
 	int error = thread_iter_init(&notifier->heartbeat, pool);
 
+	notifier->loop = pool->control;
+	timer_init(&notifier->retry, send_due);
 	timer_init(&notifier->watchdog, watchdog_expired);
 	if (!error)
 		feed_watchdog(&notifier->heartbeat);

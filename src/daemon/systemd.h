@@ -9,8 +9,11 @@
 #define NOTIFY_MOUNTPOINT "X_NVMF_MOUNTPOINT"
 #define NOTIFY_CONTROL_SOCKET "X_NVMF_CONTROL_SOCKET"
 
-/* Starts zeroed. */
+/* Starts zeroed. What the manager has no room for is sent later, so that serving never waits. */
 struct notifier {
+	struct loop *loop;
+	struct timer retry;
+	bool status_due, ready_due, watchdog_due;
 	struct timer watchdog;
 	struct thread_iter heartbeat;
 	bool stopped; /* the watchdog is fed no more */
@@ -25,5 +28,6 @@ void systemd_write_links(const struct config *config);
 
 /* Sends STATUS= if it has changed. */
 void systemd_status(struct notifier *notifier, const char *status);
-/* Feeds the watchdog for as long as every thread's event loop makes progress. */
+void systemd_ready(struct notifier *notifier);
+/* Before those above. Feeds the watchdog for as long as every thread's loop makes progress. */
 int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *pool);

@@ -395,15 +395,50 @@ has_lost_lines() {
 	prints true status_of '.log_lines_lost > 0'
 }
 
+# Daemons started from now on log to a full pipe, which descriptor 3 can read.
+block_the_log() {
+	mkfifo stderr
+	exec 3<>stderr
+	assert_fails "temporarily unavailable" dd if=/dev/zero of=stderr oflag=nonblock bs=4096
+	DAEMON_WRAPPER=(sh -c 'exec "$@" 2>stderr 3>&-' sh "${DAEMON_WRAPPER[@]}")
+}
+
+test_nobody_reads_the_supervisors_log() {
+	need_resend
+	use_supervisor
+	block_the_log
+	start_sound
+	write_config "$SOUND"
+	start_daemon
+	exec 4<>"$MNT/sound/ns1"
+	replace_supervised crash 4>&-
+	assert_prints "ok ok" file-op "$MNT/sound/ns1" adopt 4 expect 0 512 0
+}
+
+test_nobody_reads_the_notifications() {
+	local round room
+	room=$(</proc/sys/net/unix/max_dgram_qlen)
+	start_keeper
+	start_pair ""
+	kill -STOP "$KEEPER_PID"
+	defer kill -CONT "$KEEPER_PID"
+	# Each round changes the status twice.
+	for ((round = 0; round < room; round++)); do
+		ctl disconnect stuck
+		ctl reconnect stuck
+	done
+	ctl disconnect stuck
+	ctl disconnect sound
+	kill -CONT "$KEEPER_PID"
+	wait_for grep -q "^STATUS=0 of 2 targets connected" "$NOTIFICATIONS"
+}
+
 test_nobody_reads_the_log() {
 	local options=() _
 	start_sound
 	for _ in {1..200}; do options+=(--ram 1M); done
 	start_target "${options[@]}"
-	mkfifo stderr
-	exec 3<>stderr
-	assert_fails "temporarily unavailable" dd if=/dev/zero of=stderr oflag=nonblock bs=4096
-	DAEMON_WRAPPER=(sh -c 'exec "$@" 2>stderr 3>&-' sh)
+	block_the_log
 	# Each outage logs two lines for each namespace.
 	write_config "$SOUND" "$(bundled_entry "$FLAPPING" 'ctrl_loss_tmo = 0;')"
 	start_daemon
