@@ -44,3 +44,8 @@ void paced_task_cancel(struct paced_task *task)
 	task_cancel(&task->now);
 	timer_cancel(&task->later);
 }
+
+bool paced_task_is_pending(const struct paced_task *task)
+{
+	return !list_empty(&task->now.link) || timer_is_set(&task->later);
+}

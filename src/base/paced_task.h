@@ -18,3 +18,4 @@ void paced_task_init(struct paced_task *task, struct loop *loop, void (*run)(str
 /* Runs it at the end of this pass, or once it has rested. */
 void paced_task_request(struct paced_task *task);
 void paced_task_cancel(struct paced_task *task);
+bool paced_task_is_pending(const struct paced_task *task);

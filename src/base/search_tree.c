@@ -121,3 +121,19 @@ struct search_node *search_find(const struct search_tree *tree, const void *key,
 
 	return node && compare(key, node) == 0 ? node : NULL;
 }
+
+size_t search_array_from(const void *key, const void *array, size_t count, size_t size,
+			 int (*compare)(const void *key, const void *element))
+{
+	size_t low = 0, high = count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (compare(key, (const char *)array + middle * size) > 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}

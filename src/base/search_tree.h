@@ -36,6 +36,10 @@ struct search_node *search_find(const struct search_tree *tree, const void *key,
 struct search_node *search_from(const struct search_tree *tree, const void *key,
 				search_compare_fn *compare);
 
+/* Like bsearch, but gives the index of the first element not before the key, or count. */
+size_t search_array_from(const void *key, const void *array, size_t count, size_t size,
+			 int (*compare)(const void *key, const void *element));
+
 static inline bool search_is_linked(const struct search_node *node)
 {
 	return node->parent != NULL;

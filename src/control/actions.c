@@ -19,15 +19,24 @@ static void succeed(struct client *client)
 	client_answer(client, answer);
 }
 
+static void check_reconciled(struct client *client)
+{
+	if (target_table_is_reconciled(client->env->targets))
+		succeed(client);
+}
+
 static void reloaded(struct reload_waiter *waiter, const char *error)
 {
 	struct client *client = container_of(waiter, struct client, reload);
 
-	if (error)
+	if (error) {
 		client_refuse(client, daemon_is_stopping(client) ? CODE_STOPPING : CODE_INVALID,
 			      "reload failed, and nothing has changed: %s", error);
-	else
-		succeed(client);
+		return;
+	}
+	set_timeout_error(client, "the daemon is still applying its configuration");
+	client->check = check_reconciled;
+	check_reconciled(client);
 }
 
 void handle_reload(struct client *client)

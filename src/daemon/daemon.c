@@ -308,16 +308,16 @@ static int take_over(struct daemon *daemon)
 
 static int start(struct daemon *daemon)
 {
+	int error = workers_start(&daemon->workers, &daemon->loop, &daemon->config);
+
+	if (error)
+		return error;
 	daemon->discovery = discovery_new(&daemon->config, &daemon->targets);
 	if (!daemon->discovery) {
 		log_error("no memory");
 		return -ENOMEM;
 	}
-
-	int error = workers_start(&daemon->workers, &daemon->loop, &daemon->config);
-
-	if (!error)
-		error = control_start(&daemon->control, &daemon->service);
+	error = control_start(&daemon->control, &daemon->service);
 	if (!error)
 		error = systemd_start_watchdog(&daemon->notifier, &daemon->workers.pool);
 	if (!error)

@@ -7,6 +7,8 @@
 #include "base/text.h"
 
 #define STOP_DRAIN (3 * SEC)
+/* How many volumes one step may update. An export may make or remove a file for each. */
+#define VOLUMES_PER_STEP 512
 
 /* The mount's table is the smaller one, and has one entry that nothing can use. */
 #define NO_ROOM "there is no room for more than %u targets, namespaces and discovered paths"
@@ -242,7 +244,24 @@ struct reconciliation {
 	struct target_table *table;
 	unsigned pinning; /* targets with a path that pins memory */
 	size_t memory;    /* what each of them may pin */
+	unsigned volumes; /* of the targets that this step has changed */
 };
+
+/* Returns whether this step may change the target. If not, a further step follows. */
+static bool take_turn(struct reconciliation *reconciliation, const struct target *target)
+{
+	struct target_table *table = reconciliation->table;
+
+	if (list_empty(&target->volumes))
+		return true;
+	if (reconciliation->volumes >= VOLUMES_PER_STEP) {
+		loop_defer_bulk(table->pool->control, &table->next_step);
+		return false;
+	}
+	list_for_each(struct volume, volume, &target->volumes, link)
+		reconciliation->volumes++;
+	return true;
+}
 
 static void count_pinning(void *context, const struct target_config *config, const char *origin)
 {
@@ -261,7 +280,7 @@ static void update_volumes(struct target *target)
 
 static void serve(void *context, const struct target_config *config, const char *origin)
 {
-	const struct reconciliation *reconciliation = context;
+	struct reconciliation *reconciliation = context;
 	const struct nexus_config *nexus = &config->nexus;
 	struct target_table *table = reconciliation->table;
 	struct target_entry *entry = target_table_find(table, config->name);
@@ -286,9 +305,17 @@ static void serve(void *context, const struct target_config *config, const char 
 	size_t memory = reconciliation->memory;
 
 	entry->matched = true;
+	/* One that stays outdated must not use up every step. */
+	if (entry->reconciled == table->reconciliations) {
+		table->awaits_removal |= entry->outdated;
+		return;
+	}
 	if (!entry->outdated && !target->leaving && memory == target->memory &&
 	    strcmp(entry->origin, origin) == 0 && target_config_is_same(config, &target->config))
 		return;
+	if (!take_turn(reconciliation, target))
+		return;
+	entry->reconciled = table->reconciliations;
 	entry->outdated = target->leaving = false;
 	text_copy(entry->origin, sizeof(entry->origin), origin);
 	if (target_configure(target, config, memory) < 0) {
@@ -299,10 +326,12 @@ static void serve(void *context, const struct target_config *config, const char 
 	update_volumes(target);
 }
 
-void target_table_reconcile(struct target_table *table)
+static void reconcile_step(struct task *task)
 {
+	struct target_table *table = container_of(task, struct target_table, next_step);
 	struct reconciliation reconciliation = {.table = table};
 
+	task_cancel(task);
 	if (table->frozen)
 		return;
 	table->awaits_removal = false;
@@ -314,7 +343,7 @@ void target_table_reconcile(struct target_table *table)
 	list_for_each(struct target_entry, entry, &table->entries, link) {
 		struct target *target = entry->target;
 
-		if (entry->matched || target->leaving)
+		if (entry->matched || target->leaving || !take_turn(&reconciliation, target))
 			continue;
 		log_info("%s: no longer wanted; it goes once none of its files is open",
 			 target->name);
@@ -323,6 +352,17 @@ void target_table_reconcile(struct target_table *table)
 		update_volumes(target);
 	}
 	table->ops->changed(table);
+}
+
+void target_table_reconcile(struct target_table *table)
+{
+	table->reconciliations++;
+	reconcile_step(&table->next_step);
+}
+
+bool target_table_is_reconciled(const struct target_table *table)
+{
+	return list_empty(&table->next_step.link);
 }
 
 static void retry(struct paced_task *task)
@@ -334,6 +374,7 @@ void target_table_init(struct target_table *table, struct loop *control)
 {
 	list_init(&table->entries);
 	list_init(&table->unwanted);
+	task_init(&table->next_step, reconcile_step);
 	paced_task_init(&table->retry, control, retry);
 }
 

@@ -22,6 +22,7 @@ struct target_entry {
 	struct search_node by_serial, by_name, by_subsystem;
 	struct list unwanted; /* on the table's list of that name */
 	bool outdated;        /* the next reconciliation must not skip it */
+	uint64_t reconciled;  /* the number of the last one that changed it */
 };
 
 /* origin is empty, or the name of the discovery entry that found the target. */
@@ -53,6 +54,8 @@ struct target_table {
 	struct list unwanted; /* entries that are leaving, or have a volume that is */
 	bool awaits_removal;  /* a wanted target needs the name or the room of another */
 	struct paced_task retry;
+	uint64_t reconciliations;
+	struct task next_step; /* of the present reconciliation */
 	struct log_limit errors;
 };
 
@@ -61,9 +64,11 @@ void target_table_init(struct target_table *table, struct loop *control);
 
 /*
  * Makes the targets match those that are wanted. A target waits for its name, or its subsystem,
- * while one that is leaving still has it.
+ * while one that is leaving still has it. A change to many hundreds of volumes goes on in later
+ * passes of the loop, until target_table_is_reconciled.
  */
 void target_table_reconcile(struct target_table *table);
+bool target_table_is_reconciled(const struct target_table *table);
 /* The first reconciliation, which also brings back the last daemon's volumes. */
 void target_table_restore(struct target_table *table);
 /* Removes what is no longer wanted, once no export has it in use. */
@@ -74,8 +79,7 @@ void target_table_stop(struct target_table *table, bool hand_over);
 struct target_entry *target_table_find(const struct target_table *table, const char *name);
 struct target_entry *target_table_find_subsystem(const struct target_table *table, const char *nqn,
 						 const char *hostnqn);
-/* The first entry with a higher serial, or NULL: for a walk that lasts while entries come and go.
- */
+/* The first entry with a higher serial, or NULL. Entries may come and go between calls. */
 struct target_entry *target_table_after(const struct target_table *table, uint64_t serial);
 /* How many requests may wait for one target. */
 unsigned target_table_max_requests(const struct target_table *table);

@@ -122,3 +122,28 @@ test_namespaces_beyond_the_limit_are_refused_by_name() {
 }
 # With a sanitizer it would take minutes.
 if is_sanitized; then unset -f test_namespaces_beyond_the_limit_are_refused_by_name; fi
+
+count_sockets() {
+	count_entries vhost -type s "$@"
+}
+
+# More than one step of the control loop changes.
+test_a_change_to_every_namespace() {
+	local how
+	need_resend
+	start_keeper
+	start_many 40 40
+	echo 'defaults = { vhost_user = true; mode = "0640"; };' >>"$CONFIG"
+	ctl reload
+	assert_prints 1600 count_sockets -perm 0640
+	assert_prints 640 stat --cached=never -c %a "$MNT/t40/ns40"
+	for how in restart crash; do
+		replace_daemon $how
+		assert_prints 1600 count_sockets
+		assert_prints "ok ok" vhost-op vhost/t27-ns13.sock connect expect 0 512 0
+	done
+	configure 10
+	ctl reload
+	assert_prints 0 count_sockets
+	not daemon_logged "connection lost"
+}

@@ -34,7 +34,7 @@ static void listed(struct discoverer *discoverer, bool changed)
 
 	session->changed |= changed;
 	if (changed)
-		loop_defer(discovery->targets->pool->control, &discovery->refresh);
+		paced_task_request(&discovery->refresh);
 	notify(discovery);
 }
 
@@ -179,7 +179,7 @@ static void update(struct discovery *discovery)
 	const struct config *config = discovery->config;
 	struct list unclaimed;
 
-	task_cancel(&discovery->refresh);
+	paced_task_cancel(&discovery->refresh);
 	list_init(&unclaimed);
 	list_splice(&unclaimed, &discovery->sessions);
 	for (unsigned i = 0; i < config->discovery_count; i++) {
@@ -200,7 +200,7 @@ static void update(struct discovery *discovery)
 	catalog_rebuild(discovery);
 }
 
-static void refresh(struct task *task)
+static void refresh(struct paced_task *task)
 {
 	struct discovery *discovery = container_of(task, struct discovery, refresh);
 
@@ -217,7 +217,7 @@ struct discovery *discovery_new(const struct config *config, struct target_table
 	discovery->config = config;
 	discovery->targets = targets;
 	list_init(&discovery->sessions);
-	task_init(&discovery->refresh, refresh);
+	paced_task_init(&discovery->refresh, targets->pool->control, refresh);
 	return discovery;
 }
 
@@ -297,18 +297,18 @@ bool discovery_is_settled(const struct discovery *discovery)
 		if (!discoverer->has_listed && (session->root == session || !discoverer->error[0]))
 			return false;
 	}
-	return list_empty(&discovery->refresh.link);
+	return !paced_task_is_pending(&discovery->refresh);
 }
 
 void discovery_review(struct discovery *discovery)
 {
 	if (catalog_is_stale(discovery))
-		loop_defer(discovery->targets->pool->control, &discovery->refresh);
+		paced_task_request(&discovery->refresh);
 }
 
 void discovery_stop(struct discovery *discovery, bool orderly)
 {
-	task_cancel(&discovery->refresh);
+	paced_task_cancel(&discovery->refresh);
 	catalog_free(&discovery->catalog);
 	stop_sessions(discovery, &discovery->sessions, orderly);
 }

@@ -1,6 +1,7 @@
 /* What discovery.c, which keeps the sessions, shares with catalog.c, which makes the targets. */
 #pragma once
 
+#include "base/paced_task.h"
 #include "daemon/discovery/discovery.h"
 
 struct session {
@@ -49,7 +50,7 @@ struct discovery {
 	struct list sessions; /* by discovery entry: its own paths, then referrals, nearest first */
 	unsigned stopping;    /* sessions that are off that list but not yet freed */
 	struct catalog catalog;
-	struct task refresh;
+	struct paced_task refresh;
 	bool restored;
 };
 

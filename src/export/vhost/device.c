@@ -179,6 +179,7 @@ static void review_clients(struct vhost_device *device)
 
 void device_update(struct vhost_device *device)
 {
+	list_remove(&device->outdated);
 	if (!device->removed)
 		update_socket(device);
 	review_clients(device);
@@ -193,6 +194,7 @@ struct vhost_device *device_new(struct vhost_export *vhost, struct volume *volum
 	device->vhost = vhost;
 	device->volume = volume;
 	device->listener.fd = -1;
+	list_init(&device->outdated);
 	list_init(&device->clients);
 	list_init(&device->queues);
 	timer_init(&device->retry, retry_expired);
@@ -226,6 +228,7 @@ void device_remove(struct vhost_device *device)
 	struct vhost_export *vhost = device->vhost;
 
 	device->removed = true;
+	list_remove(&device->outdated);
 	timer_cancel(&device->retry);
 	stop_accepting(device);
 	if (vhost->handing_over && device->listener.fd >= 0 &&

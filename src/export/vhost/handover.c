@@ -136,6 +136,19 @@ void handover_drop_unclaimed(struct handover *handover)
 	handover->saved->listener_count = handover->saved->client_count = 0;
 }
 
+/* For qsort and searches: a path or a label is the first member of its struct. */
+static int compare_path(const void *path, const void *listener)
+{
+	return strncmp(path, ((const struct saved_listener *)listener)->path, VHOST_PATH_SIZE);
+}
+
+static int compare_label(const void *label, const void *saved)
+{
+	const struct saved_client *client = saved;
+
+	return strncmp(label, client->label, sizeof(client->label));
+}
+
 struct handover *handover_open(struct state *state)
 {
 	static const struct state_section section = {"vhost-clients", 1,
@@ -165,6 +178,8 @@ struct handover *handover_open(struct state *state)
 		handover_drop_unclaimed(handover);
 	}
 	saved->fd_count = 0;
+	qsort(saved->listeners, saved->listener_count, sizeof(*saved->listeners), compare_path);
+	qsort(saved->clients, saved->client_count, sizeof(*saved->clients), compare_label);
 	return handover;
 }
 
@@ -243,21 +258,21 @@ static void restore_client(struct handover *handover, struct vhost_device *devic
 void handover_restore(struct handover *handover, struct vhost_device *device)
 {
 	const struct saved_clients *saved = handover->saved;
+	const struct saved_listener *listener =
+		bsearch(device->path, saved->listeners, saved->listener_count,
+			sizeof(*saved->listeners), compare_path);
 
-	for (unsigned i = 0; i < saved->listener_count && device->listener.fd < 0; i++) {
-		const struct saved_listener *listener = &saved->listeners[i];
-
-		if (strncmp(listener->path, device->path, sizeof(device->path)) != 0)
-			continue;
+	if (listener) {
 		device->listener.fd = take_fd(handover, listener->fd);
 		device->socket_file.st_dev = listener->device;
 		device->socket_file.st_ino = listener->inode;
 	}
-	for (unsigned i = 0; i < saved->client_count; i++) {
+	for (size_t i = search_array_from(device->label, saved->clients, saved->client_count,
+					  sizeof(*saved->clients), compare_label);
+	     i < saved->client_count && compare_label(device->label, &saved->clients[i]) == 0; i++) {
 		const struct saved_client *client = &saved->clients[i];
 
-		if (strncmp(client->label, device->label, sizeof(client->label)) == 0 &&
-		    strncmp(client->serial, device->serial, sizeof(device->serial)) == 0)
+		if (strncmp(client->serial, device->serial, sizeof(device->serial)) == 0)
 			restore_client(handover, device, client);
 	}
 }

@@ -15,9 +15,12 @@
 struct vhost_export {
 	struct export export;
 	struct list devices;
+	struct list outdated; /* devices whose socket has yet to follow the resumption */
+	struct task update;
 	unsigned clients;
 	unsigned next_thread;
 	struct write_logs *write_logs;
+	struct inherited_logs inherited_logs;
 	struct handover *handover;
 	bool handing_over;
 	struct call_notifier notifiers[CONFIG_MAX_THREADS];
@@ -25,7 +28,7 @@ struct vhost_export {
 
 /* A volume as a virtio-blk device. It is freed once it is removed and has no client or queue. */
 struct vhost_device {
-	struct list link;
+	struct list link, outdated;
 	struct vhost_export *vhost;
 	struct volume *volume;
 	char label[CONFIG_NAME_SIZE + 16]; /* NAME/nsN */

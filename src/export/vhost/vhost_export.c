@@ -18,30 +18,50 @@ static struct vhost_device *device_of(const struct export *export, const struct 
 	return volume->exports[export->index];
 }
 
+/* One at a time, so that the other bulk tasks need not wait for thousands of sockets. */
+static void update_next(struct task *task)
+{
+	struct vhost_export *vhost = container_of(task, struct vhost_export, update);
+
+	if (list_empty(&vhost->outdated)) {
+		export_changed(&vhost->export);
+		return;
+	}
+	device_update(list_first(&vhost->outdated, struct vhost_device, outdated));
+	loop_defer_bulk(vhost->export.env->pool->control, task);
+}
+
 static int start(struct export *export)
 {
 	struct vhost_export *vhost = of_export(export);
 
 	list_init(&vhost->devices);
+	list_init(&vhost->outdated);
+	task_init(&vhost->update, update_next);
 	memory_guard_init();
 	export->handover_drain = HANDOVER_DRAIN;
 	vhost->write_logs = write_logs_open(export->env->state);
 	vhost->handover = vhost->write_logs ? handover_open(export->env->state) : NULL;
-	return vhost->handover ? 0 : -ENOMEM;
-}
-
-static void enter(struct export *export, enum export_phase phase)
-{
-	export_enter(export, phase);
-	list_for_each(struct vhost_device, device, &of_export(export)->devices, link)
-		device_update(device);
+	if (!vhost->handover)
+		return -ENOMEM;
+	write_logs_find_inherited(vhost->write_logs, &vhost->inherited_logs);
+	return 0;
 }
 
 static void resume(struct export *export)
 {
-	write_logs_clear(of_export(export)->write_logs);
-	handover_drop_unclaimed(of_export(export)->handover);
-	enter(export, EXPORT_RESUMED);
+	struct vhost_export *vhost = of_export(export);
+
+	write_logs_clear(vhost->write_logs);
+	handover_drop_unclaimed(vhost->handover);
+	export_enter(export, EXPORT_RESUMED);
+	list_for_each(struct vhost_device, device, &vhost->devices, link) {
+		if (device->client_count)
+			device_update(device);
+		else if (device->volume->target->config.vhost_user || device->listener.fd >= 0)
+			list_append(&vhost->outdated, &device->outdated);
+	}
+	loop_defer_bulk(export->env->pool->control, &vhost->update);
 }
 
 static int add(struct export *export, struct volume *volume)
@@ -49,7 +69,7 @@ static int add(struct export *export, struct volume *volume)
 	struct vhost_export *vhost = of_export(export);
 	bool inherited = export->phase == EXPORT_STARTED && volume->resuming;
 
-	if (inherited && write_logs_fence(vhost->write_logs, volume) < 0)
+	if (inherited && write_logs_fence(&vhost->inherited_logs, volume) < 0)
 		return -ENOMEM;
 
 	struct vhost_device *device = device_new(vhost, volume);
@@ -80,7 +100,7 @@ static bool in_use(struct export *export, struct volume *volume)
 
 static bool is_settled(struct export *export)
 {
-	return true;
+	return list_empty(&of_export(export)->outdated);
 }
 
 static const char *obstacle(struct export *export, const struct volume *volume)
@@ -114,7 +134,9 @@ static unsigned holders(struct export *export, const struct volume *volume, uint
 /* The clients stay connected, with their queues paused, until their volumes are removed. */
 static void stop(struct export *export)
 {
-	enter(export, EXPORT_STOPPED);
+	export_enter(export, EXPORT_STOPPED);
+	list_for_each(struct vhost_device, device, &of_export(export)->devices, link)
+		device_update(device);
 }
 
 static void quiesce(struct export *export)
@@ -134,6 +156,7 @@ static void destroy(struct export *export)
 {
 	struct vhost_export *vhost = of_export(export);
 
+	task_cancel(&vhost->update);
 	handover_free(vhost->handover);
 	for (size_t i = 0; i < ARRAY_SIZE(vhost->notifiers); i++)
 		call_notifier_close(&vhost->notifiers[i]);

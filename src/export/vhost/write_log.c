@@ -1,7 +1,9 @@
 #include "export/vhost/write_log.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/search_tree.h"
 #include "volume/target.h"
 
 WIRE_SIZE(struct write_log, 64 + 16 * 1024);
@@ -27,14 +29,36 @@ struct write_logs *write_logs_open(struct state *state)
 	return logs;
 }
 
-int write_logs_fence(const struct write_logs *logs, struct volume *volume)
+static int compare_owners(const void *left, const void *right)
 {
-	uint64_t subsystem = subsystem_of(volume);
+	const struct write_log *a = *(const struct write_log *const *)left,
+			       *b = *(const struct write_log *const *)right;
+
+	return a->subsystem != b->subsystem ? compare_u64(a->subsystem, b->subsystem)
+					    : compare_u64(a->nsid, b->nsid);
+}
+
+void write_logs_find_inherited(const struct write_logs *logs, struct inherited_logs *inherited)
+{
+	for (const struct write_log *log = logs->logs; log < logs->logs + logs->limit; log++)
+		if (log->size)
+			inherited->logs[inherited->count++] = log;
+	qsort(inherited->logs, inherited->count, sizeof(void *), compare_owners);
+}
+
+int write_logs_fence(const struct inherited_logs *inherited, struct volume *volume)
+{
+	struct write_log owner; /* only its first fields are read */
+	const struct write_log *key = &owner;
 	int error = 0;
 
-	for (const struct write_log *log = logs->logs; log < logs->logs + logs->limit; log++) {
-		if (log->subsystem != subsystem || log->nsid != volume->nsid)
-			continue;
+	owner.subsystem = subsystem_of(volume);
+	owner.nsid = volume->nsid;
+	for (size_t at = search_array_from(&key, inherited->logs, inherited->count, sizeof(void *),
+					   compare_owners);
+	     at < inherited->count && compare_owners(&key, &inherited->logs[at]) == 0; at++) {
+		const struct write_log *log = inherited->logs[at];
+
 		for (unsigned i = 0; i < size_of(log) && !error; i++)
 			if (log->writes[i].length)
 				error = volume_fence_inherited_write(volume, log->writes[i].offset,

@@ -33,10 +33,17 @@ struct write_logs {
 	struct write_log logs[VHOST_MAX_RUNNING_QUEUES];
 };
 
+/* The last daemon's logs, by subsystem and NSID. Valid until write_logs_clear. */
+struct inherited_logs {
+	unsigned count;
+	const struct write_log *logs[VHOST_MAX_RUNNING_QUEUES];
+};
+
 /* NULL after a log line. */
 struct write_logs *write_logs_open(struct state *state);
+void write_logs_find_inherited(const struct write_logs *logs, struct inherited_logs *inherited);
 /* Fences what the last daemon was writing to this volume when it died. */
-int write_logs_fence(const struct write_logs *logs, struct volume *volume);
+int write_logs_fence(const struct inherited_logs *inherited, struct volume *volume);
 /* Once all of the last daemon's volumes are back, and before the first write_log_new. */
 void write_logs_clear(struct write_logs *logs);
 
