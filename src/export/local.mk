@@ -1,5 +1,7 @@
 libnvmf_a_SOURCES += \
 	src/export/export.c \
 	src/export/export.h \
+	src/export/quota.c \
+	src/export/quota.h \
 	src/export/target_table.c \
 	src/export/target_table.h

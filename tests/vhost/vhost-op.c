@@ -18,6 +18,9 @@
  *   wait                               for the oldest request that was left behind
  *   config; resized                    the configuration; the size, once a change is announced
  *   jam                                fills the call eventfd, so that a write to it would block
+ *   crowd COUNT                        so many more connections, which send nothing
+ *   idle-queues COUNT                  starts further queues, up to that many in all
+ *   share BYTES                        adds a region of memory that is never touched
  *   bad NAME                           see misuse.c; waits for the connection's end
  */
 #include <err.h>
@@ -26,6 +29,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -87,16 +91,61 @@ static void await_close(void)
 	poll(&(struct pollfd){frontend.socket, POLLRDHUP, 0}, 1, -1);
 }
 
-static bool connect_to(const char *path)
+static int open_socket(const char *path)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
 	snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
 	if (connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
-		return frontend_negotiate(&frontend, fd);
+		return fd;
 	close(fd);
-	return false;
+	return -1;
+}
+
+static bool connect_to(const char *path)
+{
+	int fd = open_socket(path);
+
+	return fd >= 0 && frontend_negotiate(&frontend, fd);
+}
+
+static bool crowd(const char *path, uint64_t count)
+{
+	while (count && open_socket(path) >= 0)
+		count--;
+	return !count;
+}
+
+/* They all use the rings of queue 0, which must stay empty. */
+static bool start_idle_queues(uint64_t count)
+{
+	bool open = true;
+
+	for (uint64_t i = frontend.queue_count; open && i < count; i++) {
+		const struct vhost_user_vring_address address = {.index = i,
+								 .descriptors = USER_BASE,
+								 .available =
+									 USER_BASE + RING_AVAILABLE,
+								 .used = USER_BASE + RING_USED};
+
+		open = frontend_set_state(&frontend, VHOST_USER_SET_VRING_NUM, i, 1) &&
+		       frontend_call(&frontend, VHOST_USER_SET_VRING_ADDR, &address,
+				     sizeof(address), -1) &&
+		       frontend_call(&frontend, VHOST_USER_SET_VRING_KICK, &i, sizeof(i),
+				     frontend.queues[0].kick) &&
+		       frontend_set_state(&frontend, VHOST_USER_SET_VRING_ENABLE, i, 1);
+	}
+	return open;
+}
+
+static bool share(uint64_t size)
+{
+	int fd = memfd_create("idle", MFD_CLOEXEC);
+
+	if (fd < 0 || ftruncate(fd, (off_t)size) < 0)
+		err(1, "memfd");
+	return frontend_region(&frontend, VHOST_USER_ADD_MEM_REG, frontend.memory_size, size, fd);
 }
 
 static void build_chain(unsigned slot, uint32_t length, bool reads)
@@ -334,6 +383,12 @@ static void take_step(const char *word, const char *path)
 					 is(word, "unplug") ? VHOST_USER_REM_MEM_REG
 							    : VHOST_USER_ADD_MEM_REG,
 					 0, DATA_START + SMALLEST_PAGE, frontend.memory_fd));
+	} else if (is(word, "crowd")) {
+		say_open(crowd(path, next_number()));
+	} else if (is(word, "idle-queues")) {
+		say_open(start_idle_queues(next_number()));
+	} else if (is(word, "share")) {
+		say_open(share(next_number()));
 	} else if (is(word, "config")) {
 		say_config(false);
 	} else if (is(word, "resized")) {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "export/fuse/quota.h"
+#include "export/quota.h"
 #include "volume/target.h"
 
 /* What the record does not hold. Under the tree's lock. */
@@ -61,7 +61,7 @@ static void index_handle(struct tree *tree, const struct saved_handle *saved)
 		      &(struct opener_key){tree, saved->ino, saved->opener, saved->serial},
 		      compare_opener);
 	list_init(&table->waiters[index_of(tree, saved)]);
-	quota_add(&table->opens, uid_of(tree, saved));
+	quota_add(&table->opens, uid_of(tree, saved), 1);
 }
 
 static void free_handle(struct tree *tree, struct saved_handle *saved)
@@ -69,7 +69,7 @@ static void free_handle(struct tree *tree, struct saved_handle *saved)
 	struct handle_table *table = tree->handles;
 
 	search_remove(&table->by_opener, &table->nodes[index_of(tree, saved)]);
-	quota_remove(&table->opens, uid_of(tree, saved));
+	quota_remove(&table->opens, uid_of(tree, saved), 1);
 	saved->ino = 0;
 	table->free[table->free_count++] = index_of(tree, saved);
 }
@@ -78,8 +78,8 @@ int handles_init(struct tree *tree, struct handle_users *users)
 {
 	struct handle_table *table = tree->handles = calloc(1, sizeof(*table));
 
-	if (!table || quota_init(&table->opens, RECORD_HANDLES) < 0 ||
-	    quota_init(&table->marks, RECORD_MARKS) < 0)
+	if (!table || quota_init(&table->opens, RECORD_HANDLES, RECORD_HANDLES) < 0 ||
+	    quota_init(&table->marks, RECORD_MARKS, RECORD_MARKS) < 0)
 		return -ENOMEM;
 	table->users = users;
 	for (unsigned i = tree->record->handle_limit; i-- > 0;) {
@@ -106,17 +106,20 @@ static bool has_room(struct tree *tree, const struct quota *quota, const struct 
 {
 	const struct volume *volume = file->volume;
 
-	if (quota_allows(quota, uid))
+	if (quota_allows(quota, uid, 1))
 		return true;
 	if (quota->used == quota->size)
-		log_limited(&tree->handles->errors, "%s/ns%u: %s failed: %u %s already",
-			    volume->target->name, volume->nsid, action, quota->size, things);
+		log_limited(&tree->handles->errors, "%s/ns%u: %s failed: %ju %s already",
+			    volume->target->name, volume->nsid, action, (uintmax_t)quota->size,
+			    things);
 	else
-		log_limited(&tree->handles->errors,
-			    "%s/ns%u: %s failed: user %u has a full share: %u %s by that user, and "
-			    "%u by all, of at most %u",
-			    volume->target->name, volume->nsid, action, uid, quota_held(quota, uid),
-			    things, quota->used, quota->size);
+		log_limited(
+			&tree->handles->errors,
+			"%s/ns%u: %s failed: user %u has a full share: %ju %s by that user, and "
+			"%ju by all, of at most %ju",
+			volume->target->name, volume->nsid, action, uid,
+			(uintmax_t)quota_held(quota, uid), things, (uintmax_t)quota->used,
+			(uintmax_t)quota->size);
 	return false;
 }
 
@@ -152,7 +155,7 @@ static void track(struct tree *tree, const struct saved_handle *saved, struct vo
 	tree->handles->trackers[index].set = &tree->record->sets[index];
 	*set_number(tree, saved) = (uint16_t)(index + 1);
 	written_track(&volume->trackers, &tree->handles->trackers[index]);
-	quota_add(&tree->handles->marks, uid_of(tree, saved));
+	quota_add(&tree->handles->marks, uid_of(tree, saved), 1);
 }
 
 /* file is NULL if it has left the tree, which has dropped its trackers. */
@@ -163,7 +166,7 @@ static void untrack(struct tree *tree, const struct saved_handle *saved, struct 
 	if (file)
 		written_untrack(&file->volume->trackers, tracker);
 	tracker->set = NULL;
-	quota_remove(&tree->handles->marks, uid_of(tree, saved));
+	quota_remove(&tree->handles->marks, uid_of(tree, saved), 1);
 }
 
 static bool may_have_mark(struct tree *tree, const struct saved_handle *saved,

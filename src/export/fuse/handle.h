@@ -19,7 +19,7 @@ void handles_destroy(struct tree *tree);
 
 /*
  * Needs the tree's lock. Returns the handle, or 0 after a log line if there is no room or the user
- * has a full share (quota.h). opener is a thread ID.
+ * has a full share (export/quota.h). opener is a thread ID.
  */
 uint64_t handle_open(struct tree *tree, struct node *file, uint64_t request, uint32_t opener,
 		     uint32_t uid);

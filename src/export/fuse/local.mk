@@ -16,8 +16,6 @@ libnvmf_a_SOURCES += \
 	src/export/fuse/mount.c \
 	src/export/fuse/names.c \
 	src/export/fuse/private.h \
-	src/export/fuse/quota.c \
-	src/export/fuse/quota.h \
 	src/export/fuse/reader.c \
 	src/export/fuse/reader_scaling.c \
 	src/export/fuse/record.c \

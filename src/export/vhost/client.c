@@ -145,9 +145,10 @@ static void client_free(struct vhost_client *client)
 	task_cancel(&client->advance);
 	thread_iter_destroy(&client->iter);
 	list_remove(&client->link);
+	quota_remove(&device->vhost->clients, client->uid, 1);
+	quota_remove(&device->vhost->memory, client->uid, client->counted_memory);
 	free(client);
 	device->client_count--;
-	device->vhost->clients--;
 	device_review(device);
 }
 
@@ -251,11 +252,34 @@ static void socket_ready(struct watch *watch, uint32_t events)
 	schedule(client);
 }
 
+bool client_count_memory(struct vhost_client *client)
+{
+	struct quota *quota = &client->device->vhost->memory;
+	uint64_t bytes = 0;
+
+	for (unsigned i = 0; i < client->memory.count; i++)
+		bytes += client->memory.regions[i].place.size;
+	quota_remove(quota, client->uid, client->counted_memory);
+
+	bool allowed = bytes <= client->counted_memory || quota_allows(quota, client->uid, bytes);
+
+	quota_add(quota, client->uid, bytes);
+	client->counted_memory = bytes;
+	return allowed;
+}
+
+struct ucred client_peer(int fd)
+{
+	struct ucred peer = {.uid = (uid_t)-1};
+
+	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)});
+	return peer;
+}
+
 struct vhost_client *client_new(struct vhost_device *device, int fd)
 {
 	struct vhost_client *client = calloc(1, sizeof(*client));
-	struct ucred peer = {0};
-	socklen_t size = sizeof(peer);
+	struct ucred peer = client_peer(fd);
 
 	if (!client || thread_iter_init(&client->iter, device->vhost->export.env->pool) < 0 ||
 	    loop_watch(control_loop(device), &client->socket, fd, EPOLLONESHOT, socket_ready) < 0) {
@@ -265,8 +289,8 @@ struct vhost_client *client_new(struct vhost_device *device, int fd)
 		close(fd);
 		return NULL;
 	}
-	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size);
 	client->pid = peer.pid;
+	client->uid = peer.uid;
 	client->device = device;
 	client->backend_channel = client->stale_event = -1;
 	client->inflight = NO_MAPPING;
@@ -277,7 +301,7 @@ struct vhost_client *client_new(struct vhost_device *device, int fd)
 	task_init(&client->advance, advance);
 	list_append(&device->clients, &client->link);
 	device->client_count++;
-	device->vhost->clients++;
+	quota_add(&device->vhost->clients, client->uid, 1);
 	schedule(client);
 	return client;
 }

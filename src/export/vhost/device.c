@@ -35,19 +35,24 @@ static void retry_later(struct vhost_device *device)
 	timer_set(control_loop(device), &device->retry, control_loop(device)->now + RETRY_DELAY);
 }
 
-static bool is_full(const struct vhost_device *device)
+/* Logs a refusal. */
+static bool has_room(struct vhost_device *device, uint32_t uid)
 {
-	return device->client_count >= VHOST_MAX_SOCKET_CLIENTS ||
-	       device->vhost->clients >= VHOST_MAX_CLIENTS;
-}
+	const struct quota *clients = &device->vhost->clients;
 
-static void refuse(struct vhost_device *device, int fd)
-{
-	log_limited(
-		&device->errors,
-		"%s: refusing a vhost-user client: the limits are %d for a socket and %d in all",
-		device->label, VHOST_MAX_SOCKET_CLIENTS, VHOST_MAX_CLIENTS);
-	close(fd);
+	if (device->client_count >= VHOST_MAX_SOCKET_CLIENTS || clients->used >= VHOST_MAX_CLIENTS)
+		log_limited(&device->errors,
+			    "%s: refusing a vhost-user client: the limits are %d for a socket and "
+			    "%d in all",
+			    device->label, VHOST_MAX_SOCKET_CLIENTS, VHOST_MAX_CLIENTS);
+	else if (!quota_allows(clients, uid, 1))
+		log_limited(
+			&device->errors,
+			"%s: refusing a vhost-user client: user %u has a full share, %ju of the %d",
+			device->label, uid, (uintmax_t)quota_held(clients, uid), VHOST_MAX_CLIENTS);
+	else
+		return true;
+	return false;
 }
 
 static void listener_ready(struct watch *watch, uint32_t events)
@@ -57,8 +62,8 @@ static void listener_ready(struct watch *watch, uint32_t events)
 
 	if (fd < 0 && (errno == EAGAIN || errno == ECONNABORTED))
 		return;
-	if (fd >= 0 && is_full(device)) {
-		refuse(device, fd);
+	if (fd >= 0 && !has_room(device, client_peer(fd).uid)) {
+		close(fd);
 	} else if (fd < 0 || !client_new(device, fd)) {
 		log_limited(&device->errors, "%s: cannot accept a vhost-user client: %s",
 			    device->label, strerror(fd < 0 ? errno : ENOMEM));

@@ -251,6 +251,8 @@ static void restore_client(struct handover *handover, struct vhost_device *devic
 
 	const char *fault = restore_memory(handover, client, saved);
 
+	client->inherited = true;
+	client_count_memory(client);
 	if (fault)
 		client_fail(client, "%s", fault);
 }
@@ -269,7 +271,8 @@ void handover_restore(struct handover *handover, struct vhost_device *device)
 	}
 	for (size_t i = search_array_from(device->label, saved->clients, saved->client_count,
 					  sizeof(*saved->clients), compare_label);
-	     i < saved->client_count && compare_label(device->label, &saved->clients[i]) == 0; i++) {
+	     i < saved->client_count && compare_label(device->label, &saved->clients[i]) == 0;
+	     i++) {
 		const struct saved_client *client = &saved->clients[i];
 
 		if (strncmp(client->serial, device->serial, sizeof(device->serial)) == 0)

@@ -9,10 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Clients must not use up the daemon's address space, which is 128 TiB on x86-64. */
-#define TIB (UINT64_C(1) << 40)
-#define MAX_CLIENT_BYTES (4 * TIB)
-#define MAX_TOTAL_BYTES (64 * TIB)
+#define MAX_CLIENT_BYTES (UINT64_C(4) << 40)
 
 static _Atomic uint64_t total_bytes;
 static _Thread_local sigjmp_buf *volatile guard;
@@ -34,7 +31,7 @@ const char *mapping_open(struct mapping *mapping, int fd, uint64_t offset, uint6
 	uint64_t first = round_down(offset, status.st_blksize);
 	uint64_t length = round_up(offset + size, status.st_blksize) - first;
 
-	if (length > MAX_TOTAL_BYTES - total_bytes || length > SIZE_MAX / 2)
+	if (length > VHOST_MAX_TOTAL_BYTES - total_bytes || length > SIZE_MAX / 2)
 		return "the clients together share more than 64 TiB of memory";
 
 	uint8_t *start = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd,

@@ -8,6 +8,8 @@
 #include "wire/vhost_user.h"
 
 #define VHOST_MAX_REGIONS 64
+/* Clients must not use up the daemon's address space, which is 128 TiB on x86-64. */
+#define VHOST_MAX_TOTAL_BYTES (UINT64_C(64) << 40)
 
 /* A part of a client's file. Not in use while fd is -1. */
 struct mapping {

@@ -1,11 +1,13 @@
 /* The parts of the vhost-user-blk export that belong to the control loop. */
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
 #include "base/offload.h"
 #include "export/export.h"
+#include "export/quota.h"
 #include "export/vhost/queue.h"
 
 #define VHOST_MAX_SOCKET_CLIENTS 8
@@ -17,7 +19,7 @@ struct vhost_export {
 	struct list devices;
 	struct list outdated; /* devices whose socket has yet to follow the resumption */
 	struct task update;
-	unsigned clients;
+	struct quota clients, queues, memory;
 	unsigned next_thread;
 	struct write_logs *write_logs;
 	struct inherited_logs inherited_logs;
@@ -54,6 +56,7 @@ struct device_queue {
 	struct list link;
 	struct vhost_device *device;
 	struct vhost_client *client; /* valid until the queue has stopped */
+	uint32_t uid;
 	uint64_t stops_before_start;
 	uint64_t stop_number; /* from 1; 0 until it is told to stop */
 	/* The orders for the next synchronization, and its result. */
@@ -86,6 +89,9 @@ struct vhost_client {
 	struct vhost_device *device;
 	struct watch socket;
 	pid_t pid;
+	uint32_t uid;
+	uint64_t counted_memory; /* in the quota */
+	bool inherited; /* its queues ran under the last daemon, and have yet to start again */
 	struct vhost_message message;
 
 	uint64_t features, protocol_features;
@@ -142,8 +148,13 @@ uint64_t config_space_features(const struct volume *volume);
 uint64_t config_space_known_features(void);
 void config_space_read(const struct volume *volume, uint8_t bytes[VHOST_USER_CONFIG_SIZE]);
 
-/* client.c. Takes over the socket. NULL if there is no memory. */
+/* client.c */
+/* The process that connected the socket. */
+struct ucred client_peer(int fd);
+/* Takes over the socket. NULL if there is no memory. */
 struct vhost_client *client_new(struct vhost_device *device, int fd);
+/* Brings the quota up to date with its memory. Returns false if that grew beyond the share. */
+bool client_count_memory(struct vhost_client *client);
 /* The volume, the export's phase or the device's queues have changed. */
 void client_review(struct vhost_client *client);
 void client_end(struct vhost_client *client, enum client_end end);

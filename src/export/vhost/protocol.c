@@ -442,6 +442,8 @@ void protocol_handle(struct vhost_client *client)
 	const char *fault =
 		message->header.size < rule->least_size ? "it is too short" : rule->handle(client);
 
+	if (!client_count_memory(client) && !fault)
+		fault = "its user has a full share of the 64 TiB of memory";
 	if (fault)
 		client_fail(client, "%s: %s", rule->name, fault);
 	else if (!message->has_reply && (message->header.flags & VHOST_USER_NEED_REPLY) &&

@@ -46,7 +46,7 @@ struct request {
 	struct io io;
 };
 
-_Static_assert(sizeof(struct request) <= KIB, "a request fits the smallest buffer");
+_Static_assert(sizeof(struct request) <= BUFFER_MIN, "a request fits the smallest buffer");
 
 static const char outside_memory[] = "a buffer lies outside its memory";
 
@@ -361,5 +361,5 @@ void request_fail_all(struct vhost_queue *queue)
 void request_cancel_all(struct vhost_queue *queue)
 {
 	list_for_each(struct request, request, &queue->requests, link)
-		volume_cancel(&request->io);
+		volume_abort(&request->io);
 }

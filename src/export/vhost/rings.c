@@ -27,6 +27,7 @@ static void queue_ended(struct mail *mail)
 	struct vhost_device *device = ended->device;
 
 	write_log_free(ended->queue.write_log);
+	quota_remove(&device->vhost->queues, ended->uid, 1);
 	list_remove(&ended->link);
 	free(ended);
 	device_review(device);
@@ -45,6 +46,8 @@ static const char *new_queue(struct vhost_client *client, struct client_ring *ri
 		return fault;
 	if (!ring->layout.size)
 		return "it has started a queue that has no size";
+	if (!client->inherited && !quota_allows(&vhost->queues, client->uid, 1))
+		return "its user has a full share of the 8192 running queues";
 	if (call_notifier_open(&vhost->notifiers[thread]) < 0)
 		return "the daemon cannot make an AIO context to notify it; check fs.aio-max-nr";
 
@@ -76,6 +79,8 @@ static const char *new_queue(struct vhost_client *client, struct client_ring *ri
 	mail_init(&running->queue.ended, queue_ended);
 	running->device = device;
 	running->client = client;
+	running->uid = client->uid;
+	quota_add(&vhost->queues, running->uid, 1);
 	running->stops_before_start = device->stops;
 	running->is_new = true;
 	list_append(&device->queues, &running->link);
@@ -179,6 +184,7 @@ bool rings_synchronize(struct vhost_client *client, void (*done)(struct thread_i
 		if (fault)
 			client_fail(client, "%s", fault);
 	}
+	client->inherited &= !resumed;
 	if (!rings_are_running(client))
 		return false;
 

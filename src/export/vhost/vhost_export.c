@@ -38,6 +38,12 @@ static int start(struct export *export)
 	list_init(&vhost->devices);
 	list_init(&vhost->outdated);
 	task_init(&vhost->update, update_next);
+	if (quota_init(&vhost->clients, VHOST_MAX_CLIENTS, VHOST_MAX_CLIENTS) < 0 ||
+	    quota_init(&vhost->queues, VHOST_MAX_RUNNING_QUEUES, VHOST_MAX_RUNNING_QUEUES) < 0 ||
+	    quota_init(&vhost->memory, VHOST_MAX_TOTAL_BYTES, VHOST_MAX_CLIENTS) < 0) {
+		log_error("no memory");
+		return -ENOMEM;
+	}
 	memory_guard_init();
 	export->handover_drain = HANDOVER_DRAIN;
 	vhost->write_logs = write_logs_open(export->env->state);
@@ -158,6 +164,9 @@ static void destroy(struct export *export)
 
 	task_cancel(&vhost->update);
 	handover_free(vhost->handover);
+	quota_destroy(&vhost->clients);
+	quota_destroy(&vhost->queues);
+	quota_destroy(&vhost->memory);
 	for (size_t i = 0; i < ARRAY_SIZE(vhost->notifiers); i++)
 		call_notifier_close(&vhost->notifiers[i]);
 }

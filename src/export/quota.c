@@ -1,4 +1,4 @@
-#include "export/fuse/quota.h"
+#include "export/quota.h"
 
 #include <assert.h>
 #include <errno.h>
@@ -10,7 +10,7 @@
 struct quota_user {
 	struct search_node node;
 	uint32_t uid;
-	unsigned held;
+	uint64_t held;
 	struct quota_user *next_free;
 };
 
@@ -27,9 +27,11 @@ static struct quota_user *find(const struct quota *quota, uint32_t uid)
 	return node ? container_of(node, struct quota_user, node) : NULL;
 }
 
-int quota_init(struct quota *quota, unsigned size)
+int quota_init(struct quota *quota, uint64_t size, unsigned most_users)
 {
-	*quota = (struct quota){.size = size, .users = calloc(size, sizeof(*quota->users))};
+	*quota = (struct quota){.size = size,
+				.most_users = most_users,
+				.users = calloc(most_users, sizeof(*quota->users))};
 	return quota->users ? 0 : -ENOMEM;
 }
 
@@ -38,42 +40,49 @@ void quota_destroy(struct quota *quota)
 	free(quota->users);
 }
 
-unsigned quota_held(const struct quota *quota, uint32_t uid)
+uint64_t quota_held(const struct quota *quota, uint32_t uid)
 {
 	const struct quota_user *user = find(quota, uid);
 
 	return user ? user->held : 0;
 }
 
-bool quota_allows(const struct quota *quota, uint32_t uid)
+bool quota_allows(const struct quota *quota, uint32_t uid, uint64_t amount)
 {
+	uint64_t used = quota->used + amount, held = quota_held(quota, uid) + amount;
+
 	if (uid == 0 || uid == geteuid())
-		return quota->used < quota->size;
-	return quota_held(quota, uid) + quota->used < quota->size - quota->size / RESERVED_FRACTION;
+		return used <= quota->size;
+	return held + used <= quota->size - quota->size / RESERVED_FRACTION;
 }
 
-void quota_add(struct quota *quota, uint32_t uid)
+void quota_add(struct quota *quota, uint32_t uid, uint64_t amount)
 {
 	struct quota_user *user = find(quota, uid);
 
-	assert(quota->used < quota->size);
+	if (!amount)
+		return;
 	if (!user) {
+		assert(quota->first_free || quota->user_limit < quota->most_users);
 		user = quota->first_free ? quota->first_free : &quota->users[quota->user_limit++];
 		quota->first_free = user->next_free;
 		user->uid = uid;
 		search_insert(&quota->by_uid, &user->node, &uid, compare_uid);
 	}
-	user->held++;
-	quota->used++;
+	user->held += amount;
+	quota->used += amount;
 }
 
-void quota_remove(struct quota *quota, uint32_t uid)
+void quota_remove(struct quota *quota, uint32_t uid, uint64_t amount)
 {
 	struct quota_user *user = find(quota, uid);
 
-	assert(user);
-	quota->used--;
-	if (--user->held)
+	if (!amount)
+		return;
+	assert(user && user->held >= amount);
+	quota->used -= amount;
+	user->held -= amount;
+	if (user->held)
 		return;
 	search_remove(&quota->by_uid, &user->node);
 	user->next_free = quota->first_free;
