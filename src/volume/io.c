@@ -148,9 +148,9 @@ static void next_segment(struct io *io)
 	io->segment = (struct byte_range){io->segment.end, end};
 	if (written_first_gap(&io->volume->trackers, io->spare, &io->segment) < 0)
 		io_fail(io, -EIO,
-			"since the truncation, others have written to more than %u separate "
+			"since the truncation, others have written to more than %ju separate "
 			"places, too many to tell their data from the old; open the file again",
-			WRITTEN_EXTENTS);
+			(uintmax_t)io->spare->count);
 	else if (io->segment.start < end)
 		io->todo |= parts_of_segment(io) | (io->segment.end < end ? TODO_NEXT_SEGMENT : 0);
 }

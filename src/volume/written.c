@@ -12,6 +12,7 @@ void written_track(struct write_trackers *trackers, struct write_tracker *tracke
 {
 	pthread_mutex_lock(&trackers->lock);
 	list_append(&trackers->list, &tracker->link);
+	trackers->count++;
 	trackers->any = true;
 	pthread_mutex_unlock(&trackers->lock);
 }
@@ -20,7 +21,7 @@ void written_untrack(struct write_trackers *trackers, struct write_tracker *trac
 {
 	pthread_mutex_lock(&trackers->lock);
 	list_remove(&tracker->link);
-	trackers->any = !list_empty(&trackers->list);
+	trackers->any = --trackers->count;
 	pthread_mutex_unlock(&trackers->lock);
 }
 
@@ -29,6 +30,7 @@ void written_untrack_all(struct write_trackers *trackers)
 	pthread_mutex_lock(&trackers->lock);
 	while (!list_empty(&trackers->list))
 		list_remove(trackers->list.next);
+	trackers->count = 0;
 	trackers->any = false;
 	pthread_mutex_unlock(&trackers->lock);
 }
@@ -42,7 +44,7 @@ void written_reset(struct write_trackers *trackers, struct written_set *set, uin
 	pthread_mutex_unlock(&trackers->lock);
 }
 
-static void add(struct written_set *set, struct byte_range range)
+static void add(struct written_set *set, struct byte_range range, uint64_t room)
 {
 	uint64_t from = set->from, count = min_u64(set->count, WRITTEN_EXTENTS);
 	struct written_extent *merged = NULL, *unused = NULL;
@@ -65,7 +67,7 @@ static void add(struct written_set *set, struct byte_range range)
 	}
 	if (merged)
 		return;
-	if (!unused && count == WRITTEN_EXTENTS) {
+	if (!unused && count >= room) {
 		set->exact_until = range.start;
 		return;
 	}
@@ -84,8 +86,12 @@ void written_note(struct write_trackers *trackers, struct byte_range range)
 	if (!trackers->any)
 		return;
 	pthread_mutex_lock(&trackers->lock);
+
+	uint64_t room =
+		WRITTEN_FULL_SETS * WRITTEN_EXTENTS / max_u64(WRITTEN_FULL_SETS, trackers->count);
+
 	list_for_each(struct write_tracker, tracker, &trackers->list, link)
-		add(tracker->set, range);
+		add(tracker->set, range, room);
 	pthread_mutex_unlock(&trackers->lock);
 }
 

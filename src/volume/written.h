@@ -15,6 +15,8 @@
 #include "base/util.h"
 
 #define WRITTEN_EXTENTS 4094
+/* Every write searches all sets of its volume, so more sets than this share the room of so many. */
+#define WRITTEN_FULL_SETS 16
 
 /* In bytes, without the end. */
 struct byte_range {
@@ -45,6 +47,7 @@ struct write_trackers {
 	atomic_bool any;
 	pthread_mutex_t lock; /* over the list and its sets */
 	struct list list;
+	unsigned count;
 };
 
 void written_init(struct write_trackers *trackers);

@@ -91,12 +91,30 @@ static void ranges_behind_the_mark_make_room(void **state)
 	assert_gap(last + 1, last + 9, last + 2, last + 9);
 }
 
+static void many_sets_share_their_room(void **state)
+{
+	static struct written_set sets[2 * WRITTEN_FULL_SETS - 1];
+	static struct write_tracker others[ARRAY_SIZE(sets)];
+	uint64_t missed = UINT64_C(4) * (WRITTEN_EXTENTS / 2);
+
+	for (size_t i = 0; i < ARRAY_SIZE(sets); i++) {
+		others[i].set = &sets[i];
+		written_track(&trackers, &others[i]);
+	}
+	for (uint64_t at = 0; at <= missed; at += 4)
+		note(at, at + 1);
+	assert_gap(missed - 4, missed, missed - 3, missed);
+	assert_int_equal(written_first_gap(&trackers, &set, &(struct byte_range){0, missed + 1}),
+			 -EOVERFLOW);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(gaps_match_the_model, start),
 		cmocka_unit_test_setup(a_full_set_is_exact_up_to_the_first_missed_write, start),
 		cmocka_unit_test_setup(ranges_behind_the_mark_make_room, start),
+		cmocka_unit_test_setup(many_sets_share_their_room, start),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
