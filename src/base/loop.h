@@ -106,6 +106,13 @@ static inline bool timer_is_set(const struct timer *timer)
 	return timer->loop != NULL;
 }
 
+/* Has a timer that is set expire no later than when. */
+static inline void timer_hasten(struct timer *timer, uint64_t when)
+{
+	if (timer_is_set(timer) && when < timer->when)
+		timer_set(timer->loop, timer, when);
+}
+
 void task_init(struct task *task, void (*run)(struct task *));
 
 /* Does nothing if the task is already due. */

@@ -567,10 +567,11 @@ void controller_configure(struct controller *controller, const struct path_confi
 	controller->config.path = *path;
 	controller->config.memory = memory;
 	counter_set(&controller->shared.timeout, (uint64_t)path->io_timeout * SEC);
-	/* A shorter reconnect_delay also ends the present pause sooner. */
-	if (controller_state(controller) == CONTROLLER_WAITING && timer_is_set(&controller->timer))
-		timer_set(controller->pool->control, &controller->timer,
-			  min_u64(controller->timer.when, back_off(controller)));
+	/* A shorter reconnect_delay also ends the present pauses sooner. */
+	if (controller_state(controller) == CONTROLLER_WAITING)
+		timer_hasten(&controller->timer, back_off(controller));
+	timer_hasten(&controller->scan.timer,
+		     now(controller) + (uint64_t)path->reconnect_delay * SEC);
 }
 
 struct controller *controller_new(const struct thread_pool *pool, const char *name,

@@ -319,7 +319,8 @@ void discoverer_configure(struct discoverer *discoverer, const char *name,
 	path_config_label(path, label);
 	text_format(controller->config.label, sizeof(controller->config.label), "%s: %s", name,
 		    label);
-	controller->config.path = *path;
+	controller_configure(controller, path, controller->config.memory);
+	timer_hasten(&discoverer->timer, loop_of(discoverer)->now + poll_interval(discoverer));
 	if (path_config_needs_reconnect(&before, path)) {
 		controller_connect(controller);
 		controller_disconnect(controller, SEC, NEXT_RECONNECT);

@@ -112,6 +112,25 @@ test_polls_a_service_without_events() {
 	assert_prints 0 ask get events
 }
 
+# rediscover SETTINGS: makes the configuration one service, with no other settings than these.
+rediscover() {
+	write_config
+	discover "{ transport = \"tcp\"; traddr = \"127.0.0.1\"; trsvcid = $TARGET_PORT; $1 }"
+}
+
+test_a_reload_changes_the_timers_of_a_session() {
+	start_target --nqn "$A" --ram 1M
+	ask rule fail op=set-events status=2 count=1
+	rediscover "reconnect_delay = 86400; io_timeout = 3600;"
+	start_daemon
+	ask subsystem add "$B"
+	ask rule drop op=discovery-log count=1
+	rediscover "reconnect_delay = 1; io_timeout = 1;"
+	ctl reload
+	wait_for daemon_logged "had no answer within io_timeout, 1 s"
+	wait_for serves "$A" "$B"
+}
+
 test_follows_referrals_without_looping() {
 	local ports=() controls=() nqn index
 	for nqn in "$A" "$B" "$C"; do

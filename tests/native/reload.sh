@@ -211,6 +211,24 @@ test_reconnect_delay_changes_during_an_outage() {
 	wait_for has_state other live
 }
 
+test_reconnect_delay_changes_for_a_target_without_events() {
+	start_target --ram 1M
+	ask rule fail op=set-events status=2
+	write_config "$(bundled_entry disk "reconnect_delay = 86400;")"
+	start_daemon
+	ask ns add 2 ram=1M
+	write_config "$(bundled_entry disk "reconnect_delay = 1;")"
+	ctl reload
+	wait_for test -e "$MNT/disk/ns2"
+}
+
+# Prints how many Deallocate and Read commands it takes.
+cost_of_a_hole() {
+	ask reset
+	assert_prints "ok ok" file-op "$FILE" open rw punch 0 64K
+	echo "$(ask get dsm) $(ask get reads)"
+}
+
 test_the_other_keys_change_without_a_connection() {
 	begin_with ""
 	assert_prints "ok ENODEV" file-op "$FILE" open ro map-expect 0 512 0
@@ -222,21 +240,19 @@ test_the_other_keys_change_without_a_connection() {
 	assert_prints 2097152 status_of '.targets[0].load.max_bytes'
 
 	reload_with 'hole_punch = "write-zeroes";'
-	ctl rescan other
-	assert_prints "ok ok" file-op "$FILE" open rw punch 0 64K
-	assert_prints 0 ask get dsm
+	wait_for prints "0 0" cost_of_a_hole
 	reload_with 'deallocate_zeroes = true;'
-	ctl rescan other
-	ask reset
-	assert_prints "ok ok" file-op "$FILE" open rw punch 0 64K
-	assert_prints 1 ask get dsm
-	assert_prints 0 ask get reads
+	wait_for prints "1 0" cost_of_a_hole
+	reload_with 'uuid = "11111111-2222-3333-4444-555555555555";'
+	assert_prints "" ls "$MNT/other"
+	reload_with ""
+	ctl wait other/ns1
 
 	if ((EUID == 0)); then
 		reload_with 'owner = 1234; group = 5678;'
 		assert_prints "1234 5678" stat --cached=never -c '%u %g' "$FILE"
 	fi
-	assert_prints 0 ask get connects
+	assert_prints 1 status_of '[.targets[0].paths[].connections] | max'
 
 	echo 'log_level = "debug";' >>"$CONFIG"
 	ctl reload
