@@ -70,7 +70,7 @@ void volume_submit(struct io *io, unsigned thread)
 	list_append(&pending, &io->link);
 }
 
-void volume_cancel(struct io *io)
+void volume_abort(struct io *io)
 {
 	io->interrupted = true;
 }
@@ -124,6 +124,9 @@ static void rig_init_once(void)
 	list_init(&vhost.devices);
 	vhost.export = (struct export){.env = &env, .phase = EXPORT_RESUMED};
 	vhost.write_logs = logs;
+	REQUIRE(quota_init(&vhost.clients, VHOST_MAX_CLIENTS, 1) == 0 &&
+		quota_init(&vhost.queues, VHOST_MAX_RUNNING_QUEUES, 1) == 0 &&
+		quota_init(&vhost.memory, VHOST_MAX_TOTAL_BYTES, 1) == 0);
 	volume.blocks = DISK_BYTES / 512;
 	volume.service = SERVICE_OUTAGE; /* so that a queue stops without waiting */
 }
@@ -172,7 +175,8 @@ static void rig_stop(void)
 		complete_one(false, -ESHUTDOWN);
 	}
 	frontend_destroy(&frontend);
-	REQUIRE(!vhost.clients && list_empty(&vhost.devices) && list_empty(&loop.pollers));
+	REQUIRE(!vhost.clients.used && !vhost.queues.used && !vhost.memory.used);
+	REQUIRE(list_empty(&vhost.devices) && list_empty(&loop.pollers));
 	for (unsigned i = 0; i < vhost.write_logs->limit; i++) {
 		const struct write_log *log = &vhost.write_logs->logs[i];
 
