@@ -9,7 +9,9 @@
 #define SECTOR_SIZE 512
 /* With its header and status, a request then fits QEMU's default queue of 128. */
 #define SEGMENT_COUNT 126
-#define SEGMENT_SIZE (16 * MIB)
+#define SEGMENT_SIZE (4 * MIB)
+_Static_assert(SEGMENT_SIZE / SECTOR_SIZE * SEGMENT_COUNT % 65536 != 0,
+	       "SeaBIOS 1.16.2 keeps a request's most sectors in 16 bits, and with 0 never boots");
 /* Linux refuses a logical block that is larger than a page. The volume takes partial blocks. */
 #define MAX_LOGICAL_BLOCK 4096
 #define MAX_CLEAR_BYTES (1024 * MIB)
