@@ -6,7 +6,7 @@
 
 # in_guest COMMAND...: wait_for, at an emulated guest's pace.
 in_guest() {
-	wait_for --within 240 guest_runs_and "$@"
+	wait_for --within 120 guest_runs_and "$@"
 }
 
 guest_runs_and() {
@@ -86,9 +86,9 @@ test_a_guest_sees_pauses_and_no_error() {
 	in_guest has_requests
 	qmp set-action '{"reboot": "reset"}'
 	qmp system_reset
-	in_guest test -e out/rebooted
+	# Answered once the reset is over. The firmware then waits for the first sector.
+	qmp query-status
 	ask port 1 up
-	: >out/back
 	in_guest test -e out/read
 	assert_prints kept cat out/note
 
