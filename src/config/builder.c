@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "config/portal.h"
 #include "config/text_file.h"
 #include "config/value.h"
 
@@ -95,6 +96,24 @@ static int add_pin(struct config_builder *builder, const struct value *value)
 	return 0;
 }
 
+static int add_portal(struct config_builder *builder, const struct value *value)
+{
+	struct target_config *target = &builder->target;
+	char text[CONFIG_ADDRESS_SIZE];
+
+	if (target->excluded_count == CONFIG_MAX_EXCLUDED)
+		return config_fail(builder->error, value->location,
+				   "exclude_portals is too long: the limit is %d",
+				   CONFIG_MAX_EXCLUDED);
+	text_copy(text, sizeof(text), value->text);
+	if (!portal_parse(&target->excluded[target->excluded_count], text))
+		return value_reject(value,
+				    "a list of transports or numeric addresses, such as \"rdma\", "
+				    "\"192.0.2.0/24\" or \"tcp [2001:db8::1]:4420\"");
+	target->excluded_count++;
+	return 0;
+}
+
 static int add_items(struct config_builder *builder, const struct value *value)
 {
 	char *rest = value->text;
@@ -105,8 +124,12 @@ static int add_items(struct config_builder *builder, const struct value *value)
 		struct value item = *value;
 
 		item.text = trim_spaces(strsep(&rest, ","));
-		result = value->key->type == TYPE_PINS ? add_pin(builder, &item)
-						       : add_range(builder, &item);
+		if (value->key->type == TYPE_PINS)
+			result = add_pin(builder, &item);
+		else if (value->key->type == TYPE_PORTALS)
+			result = add_portal(builder, &item);
+		else
+			result = add_range(builder, &item);
 	} while (!result && rest && *rest);
 	return result;
 }
@@ -117,6 +140,8 @@ static unsigned *list_count(struct config_builder *builder, const struct key *ke
 		return &builder->config->cpu_count;
 	if (key->type == TYPE_NAMESPACES)
 		return &builder->target.namespace_count;
+	if (key->type == TYPE_PORTALS)
+		return &builder->target.excluded_count;
 	return key->type == TYPE_PINS ? &builder->target.pin_count : NULL;
 }
 
@@ -137,8 +162,9 @@ int config_builder_append(struct config_builder *builder, const struct key *key,
 	value.text = trim_spaces(copy.text);
 	if (!list_count(builder, key))
 		result = value_store(&value, scopes[key->scope] + key->offset);
-	else if (key->type == TYPE_NAMESPACES && !strcasecmp(value.text, "all") &&
-		 !*list_count(builder, key))
+	else if (!*list_count(builder, key) &&
+		 ((key->type == TYPE_NAMESPACES && !strcasecmp(value.text, "all")) ||
+		  (key->type == TYPE_PORTALS && !strcasecmp(value.text, "none"))))
 		result = 0;
 	else
 		result = add_items(builder, &value);
@@ -192,6 +218,7 @@ struct config_builder *config_builder_new(struct config *config, struct nexus_co
 	builder->config = config;
 	builder->host = host;
 	builder->error = error;
+	config->monitor_group = CONFIG_NO_GROUP;
 	builder->target.owner = geteuid();
 	builder->target.group = getegid();
 	for (const struct key *key = keys; key < keys + KEY_COUNT; key++) {

@@ -70,6 +70,38 @@ bool target_config_is_same(const struct target_config *a, const struct target_co
 	       same_bytes(a->pins, b->pins, a->pin_count * sizeof(*a->pins));
 }
 
+bool target_config_selects(const struct target_config *target, uint32_t nsid, const uint8_t *uuid)
+{
+	bool all = !target->namespace_count;
+
+	for (unsigned i = 0; i < target->namespace_count; i++)
+		if (target->namespaces[i] == nsid)
+			return true;
+	for (unsigned i = 0; i < target->pin_count; i++) {
+		const struct namespace_config *pin = &target->pins[i];
+
+		if (pin->nsid != CONFIG_FIND_NSID)
+			continue;
+		if (!uuid || !memcmp(pin->uuid, uuid, sizeof(pin->uuid)))
+			return true;
+		all = false;
+	}
+	return all;
+}
+
+const uint8_t *target_config_pin_mismatch(const struct target_config *target, uint32_t nsid,
+					  const uint8_t uuid[16])
+{
+	for (unsigned i = 0; i < target->pin_count; i++) {
+		const struct namespace_config *pin = &target->pins[i];
+
+		if ((!pin->nsid || pin->nsid == nsid) &&
+		    memcmp(pin->uuid, uuid, sizeof(pin->uuid)) != 0)
+			return pin->uuid;
+	}
+	return NULL;
+}
+
 void config_free(struct config *config)
 {
 	for (unsigned i = 0; i < config->target_count; i++)

@@ -14,6 +14,7 @@
 #define CONFIG_MAX_PATHS 32
 #define CONFIG_MAX_QUEUE_SIZE 1024
 #define CONFIG_MAX_NAMESPACES 1024 /* of one target */
+#define CONFIG_MAX_EXCLUDED 32     /* patterns in exclude_portals */
 
 #define CONFIG_NAME_SIZE 128
 #define CONFIG_NQN_SIZE 224
@@ -108,10 +109,22 @@ struct path_config {
 	struct subsystem_security subsystems;
 };
 
+/* Not an NSID. The pin adds the namespace with its UUID to those served, whatever its NSID. */
+#define CONFIG_FIND_NSID UINT32_MAX
+
 /* An entry of the `uuid` key, which pins a namespace to the UUID that it must have. */
 struct namespace_config {
 	uint32_t nsid; /* 0 in a pin that holds for every namespace served */
 	uint8_t uuid[16];
+};
+
+/* An entry of `exclude_portals`. */
+struct portal_pattern {
+	uint16_t transports;   /* a bit for each transport_kind */
+	uint16_t port;         /* 0: any */
+	uint16_t address_bits; /* 32 or 128; 0: any address */
+	uint16_t prefix_bits;
+	uint8_t address[16];
 };
 
 /* An entry of `targets`, or of `discovery`, whose discovered targets inherit its settings. */
@@ -130,6 +143,8 @@ struct target_config {
 	gid_t group;
 	mode_t mode;
 	uint64_t max_waiting; /* bytes */
+	struct portal_pattern excluded[CONFIG_MAX_EXCLUDED];
+	unsigned excluded_count;
 
 	struct path_config *paths;
 	unsigned path_count;
@@ -139,10 +154,13 @@ struct target_config {
 	unsigned pin_count;
 };
 
+#define CONFIG_NO_GROUP ((gid_t)-1)
+
 struct config {
 	char mountpoint[PATH_MAX];
 	char control_socket[108];
 	char vhost_dir[PATH_MAX];
+	gid_t monitor_group; /* CONFIG_NO_GROUP if none */
 	int threads;
 	bool spare_thread; /* the last thread is for large writes only */
 	int poll_us;
@@ -175,6 +193,11 @@ int target_config_copy(struct target_config *to, const struct target_config *fro
 /* Compares bytes, so it may miss that two are equal, but never a difference. */
 bool target_config_is_same(const struct target_config *a, const struct target_config *b);
 void target_config_free(struct target_config *target);
+/* Whether the namespace is to be served. With uuid NULL, whether it may be. */
+bool target_config_selects(const struct target_config *target, uint32_t nsid, const uint8_t *uuid);
+/* The UUID that the `uuid` key demands for the NSID, or NULL if this one satisfies it. */
+const uint8_t *target_config_pin_mismatch(const struct target_config *target, uint32_t nsid,
+					  const uint8_t uuid[16]);
 
 /* Whether two paths have the same transport, source and destination. */
 bool path_config_same_route(const struct path_config *a, const struct path_config *b);

@@ -28,6 +28,8 @@ const struct key keys[KEY_COUNT] = {
 		DAEMON(control_socket, FILE_NAME, RESTART)},
 	[KEY_VHOST_DIR] = {"vhost_dir", "where the vhost-user-blk sockets appear",
 		DAEMON(vhost_dir, FILE_NAME, RESTART)},
+	[KEY_MONITOR_GROUP] = {"monitor_group", "a group that may read status and metrics",
+		DAEMON(monitor_group, GROUP, RESTART), RANGE(0, UINT32_MAX - 1)},
 	[KEY_THREADS] = {"threads", "number of I/O threads",
 		DAEMON(threads, NUMBER, RESTART), RANGE(1, CONFIG_MAX_THREADS)},
 	[KEY_CPUS] = {"cpus", "CPUs for the I/O threads, as in 2,4-6",
@@ -87,6 +89,8 @@ const struct key keys[KEY_COUNT] = {
 		TARGET(namespaces, NAMESPACES, RELOAD), RANGE(1, UINT32_MAX - 1)},
 	[KEY_UUID] = {"uuid", "required identity: UUID or ns1=UUID,...",
 		TARGET(pins, PINS, RELOAD), RANGE(1, UINT32_MAX - 1)},
+	[KEY_EXCLUDE_PORTALS] = {"exclude_portals", "discovered portals to leave out",
+		TARGET(excluded, PORTALS, RELOAD)},
 	[KEY_PATHS] = {"paths", .scope = SCOPE_TARGET, .type = TYPE_SECTION},
 	[KEY_SUBSYSTEMS] = {"subsystems", .scope = SCOPE_TARGET, .type = TYPE_SECTION},
 

@@ -53,7 +53,8 @@ static int apply_list(struct loader *loader, struct config_builder *builder, con
 	char text[2 * SYNTAX_MAX_VALUE + 3];
 	int result = 0;
 
-	if (key->type != TYPE_PINS && key->type != TYPE_CPUS && key->type != TYPE_NAMESPACES)
+	if (key->type != TYPE_PINS && key->type != TYPE_CPUS && key->type != TYPE_NAMESPACES &&
+	    key->type != TYPE_PORTALS)
 		return config_fail(loader->error, &location,
 				   "%s takes one value, without brackets%s", key->name,
 				   key == &keys[KEY_TRADDR] ? "; several addresses go in paths"

@@ -19,6 +19,8 @@ libnvmf_a_SOURCES += \
 	src/config/nvme_cli.h \
 	src/config/parsed_file.c \
 	src/config/parsed_file.h \
+	src/config/portal.c \
+	src/config/portal.h \
 	src/config/secret.c \
 	src/config/secret.h \
 	src/config/syntax.c \
@@ -40,7 +42,7 @@ man/nvmf-fused.conf.5: man/nvmf-fused.conf.5.in Makefile
 		mv $@.new $@
 
 exampleconfdir = $(docdir)/examples
-dist_exampleconf_DATA = conf/nvmf-fused.conf
+dist_exampleconf_DATA = conf/nvmf-fused.conf conf/prometheus-alerts.yml
 installed_conf = $(DESTDIR)$(sysconfdir)/nvmf-fused.conf
 
 # The operator's configuration is never overwritten, and is removed only if it is still the example.

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "control/client.h"
+#include "control/health.h"
 
 #define LONGEST_WAIT_MS (UINT64_C(1) << 40)
 
@@ -47,24 +48,7 @@ void handle_reload(struct client *client)
 	client->env->reload(client->env, &client->reload);
 }
 
-/* This and target_obstacle return why I/O is not possible, or NULL. */
-static const char *volume_obstacle(const struct client *client, const struct volume *volume)
-{
-	if (!volume || !volume->user || volume->state == VOLUME_ABSENT)
-		return "the target has no such namespace, or it is left out";
-	if (volume->state == VOLUME_CHANGED)
-		return "it has become another disk, or a smaller one; see `nvmfctl accept`";
-	if (volume->service != SERVICE_UP)
-		return "no path gives access to it";
-	for_each_export(export, client->env->targets->exports) {
-		const char *why = export->ops->obstacle(export, volume);
-
-		if (why)
-			return why;
-	}
-	return NULL;
-}
-
+/* Why no I/O is possible, or NULL. */
 static const char *target_obstacle(const struct client *client, const struct target_entry *entry)
 {
 	const char *why = "no path is connected";
@@ -95,11 +79,12 @@ static bool is_usable(struct client *client)
 		return false;
 	}
 	if (nsid) {
-		why = volume_obstacle(client, target_find_volume(entry->target, nsid));
+		why = volume_obstacle(client->env->targets->exports,
+				      target_find_volume(entry->target, nsid));
 	} else {
 		list_for_each(struct volume, volume, &entry->target->volumes, link) {
 			if (!why && volume->user && volume->state != VOLUME_ABSENT) {
-				why = volume_obstacle(client, volume);
+				why = volume_obstacle(client->env->targets->exports, volume);
 				nsid = volume->nsid;
 			}
 		}
@@ -322,7 +307,7 @@ static void check_accept(struct client *client)
 	if (!volume || volume->state != VOLUME_PRESENT)
 		client_refuse(client, CODE_CONFLICT,
 			      "%s/ns%u is accepted, but cannot be served: %s", client->name,
-			      client->nsid, volume_obstacle(client, volume));
+			      client->nsid, volume_obstacle(client->env->targets->exports, volume));
 	else if (exports_are_settled(client->env->targets->exports))
 		succeed(client);
 }

@@ -35,6 +35,7 @@ struct client {
 	struct timer timer;
 	void (*check)(struct client *client);
 	bool waiting;
+	bool monitor; /* it may only ask for the status */
 	uint64_t deadline;
 	json_t *answer;
 	const char *output;

@@ -14,9 +14,11 @@
 #include "base/unix_socket.h"
 #include "control/client.h"
 #include "control/listener.h"
+#include "control/peer.h"
 
 #define MAX_CLIENTS 256
 #define MAX_WAITING 192 /* leaves slots for status, which never waits */
+#define MAX_MONITORS 16 /* leaves slots for root */
 #define IDLE_LIMIT (10 * SEC)
 #define CHECK_INTERVAL (25 * MSEC) /* polled, since the end of a scan raises no event */
 #define PARTS_SLICE (2 * MSEC)     /* of one client, in one pass of the loop */
@@ -28,7 +30,7 @@ struct control {
 	struct stat name;
 	struct timer pause;
 	struct list clients;
-	unsigned count, waiting;
+	unsigned count, waiting, monitors;
 };
 
 static const struct handler {
@@ -64,6 +66,7 @@ static void client_free(struct client *client)
 {
 	stop_waiting(client);
 	client->control->count--;
+	client->control->monitors -= client->monitor;
 	list_remove(&client->link);
 	timer_cancel(&client->timer);
 	loop_unwatch(client->env->loop, &client->watch);
@@ -203,6 +206,9 @@ static void dispatch(struct client *client)
 	else if (!handler)
 		client_refuse(client, CODE_UNSUPPORTED,
 			      "this daemon (" PACKAGE_VERSION ") has no command \"%s\"", command);
+	else if (client->monitor && handler->handle != handle_status)
+		client_refuse(client, CODE_DENIED,
+			      "members of monitor_group may only read status, iostat and metrics");
 	else if (get_member(client->request, "nsid") && (!nsid || nsid >= UINT32_MAX))
 		client_refuse(client, CODE_INVALID, "the NSID is out of range");
 	else if (handler->waits && daemon_is_stopping(client))
@@ -261,15 +267,6 @@ static void client_expired(struct timer *timer)
 		client_free(client);
 }
 
-static bool is_trusted(int fd)
-{
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
-
-	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-	       (peer.uid == 0 || peer.uid == geteuid());
-}
-
 /* Allocates no client, so that unauthorized users cannot exhaust MAX_CLIENTS. */
 static void reject_connection(int fd, enum error_code code, const char *why)
 {
@@ -283,13 +280,17 @@ static void reject_connection(int fd, enum error_code code, const char *why)
 
 static void add_client(struct control *control, int fd)
 {
-	if (!is_trusted(fd)) {
+	enum peer_rights rights = peer_rights(fd, control->env->config->monitor_group);
+	bool monitor = rights == PEER_MONITOR;
+
+	if (rights == PEER_NONE) {
 		reject_connection(fd, CODE_DENIED,
 				  "only root and the daemon's user may control it");
 		return;
 	}
 
-	struct client *client = control->count < MAX_CLIENTS ? calloc(1, sizeof(*client)) : NULL;
+	bool room = control->count < MAX_CLIENTS && (!monitor || control->monitors < MAX_MONITORS);
+	struct client *client = room ? calloc(1, sizeof(*client)) : NULL;
 
 	if (!client ||
 	    loop_watch(control->env->loop, &client->watch, fd, EPOLLIN, client_ready) < 0) {
@@ -299,7 +300,9 @@ static void add_client(struct control *control, int fd)
 	}
 	client->env = control->env;
 	client->control = control;
+	client->monitor = monitor;
 	control->count++;
+	control->monitors += monitor;
 	list_append(&control->clients, &client->link);
 	list_init(&client->reload.link);
 	timer_init(&client->timer, client_expired);
@@ -336,7 +339,9 @@ int control_start(struct control **started, struct control_env *env)
 	if (!*path)
 		return 0;
 
-	int fd = listener_open(path, &name);
+	/* The service may not be allowed to give the socket a group, so peer_rights decides. */
+	int fd = listener_open(path, env->config->monitor_group == CONFIG_NO_GROUP ? 0600 : 0666,
+			       &name);
 
 	if (fd < 0)
 		return fd;

@@ -32,7 +32,7 @@ static int lock_directory(const char *directory)
 	return fd;
 }
 
-int listener_open(const char *path, struct stat *created)
+int listener_open(const char *path, mode_t mode, struct stat *created)
 {
 	char copy[PATH_MAX];
 
@@ -45,6 +45,8 @@ int listener_open(const char *path, struct stat *created)
 		int lock = lock_directory(directory);
 
 		result = unix_socket_listen(path, created);
+		if (result >= 0 && mode != 0600 && chmod(path, mode) < 0)
+			log_warning("cannot open %s to monitor_group: %s", path, strerror(errno));
 		if (lock >= 0)
 			close(lock);
 	}

@@ -7,4 +7,4 @@
  * Returns the listening descriptor, or a negative errno after a log line. Stats the socket into
  * *created, for unix_socket_close.
  */
-int listener_open(const char *path, struct stat *created);
+int listener_open(const char *path, mode_t mode, struct stat *created);

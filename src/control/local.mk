@@ -5,11 +5,15 @@ libnvmf_a_SOURCES += \
 	src/control/client.h \
 	src/control/control.c \
 	src/control/control.h \
+	src/control/health.c \
+	src/control/health.h \
 	src/control/listener.c \
 	src/control/listener.h \
 	src/control/lookup.c \
 	src/control/parts.c \
 	src/control/passthru.c \
+	src/control/peer.c \
+	src/control/peer.h \
 	src/control/protocol.c \
 	src/control/protocol.h \
 	src/control/status.c

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "config/keys.h"
 #include "control/client.h"
+#include "control/health.h"
 #include "nvme/parse/ana.h"
 
 #define MAX_HOLDERS 32
@@ -207,8 +208,7 @@ static const char *volume_state_name(const struct volume *volume)
 	return volume->service == SERVICE_OUTAGE ? "waiting" : "failing";
 }
 
-/* Returns whether some path leads to another disk. */
-static bool put_volume_paths(json_t *parent, const struct volume *volume)
+static void put_volume_paths(json_t *parent, const struct volume *volume)
 {
 	static const char *const matches[] = {
 		[NS_MATCH_UNKNOWN] = "unknown",     [NS_MATCH_ABSENT] = "absent",
@@ -218,7 +218,6 @@ static bool put_volume_paths(json_t *parent, const struct volume *volume)
 	struct path *paths[CONFIG_MAX_PATHS];
 	unsigned count = ordered_paths(volume->target, paths);
 	json_t *array = put_array(parent, "paths");
-	bool mismatch = false;
 
 	for (unsigned i = 0; i < count; i++) {
 		const struct volume_path *view = &volume->paths[paths[i]->slot];
@@ -227,13 +226,10 @@ static bool put_volume_paths(json_t *parent, const struct volume *volume)
 		put_label(object, paths[i]->controller);
 		put_text(object, "disk", matches[view->match]);
 		put_text(object, "ana", view->ana ? ana_state_name(view->ana) : NULL);
-		mismatch |= view->match == NS_MATCH_DIFFERENT || view->match == NS_MATCH_SHRUNK;
 	}
-	return mismatch;
 }
 
-/* Returns whether the volume is degraded. */
-static bool put_volume(json_t *array, const struct report *report, struct volume *volume)
+static void put_volume(json_t *array, const struct report *report, struct volume *volume)
 {
 	const struct control_env *env = report->env;
 	json_t *object = put_object(array, NULL);
@@ -267,7 +263,7 @@ static bool put_volume(json_t *array, const struct report *report, struct volume
 		volume_stats(volume, &stats);
 		put_counters(object, &stats);
 	}
-	return put_volume_paths(object, volume) || !up || volume->state != VOLUME_PRESENT;
+	put_volume_paths(object, volume);
 }
 
 static json_t *put_entry(json_t *array, const struct target_config *config, const char *origin)
@@ -314,11 +310,11 @@ static void put_target(json_t *array, struct report *report, const struct target
 			controller_state(paths[i]->controller) == CONTROLLER_LIVE;
 	}
 
-	bool degraded = !live || live < target->config.path_count;
+	bool degraded = health_put_problems(object, report->env->targets->exports, target);
 
 	list = put_array(object, "namespaces");
 	list_for_each(struct volume, volume, &target->volumes, link)
-		degraded |= put_volume(list, report, volume);
+		put_volume(list, report, volume);
 	put_text(object, "state", !live ? "down" : degraded ? "degraded" : "live");
 	put_flag(object, "leaving", entry->target->leaving);
 	put_load(object, target_load(target), report->env, &target->config);
@@ -332,6 +328,7 @@ static void put_pending(json_t *array, struct report *report, const struct targe
 
 	put_array(object, "paths");
 	put_array(object, "namespaces");
+	health_put_pending(object);
 	put_text(object, "state", "pending");
 	put_flag(object, "leaving", false);
 	put_load(object, (struct target_load){0}, report->env, config);

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/offload.h"
 #include "base/text.h"
+#include "config/portal.h"
 #include "ctl/entries.h"
 #include "ctl/table.h"
 #include "nvme/discovered_path.h"
@@ -117,10 +118,12 @@ static const char *add_log_entry(const struct discover_context *context, json_t 
 
 	if (why)
 		return why;
+	if (portal_is_excluded(&context->service, &path))
+		return "--exclude-portals names it";
 	for (enum key_id id = 0; id < KEY_COUNT; id++)
 		if (keys[id].scope == SCOPE_PATH && key_differs(&keys[id], base, &path))
 			found.values[id] = NULL;
-	found.values[KEY_NAME] = NULL;
+	found.values[KEY_NAME] = found.values[KEY_EXCLUDE_PORTALS] = NULL;
 	found.values[KEY_NQN] = (char *)entry->nqn;
 	found.values[KEY_TRANSPORT] = (char *)choice_word(KEY_TRANSPORT, path.transport);
 	found.values[KEY_TRADDR] = path.traddr;

@@ -130,6 +130,25 @@ static void print_info(const struct series *series)
 	puts("1");
 }
 
+static void print_offline(const struct series *series)
+{
+	print_sample_name(series, "", NULL, NULL);
+	printf("%d\n", !strcmp(get_text(series->item, "state"), "offline"));
+}
+
+static void print_problems(const struct series *series)
+{
+	for_each_element(problem, series->item, "problems") {
+		print_label("nvmf_target_problem{", "target", get_text(series->item, "name"));
+		print_label(",", "reason", get_text(problem, "reason"));
+		if (get_member(problem, "nsid"))
+			printf(",nsid=\"%ju\"", (uintmax_t)get_number(problem, "nsid"));
+		if (get_member(problem, "path"))
+			print_label(",", "path", get_text(problem, "path"));
+		puts("} 1");
+	}
+}
+
 // clang-format off
 #define TRAFFIC(scope, what) \
 	{scope, "operations_total", "counter", what " that succeeded.", \
@@ -143,8 +162,9 @@ static void print_info(const struct series *series)
 
 static const struct metric metrics[] = {
 	{TARGET, "info", "gauge", "The subsystem behind the name.", print_info, NULL, NULL},
-	{TARGET, "healthy", "gauge", "Whether every path and namespace is live.",
-	 print_live, NULL, NULL},
+	{TARGET, "healthy", "gauge", "Whether it has no problem.", print_live, NULL, NULL},
+	{TARGET, "problem", "gauge", "One sample for each reason why it is not healthy.",
+	 print_problems, NULL, NULL},
 	{TARGET, "held_requests", "gauge", "Requests under way or waiting.",
 	 print_value, "load", "requests"},
 	{TARGET, "max_held_requests", "gauge", "The cap on those requests.",
@@ -165,6 +185,8 @@ static const struct metric metrics[] = {
 	 print_value, NULL, "fence_waits"},
 	TRAFFIC(NAMESPACE, "Requests"),
 	{PATH, "up", "gauge", "Whether it is connected.", print_live, NULL, NULL},
+	{PATH, "offline", "gauge", "Whether nvmfctl disconnect has taken it offline.",
+	 print_offline, NULL, NULL},
 	{PATH, "connections_total", "counter", "How often it has connected.",
 	 print_value, NULL, "connections"},
 	TRAFFIC(PATH, "Commands"),

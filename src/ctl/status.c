@@ -136,6 +136,16 @@ static void show_last_error(const json_t *path)
 		       get_text(path, "last_error"));
 }
 
+static void show_problem(const json_t *problem)
+{
+	printf("  problem (%s): ", get_text(problem, "reason"));
+	if (get_member(problem, "nsid"))
+		printf("ns%ju: ", (uintmax_t)get_number(problem, "nsid"));
+	if (get_member(problem, "path"))
+		printf("%s: ", get_text(problem, "path"));
+	puts(get_text(problem, "message"));
+}
+
 static void show_target(const json_t *target)
 {
 	const json_t *load = get_member(target, "load"), *settings = get_member(target, "settings");
@@ -158,6 +168,8 @@ static void show_target(const json_t *target)
 	       size_text(most, get_number(load, "max_bytes")));
 	show_paths(target);
 	show_namespaces(target);
+	for_each_element(problem, target, "problems")
+		show_problem(problem);
 	for_each_element(path, target, "paths")
 		show_last_error(path);
 }

@@ -66,14 +66,17 @@ static bool summarize(const struct daemon *daemon, char *text, size_t size)
 	list_for_each(struct target_entry, entry, &daemon->targets.entries, link) {
 		const struct target *target = entry->target;
 		unsigned live = target_count_paths(target, CONTROLLER_LIVE);
+		bool path_down = false;
 
 		total++;
 		connected += live > 0;
-		degraded += live && live < target->config.path_count;
 		if (!live && !absent)
 			absent = target->name;
-		for_each_path(path, target)
+		for_each_path(path, target) {
 			trying |= path->expected;
+			path_down |= path_is_down(path);
+		}
+		degraded += live && path_down;
 	}
 	if (absent)
 		text_format(text, size, "%u of %u targets connected; still trying %s%s", connected,

@@ -72,6 +72,20 @@ void io_fail(struct io *io, int error, const char *format, ...)
 		    error == -ESHUTDOWN ? "left undone" : "failed", cause);
 }
 
+/* A caller's own mistake, or an outage, says nothing about the disk. */
+static void note_result(const struct io *io, struct volume_channel *own)
+{
+	uint64_t now = io->channel->loop->now;
+
+	if (!io->error) {
+		counter_set(&own->succeeded_at[io->kind], now);
+		counter_set(&own->failed_at[io->kind], 0);
+	} else if ((io->status || io->error == -EIO) && io->volume->service == SERVICE_UP) {
+		counter_set(&own->failed_status[io->kind], io->status);
+		counter_set(&own->failed_at[io->kind], now);
+	}
+}
+
 static void finish(struct io *io, const void *data)
 {
 	struct volume *volume = io->volume;
@@ -99,6 +113,7 @@ static void finish(struct io *io, const void *data)
 		stats_record(&own->stats, io->kind, io->length, channel->loop->now - io->started);
 	else if (io->error != -EINTR && io->error != -EOPNOTSUPP)
 		counter_add(&own->stats.errors, 1);
+	note_result(io, own);
 	volume_unhold(volume, channel->thread, io->charged);
 	if (bounce)
 		data = bounce;

@@ -8,6 +8,8 @@ libnvmf_a_SOURCES += \
 	src/volume/flush.c \
 	src/volume/io.c \
 	src/volume/io.h \
+	src/volume/ns_notes.c \
+	src/volume/ns_notes.h \
 	src/volume/ns_validate.c \
 	src/volume/pressure.c \
 	src/volume/private.h \

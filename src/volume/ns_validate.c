@@ -41,31 +41,33 @@ static bool same_disk(const struct volume *volume, const struct volume_identity 
 	       memcmp(&identity->ids, &volume->ids, sizeof(volume->ids)) == 0;
 }
 
-static bool is_wanted(const struct target_config *config, uint32_t nsid)
+/* Whether the configuration lets the disk be a volume. */
+static bool is_allowed(const struct target *target, uint32_t nsid, const struct namespace_ids *ids)
 {
-	for (unsigned i = 0; i < config->namespace_count; i++)
-		if (config->namespaces[i] == nsid)
-			return true;
-	return !config->namespace_count;
+	return target_config_selects(&target->config, nsid, ids->uuid) &&
+	       !target_config_pin_mismatch(&target->config, nsid, ids->uuid);
 }
 
-/* The UUID that the configuration demands for the NSID, or NULL if these identifiers satisfy it. */
-static const uint8_t *pin_mismatch(const struct target_config *config, uint32_t nsid,
-				   const struct namespace_ids *ids)
+/* So that the next disk under its NSID is logged as a change. */
+static void note_former_disk(struct target *target, struct volume_identity identity)
 {
-	for (unsigned i = 0; i < config->pin_count; i++) {
-		const struct namespace_config *pin = &config->pins[i];
+	struct ns_note *note = ns_notes_get(&target->notes, identity.nsid);
 
-		if ((!pin->nsid || pin->nsid == nsid) &&
-		    memcmp(pin->uuid, ids->uuid, sizeof(pin->uuid)) != 0)
-			return pin->uuid;
-	}
-	return NULL;
+	if (note)
+		note->former = identity;
+}
+
+static void retire(struct volume *volume)
+{
+	note_former_disk(volume->target, volume_identity(volume));
+	volume_retire(volume);
 }
 
 bool ns_is_wanted(struct controller *controller, uint32_t nsid)
 {
-	return is_wanted(&((struct path *)controller_owner(controller))->target->config, nsid);
+	const struct path *path = controller_owner(controller);
+
+	return target_config_selects(&path->target->config, nsid, NULL);
 }
 
 static bool is_private(const struct namespace_info *info)
@@ -135,10 +137,12 @@ static void review(struct volume *volume, bool changed)
 	struct target *target = volume->target;
 	enum volume_state state = state_from_paths(volume);
 	bool read_only = target->config.read_only || volume->write_protected;
+	struct volume_identity identity = volume_identity(volume);
+	char text[IDENTITY_TEXT_SIZE];
 
 	if (state != volume->state && state == VOLUME_ABSENT)
-		log_warning("%s/ns%u: the target no longer has this namespace", target->name,
-			    volume->nsid);
+		log_warning("%s/ns%u: the target no longer has this namespace; it was %s",
+			    target->name, volume->nsid, identity_text(text, &identity));
 	else if (state != volume->state && state == VOLUME_PRESENT)
 		log_info("%s/ns%u: the same disk is back", target->name, volume->nsid);
 	changed |= state != volume->state || read_only != volume->read_only;
@@ -151,11 +155,10 @@ static void review(struct volume *volume, bool changed)
 void ns_validate_all(struct target *target)
 {
 	list_for_each(struct volume, volume, &target->volumes, link) {
-		if (is_wanted(&target->config, volume->nsid) &&
-		    !pin_mismatch(&target->config, volume->nsid, &volume->ids))
+		if (is_allowed(target, volume->nsid, &volume->ids))
 			review(volume, false);
 		else
-			volume_retire(volume);
+			retire(volume);
 	}
 	channels_kick(target);
 }
@@ -377,24 +380,44 @@ static void update(struct volume *volume, struct path *path, const struct found_
 	settle(volume, path, found, changed);
 }
 
-static bool first_time_left_out(struct target *target, uint32_t nsid)
+static void leave_out(const struct path *path, uint32_t nsid, const char *why, bool wrong_uuid)
 {
-	for (unsigned i = 0; i < target->left_out_count; i++)
-		if (target->left_out[i] == nsid)
-			return false;
-	target->left_out_count %= CONFIG_MAX_NAMESPACES;
-	if (!target->left_out)
-		target->left_out = calloc(CONFIG_MAX_NAMESPACES, sizeof(*target->left_out));
-	if (target->left_out)
-		target->left_out[target->left_out_count++] = nsid;
-	return true;
+	struct ns_note *note = ns_notes_get(&path->target->notes, nsid);
+
+	if (!note || !*note->reason)
+		log_warning("%s/ns%u is left out: %s", path->target->name, nsid, why);
+	if (!note)
+		return;
+	text_copy(note->reason, sizeof(note->reason), why);
+	note->slot = path->slot;
+	note->wrong_uuid = wrong_uuid;
+}
+
+static void log_arrival(const struct volume *volume, const struct path *path)
+{
+	struct target *target = volume->target;
+	struct ns_note *note = ns_notes_find(&target->notes, volume->nsid);
+	struct volume_identity identity = volume_identity(volume);
+	char was[IDENTITY_TEXT_SIZE], is[IDENTITY_TEXT_SIZE];
+
+	identity_text(is, &identity);
+	if (note && note->former.nsid && !same_disk(volume, &note->former))
+		log_warning("%s/ns%u now serves another disk: it was %s, and is %s", target->name,
+			    volume->nsid, identity_text(was, &note->former), is);
+	else if (path->scanned)
+		log_info("%s/ns%u is served: %s", target->name, volume->nsid, is);
+	else
+		log_debug("%s/ns%u: %s", target->name, volume->nsid, is);
+	if (note)
+		ns_notes_remove(&target->notes, note);
 }
 
 static void add(struct path *path, const struct found_namespace *found, unsigned served)
 {
 	struct target *target = path->target;
 	struct volume_identity identity = identity_of(&found->info);
-	const uint8_t *pin = pin_mismatch(&target->config, identity.nsid, &identity.ids);
+	const uint8_t *pin =
+		target_config_pin_mismatch(&target->config, identity.nsid, identity.ids.uuid);
 	const char *why = found->info.unsupported;
 	char text[IDENTITY_TEXT_SIZE], uuid[UUID_TEXT_SIZE], reason[256];
 	struct volume *volume = NULL;
@@ -418,12 +441,10 @@ static void add(struct path *path, const struct found_namespace *found, unsigned
 	if (!why)
 		volume = volume_new(target, &identity, false);
 	if (!volume) {
-		if (first_time_left_out(target, identity.nsid))
-			log_warning("%s/ns%u is left out: %s", target->name, identity.nsid,
-				    why ? why : "no memory");
+		leave_out(path, identity.nsid, why ? why : "no memory", why == reason);
 		return;
 	}
-	log_debug("%s/ns%u: %s", target->name, identity.nsid, identity_text(text, &identity));
+	log_arrival(volume, path);
 	/* A pending notice suspends this volume as it does the others. */
 	for_each_path(other, target)
 		volume->paths[other->slot].change_gen =
@@ -461,8 +482,15 @@ void ns_validate_scanned(struct controller *controller, const struct found_names
 	}
 	for (unsigned i = 0; i < count && target->stop.phase == STOP_NONE; i++)
 		if (!known[i] && found[i].identified && !found[i].status &&
-		    is_wanted(&target->config, found[i].info.nsid))
+		    target_config_selects(&target->config, found[i].info.nsid,
+					  found[i].info.ids.uuid))
 			add(path, &found[i], served++);
+	for (unsigned i = 0; i < target->notes.count; i++) {
+		struct ns_note *note = &target->notes.list[i];
+
+		if (note->slot == path->slot && !found_namespace_search(found, count, note->nsid))
+			note->reason[0] = '\0';
+	}
 	/* A namespace that could not be identified may be private to this path. */
 	if (!path->scanned && !failed) {
 		path->scanned = true;
@@ -483,10 +511,12 @@ struct volume *target_find_volume(const struct target *target, uint32_t nsid)
 struct volume *target_restore_volume(struct target *target, const struct volume_identity *identity,
 				     uint64_t private_route, bool writes_known)
 {
-	if (!is_wanted(&target->config, identity->nsid) ||
-	    target_find_volume(target, identity->nsid) ||
-	    pin_mismatch(&target->config, identity->nsid, &identity->ids))
+	if (target_find_volume(target, identity->nsid))
 		return NULL;
+	if (!is_allowed(target, identity->nsid, &identity->ids)) {
+		note_former_disk(target, *identity);
+		return NULL;
+	}
 
 	struct volume *volume = volume_new(target, identity, writes_known);
 
@@ -502,7 +532,7 @@ void target_forget_volume(struct volume *volume)
 {
 	struct target *target = volume->target;
 
-	volume_retire(volume);
+	retire(volume);
 	target_rescan(target);
 }
 
@@ -512,7 +542,7 @@ int target_accept_volume(struct volume *volume)
 
 	if (volume->state != VOLUME_CHANGED)
 		return -EALREADY;
-	if (pin_mismatch(&target->config, volume->nsid, &volume->replacement.ids))
+	if (target_config_pin_mismatch(&target->config, volume->nsid, volume->replacement.ids.uuid))
 		return -EPERM;
 	log_info("%s/ns%u: the change is accepted", target->name, volume->nsid);
 	if (!same_disk(volume, &volume->replacement) || !volume->replacement.blocks ||

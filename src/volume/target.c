@@ -22,6 +22,13 @@ unsigned target_count_paths(const struct target *target, enum controller_state s
 	return count;
 }
 
+bool path_is_down(const struct path *path)
+{
+	const struct controller_status *status = controller_status(path->controller);
+
+	return !path->leaving && status->state != CONTROLLER_LIVE && status->next != NEXT_OFFLINE;
+}
+
 void path_stats(const struct path *path, struct io_stats *total)
 {
 	*total = (struct io_stats){0};
@@ -247,7 +254,8 @@ int target_configure(struct target *target, const struct target_config *config, 
 	target->max_waiting = copy.max_waiting;
 	target->outage_timeout =
 		min_u64(timeout_of(copy.ctrl_loss_tmo), timeout_of(copy.fast_io_fail_tmo));
-	target->left_out_count = 0;
+	if (rescan)
+		ns_notes_clear_reasons(&target->notes);
 	error = match_paths(target);
 	fence_review(target);
 	ns_validate_all(target);
@@ -260,7 +268,7 @@ void target_destroy(struct target *target)
 {
 	thread_iter_destroy(&target->iter);
 	target_config_free(&target->config);
-	free(target->left_out);
+	ns_notes_free(&target->notes);
 	free(target->channels);
 	free(target);
 }

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "nvme/controller.h"
 #include "volume/fence_table.h"
+#include "volume/ns_notes.h"
 
 struct path {
 	struct target *target;
@@ -99,8 +100,7 @@ struct target {
 	struct fence_table *fences;
 	struct timer probe_timer;
 	uint64_t probe_delay;
-	uint32_t *left_out; /* NSIDs whose reason has been logged */
-	unsigned left_out_count;
+	struct ns_notes notes;
 	struct target_stop {
 		enum {
 			STOP_NONE,
@@ -144,6 +144,8 @@ int target_configure(struct target *target, const struct target_config *config, 
 void path_reconnect(struct path *path);
 /* Stays offline until path_reconnect. */
 void path_disconnect(struct path *path, bool force);
+/* Not live, though it is configured and nobody has taken it offline. */
+bool path_is_down(const struct path *path);
 void path_stats(const struct path *path, struct io_stats *total);
 unsigned target_count_paths(const struct target *target, enum controller_state state);
 void target_rescan(struct target *target);

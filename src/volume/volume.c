@@ -3,6 +3,8 @@
 
 #include "volume/private.h"
 
+/* How long a failed kind of I/O counts while only other kinds are tried, and succeed. */
+#define FAILURE_MEMORY (60 * SEC)
 #define RETIRE_POLL (2 * MSEC)
 /* The least timeout while a path is expected back: twice the usual ANA transition time. */
 #define TRANSITION_GRACE (20 * SEC)
@@ -38,6 +40,39 @@ void volume_stats(const struct volume *volume, struct io_stats *total)
 	*total = (struct io_stats){0};
 	for (unsigned i = 0; i < volume->target->pool->count; i++)
 		stats_add(total, &volume->channels[i].stats);
+}
+
+static bool kind_is_failing(const struct volume *volume, enum io_kind kind, uint16_t *status)
+{
+	const struct thread_pool *pool = volume->target->pool;
+	uint64_t failed = 0, succeeded = 0, any_succeeded = 0;
+
+	for (unsigned i = 0; i < pool->count; i++) {
+		const struct volume_channel *channel = &volume->channels[i];
+
+		if (counter_get(&channel->failed_at[kind]) > failed) {
+			failed = counter_get(&channel->failed_at[kind]);
+			*status = (uint16_t)counter_get(&channel->failed_status[kind]);
+		}
+		succeeded = max_u64(succeeded, counter_get(&channel->succeeded_at[kind]));
+		for (unsigned other = 0; other < IO_KINDS; other++)
+			any_succeeded =
+				max_u64(any_succeeded, counter_get(&channel->succeeded_at[other]));
+	}
+	return failed > succeeded &&
+	       (failed > any_succeeded || pool->control->now < failed + FAILURE_MEMORY);
+}
+
+bool volume_io_is_failing(const struct volume *volume, enum io_kind *kind, uint16_t *status)
+{
+	static const enum io_kind kinds[] = {IO_WRITE, IO_READ, IO_FLUSH};
+
+	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++) {
+		*kind = kinds[i];
+		if (kind_is_failing(volume, *kind, status))
+			return true;
+	}
+	return false;
 }
 
 struct volume_limits volume_get_limits(const struct volume *volume)

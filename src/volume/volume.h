@@ -96,6 +96,8 @@ struct volume_channel {
 	counter_t changes;    /* writes, zeroings and discards that have been submitted */
 	counter_t last_write; /* when, on the monotonic clock */
 	counter_t fence_waiting, fence_waits; /* writes that wait for a fence: now, and ever */
+	/* When the last I/O of each kind succeeded, and when and how one has failed since. */
+	counter_t succeeded_at[IO_KINDS], failed_at[IO_KINDS], failed_status[IO_KINDS];
 	unsigned ios;
 	struct io *flush;                             /* the one that sends a command */
 	struct list flushes_sharing, flushes_waiting; /* for its result; for the next command */
@@ -194,6 +196,12 @@ uint64_t volume_last_write(const struct volume *volume);
 /* From any thread: how many writes, zeroings and discards have been submitted. */
 uint64_t volume_changes(const struct volume *volume);
 void volume_stats(const struct volume *volume, struct io_stats *total);
+/*
+ * For the control loop. Whether the last read, write or flush failed although a path was up, and
+ * then which, with the command's status or 0.
+ */
+bool volume_io_is_failing(const struct volume *volume, enum io_kind *kind, uint16_t *status);
+
 struct fence_waits {
 	uint64_t now, total;
 };

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/portal.h"
 #include "daemon/discovery/private.h"
 #include "export/target_table.h"
 #include "nvme/discovered_path.h"
@@ -161,6 +162,8 @@ static void add_candidate(struct builder *builder, const struct path_candidate *
 	struct path_config *path = &builder->candidate;
 	const char *why = inherit_path(path, candidate->root->base, candidate->entry);
 
+	if (portal_is_excluded(candidate->root->config, path))
+		return;
 	if (why) {
 		warn_skipped(builder, candidate, path, why);
 		return;

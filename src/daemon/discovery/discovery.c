@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/portal.h"
 #include "daemon/discovery/private.h"
 #include "export/target_table.h"
 #include "nvme/discovered_path.h"
@@ -139,7 +140,8 @@ static const char *follow(struct traversal *traversal, const struct session *fro
 	struct nexus_config nexus = traversal->config->nexus;
 	const char *why = inherit_path(path, from->base, referral);
 
-	if (has_session(traversal, referral->nqn, path))
+	if (portal_is_excluded(traversal->config, path) ||
+	    has_session(traversal, referral->nqn, path))
 		return NULL;
 	if (why)
 		return why;

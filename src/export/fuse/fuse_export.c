@@ -194,7 +194,7 @@ static bool is_settled(struct export *export)
 static const char *obstacle(struct export *export, const struct volume *volume)
 {
 	if (volume->target->config.block_device && !loop_devices_name(file_of(export, volume)))
-		return "it has no block device";
+		return loop_devices_obstacle(file_of(export, volume));
 	return NULL;
 }
 

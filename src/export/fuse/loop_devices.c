@@ -420,6 +420,16 @@ const char *loop_devices_name(const struct node *file)
 	return file->block_device && file->block_device->named ? file->block_device->path : NULL;
 }
 
+const char *loop_devices_obstacle(const struct node *file)
+{
+	static char text[160];
+	int error = file->block_device ? file->block_device->last_error : 0;
+
+	text_format(text, sizeof(text), "it has no block device%s%s", error ? ": " : "",
+		    error ? explain(error) : "");
+	return text;
+}
+
 static bool is_settled(const struct block_device *device)
 {
 	bool asked = !list_empty(&device->waiting_opens) || !list_empty(&device->checking);

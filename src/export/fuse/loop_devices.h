@@ -22,6 +22,8 @@ void loop_devices_check_open(struct loop_devices *all, struct open_check *check)
 void loop_devices_drop_pages(struct loop_devices *all, struct node *file);
 /* Such as /dev/nvmf/NAME-ns1, or NULL while the file has no loop device. */
 const char *loop_devices_name(const struct node *file);
+/* Why the file has no loop device. The text lasts until the next call. */
+const char *loop_devices_obstacle(const struct node *file);
 /* Whether nothing is under way. */
 bool loop_devices_are_settled(const struct loop_devices *all);
 /*

@@ -1,0 +1,66 @@
+# Example alerts for the output of `nvmfctl metrics`, which a timer writes to nvmf.prom in the
+# directory of the node exporter's textfile collector. List this file under rule_files.
+groups:
+  - name: nvmf-fused
+    rules:
+      - alert: NvmfNamespaceUnusable
+        expr: nvmf_target_problem{reason!~"path-down|io-errors"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.target }} on {{ $labels.instance }}: {{ $labels.reason }}"
+
+      - alert: NvmfIoFails
+        expr: nvmf_target_problem{reason="io-errors"}
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "I/O to {{ $labels.target }}/ns{{ $labels.nsid }} on {{ $labels.instance }} fails"
+
+      - alert: NvmfIoErrors
+        expr: increase(nvmf_namespace_errors_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.target }}/ns{{ $labels.nsid }} on {{ $labels.instance }} has had errors"
+
+      - alert: NvmfPathDown
+        expr: nvmf_target_problem{reason="path-down"}
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.target }} on {{ $labels.instance }} has lost {{ $labels.path }}"
+
+      - alert: NvmfPathLeftOffline
+        expr: nvmf_path_offline == 1
+        for: 1d
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.path }} of {{ $labels.target }} awaits nvmfctl reconnect"
+
+      - alert: NvmfPathFlaps
+        expr: increase(nvmf_path_connections_total[15m]) > 3
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.path }} of {{ $labels.target }} keeps reconnecting"
+
+      - alert: NvmfDiscoveryDown
+        expr: max without (path) (nvmf_discovery_up) == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the discovery service {{ $labels.name }}"
+
+      # A daemon that is gone reports nothing, so its last file stays.
+      - alert: NvmfMetricsStale
+        expr: time() - node_textfile_mtime_seconds{file=~"(.*/)?nvmf.prom"} > 300
+        labels:
+          severity: critical
+        annotations:
+          summary: "nvmfctl metrics has not succeeded on {{ $labels.instance }} for 5 minutes"

@@ -1,0 +1,9 @@
+/* The patterns of `exclude_portals`, which match entries of a discovery log. */
+#pragma once
+
+#include "config/config.h"
+
+/* Parses "[TRANSPORT] [ADDRESS[:PORT] | ADDRESS/BITS]". May change text. */
+bool portal_parse(struct portal_pattern *pattern, char *text);
+/* Whether the discovery entry leaves out the portal that path leads to. */
+bool portal_is_excluded(const struct target_config *entry, const struct path_config *path);

@@ -1,0 +1,181 @@
+#include "control/health.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "nvme/status.h"
+
+static const char *export_obstacle(const struct exports *exports, const struct volume *volume)
+{
+	for_each_export(export, exports) {
+		const char *why = export->ops->obstacle(export, volume);
+
+		if (why)
+			return why;
+	}
+	return NULL;
+}
+
+const char *volume_obstacle(const struct exports *exports, const struct volume *volume)
+{
+	if (!volume || !volume->user || volume->state == VOLUME_ABSENT)
+		return "the target has no such namespace, or it is left out";
+	if (volume->state == VOLUME_CHANGED)
+		return "it has become another disk, or a smaller one; see `nvmfctl accept`";
+	if (volume->service != SERVICE_UP)
+		return "no path gives access to it";
+	return export_obstacle(exports, volume);
+}
+
+const char *missing_namespace_reason(const struct target *target, uint32_t nsid)
+{
+	const struct ns_note *note = ns_notes_find(&target->notes, nsid);
+
+	return note && *note->reason ? note->reason : "the target has no such namespace";
+}
+
+/* nsid may be 0, and path NULL. */
+PRINTF_LIKE(5, 6)
+static void put_problem(json_t *problems, const char *reason, uint32_t nsid,
+			const struct path *path, const char *format, ...)
+{
+	json_t *problem = put_object(problems, NULL);
+	char message[1024], label[PATH_LABEL_SIZE] = "";
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	if (path)
+		path_config_label(&controller_config(path->controller)->path, label);
+	put_text(problem, "reason", reason);
+	if (nsid)
+		put_number(problem, "nsid", nsid);
+	else
+		put_null(problem, "nsid");
+	put_text(problem, "path", label);
+	put_text(problem, "message", message);
+}
+
+/* Returns whether a path is live. */
+static bool check_paths(json_t *problems, const struct target *target)
+{
+	bool live = false;
+
+	for_each_path(path, target) {
+		enum controller_state state = controller_state(path->controller);
+
+		live |= !path->leaving && state == CONTROLLER_LIVE;
+		if (path_is_down(path))
+			put_problem(problems, "path-down", 0, path, "the path is %s",
+				    controller_state_name(state));
+	}
+	if (!live)
+		put_problem(problems, "no-path", 0, NULL, "no path is live");
+	return live;
+}
+
+static void check_io(json_t *problems, const struct volume *volume)
+{
+	static const char *const kinds[IO_KINDS] = {
+		[IO_READ] = "read", [IO_WRITE] = "write", [IO_FLUSH] = "flush"};
+	char text[STATUS_TEXT_SIZE];
+	enum io_kind kind;
+	uint16_t status;
+
+	if (volume_io_is_failing(volume, &kind, &status))
+		put_problem(problems, "io-errors", volume->nsid, NULL, "the last %s failed: %s",
+			    kinds[kind], status ? status_text(text, status, false) : "see the log");
+}
+
+static void check_volume(json_t *problems, const struct exports *exports,
+			 const struct volume *volume)
+{
+	uint32_t nsid = volume->nsid;
+	const char *why;
+
+	if (!volume->user)
+		put_problem(problems, "export-failed", nsid, NULL, "there is no room for its file");
+	else if (volume->state == VOLUME_ABSENT)
+		put_problem(problems, "namespace-missing", nsid, NULL,
+			    "the target no longer has this namespace");
+	else if (volume->state == VOLUME_CHANGED || volume->service != SERVICE_UP)
+		put_problem(problems,
+			    volume->state == VOLUME_CHANGED ? "disk-changed" : "no-access", nsid,
+			    NULL, "%s", volume_obstacle(exports, volume));
+	else if (volume_is_wanted(volume) && (why = export_obstacle(exports, volume)))
+		put_problem(problems, "export-failed", nsid, NULL, "%s", why);
+	if (volume->state != VOLUME_PRESENT)
+		return;
+	for_each_path(path, volume->target) {
+		enum ns_match match = volume->paths[path->slot].match;
+
+		if (!path->leaving && (match == NS_MATCH_DIFFERENT || match == NS_MATCH_SHRUNK))
+			put_problem(problems, "disk-changed", nsid, path,
+				    "this path leads to another disk, or a smaller one");
+	}
+	check_io(problems, volume);
+}
+
+static void put_missing(json_t *problems, const struct target *target, uint32_t nsid)
+{
+	const struct ns_note *note = ns_notes_find(&target->notes, nsid);
+	bool wrong_uuid = note && *note->reason && note->wrong_uuid;
+
+	put_problem(problems, wrong_uuid ? "uuid-mismatch" : "namespace-missing", nsid, NULL, "%s",
+		    missing_namespace_reason(target, nsid));
+}
+
+/* A UUID without an NSID is met by any volume, since no other disk becomes one. */
+static void check_single_uuid(json_t *problems, const struct target *target)
+{
+	size_t before = get_length(problems);
+	char uuid[UUID_TEXT_SIZE];
+
+	if (!list_empty(&target->volumes))
+		return;
+	for (unsigned i = 0; i < target->notes.count; i++)
+		if (*target->notes.list[i].reason)
+			put_missing(problems, target, target->notes.list[i].nsid);
+	text_uuid(uuid, target->config.pins[0].uuid);
+	if (get_length(problems) == before)
+		put_problem(problems, "namespace-missing", 0, NULL, "no namespace has the UUID %s",
+			    uuid);
+}
+
+/* The namespaces that the configuration names, by `namespaces` or else by `uuid`. */
+static void check_configured(json_t *problems, const struct target *target)
+{
+	const struct target_config *config = &target->config;
+
+	for (unsigned i = 0; i < config->namespace_count; i++)
+		if (!target_find_volume(target, config->namespaces[i]))
+			put_missing(problems, target, config->namespaces[i]);
+	for (unsigned i = 0; !config->namespace_count && i < config->pin_count; i++) {
+		uint32_t nsid = config->pins[i].nsid;
+
+		if (!nsid)
+			check_single_uuid(problems, target);
+		else if (nsid != CONFIG_FIND_NSID && !target_find_volume(target, nsid))
+			put_missing(problems, target, nsid);
+	}
+}
+
+bool health_put_problems(json_t *entry, const struct exports *exports, const struct target *target)
+{
+	json_t *problems = put_array(entry, "problems");
+
+	if (check_paths(problems, target) && !target->leaving)
+		check_configured(problems, target);
+	list_for_each(struct volume, volume, &target->volumes, link)
+		check_volume(problems, exports, volume);
+	return get_length(problems);
+}
+
+void health_put_pending(json_t *entry)
+{
+	put_problem(put_array(entry, "problems"), "pending", 0, NULL,
+		    "it waits for the removal of a target that has its name or its subsystem");
+}
