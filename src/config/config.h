@@ -138,7 +138,7 @@ struct target_config {
 	enum cache_mode cache;
 	enum hole_punch hole_punch;
 	bool read_only, block_device, deallocate_zeroes;
-	bool vhost_user;
+	bool vhost_user, discover_paths;
 	uid_t owner;
 	gid_t group;
 	mode_t mode;

@@ -89,6 +89,8 @@ const struct key keys[KEY_COUNT] = {
 		TARGET(namespaces, NAMESPACES, RELOAD), RANGE(1, UINT32_MAX - 1)},
 	[KEY_UUID] = {"uuid", "required identity: UUID or ns1=UUID,...",
 		TARGET(pins, PINS, RELOAD), RANGE(1, UINT32_MAX - 1)},
+	[KEY_DISCOVER_PATHS] = {"discover_paths", "add the paths that discovery finds", "false",
+		TARGET(discover_paths, BOOLEAN, RELOAD)},
 	[KEY_EXCLUDE_PORTALS] = {"exclude_portals", "discovered portals to leave out",
 		TARGET(excluded, PORTALS, RELOAD)},
 	[KEY_PATHS] = {"paths", .scope = SCOPE_TARGET, .type = TYPE_SECTION},

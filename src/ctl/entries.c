@@ -7,8 +7,6 @@
 #include "base/text.h"
 #include "config/error.h"
 
-#define SECRET_DIRECTORY SYSCONFDIR "/nvmf-fused.keys"
-
 json_t *entries_new(void)
 {
 	json_t *entries = json_object_new_object();
@@ -72,8 +70,7 @@ static void put_secret_placeholder(json_t *object, const char *name, size_t inde
 	char key[64], file[PATH_MAX];
 
 	text_format(key, sizeof(key), "%s_file", keys[id].name);
-	text_format(file, sizeof(file), SECRET_DIRECTORY "/%s.%zu.%s", name, index + 1,
-		    keys[id].name);
+	text_format(file, sizeof(file), KEY_DIRECTORY "/%s.%zu.%s", name, index + 1, keys[id].name);
 	put_text(object, key, file);
 	log_warning("secrets are not printed: put the %s in %s, with mode 0600", keys[id].name,
 		    file);

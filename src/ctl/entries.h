@@ -3,6 +3,8 @@
 
 #include "ctl/ctl.h"
 
+#define KEY_DIRECTORY SYSCONFDIR "/nvmf-fused.keys"
+
 json_t *entries_new(void);
 /*
  * Adds the path to its entry, which is created if needed. No secret is stored: an inline one is

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "ctl/entries.h"
 #include "ctl/passthru.h"
 
 // clang-format off
@@ -19,6 +20,8 @@ const struct flag flags[FLAG_COUNT] = {
 	[FLAG_TIMEOUT] = {"--timeout", "SECONDS",
 		.help = "give up after so long (60); -1 for never"},
 	[FLAG_EMIT_CONFIG] = {"--emit-config", .help = "print entries for nvmf-fused.conf"},
+	[FLAG_KEY_DIR] = {"--key-dir", "DIRECTORY",
+		.help = "for secrets, instead of " KEY_DIRECTORY},
 	[FLAG_KEY] = {"--key", "KEY", .help = "this host's present key"},
 	[FLAG_NEW_KEY] = {"--new-key", "KEY", .help = "register: the key to register"},
 	[FLAG_PREEMPT_KEY] = {"--preempt-key", "KEY", .help = "acquire: take over from this key"},
@@ -111,8 +114,8 @@ static const struct subcommand commands[] = {
 	 run_discover, .flags = FLAG_BIT(FLAG_EMIT_CONFIG), .takes_path_flags = true},
 	{"import", "[FILE...]", "turn nvme-cli's configuration into ours",
 	 "  nvmfctl import >" SYSCONFDIR "/nvmf-fused.conf.d/imported.conf\n"
-	 "  nvmfctl import old-host/config.json\n",
-	 run_import, .max_operands = MAX_OPERANDS},
+	 "  nvmfctl import --key-dir keys old-host/discovery.conf old-host/config.json\n",
+	 run_import, .max_operands = MAX_OPERANDS, .flags = FLAG_BIT(FLAG_KEY_DIR)},
 };
 // clang-format on
 

@@ -7,7 +7,14 @@ nvmfctl_SOURCES = \
 	src/ctl/entries.h \
 	src/ctl/help.c \
 	src/ctl/identify.c \
-	src/ctl/import.c \
+	src/ctl/import/config_json.c \
+	src/ctl/import/discovery_conf.c \
+	src/ctl/import/fabrics_conf.c \
+	src/ctl/import/import.c \
+	src/ctl/import/key_file.c \
+	src/ctl/import/merge.c \
+	src/ctl/import/private.h \
+	src/ctl/import/settings.c \
 	src/ctl/iostat.c \
 	src/ctl/main.c \
 	src/ctl/metrics.c \

@@ -227,7 +227,7 @@ static void for_each_wanted(struct target_table *table, wanted_target_fn *visit,
 	struct daemon *daemon = container_of(table, struct daemon, targets);
 
 	for (unsigned i = 0; i < daemon->config.target_count; i++)
-		visit(context, &daemon->config.targets[i], "");
+		discovery_complete(daemon->discovery, &daemon->config.targets[i], visit, context);
 	discovery_for_each(daemon->discovery, visit, context);
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/portal.h"
 #include "wire/nvme.h"
 
 /* ADRFAM_ANY for a host name. */
@@ -80,4 +81,41 @@ bool same_destination(const struct path_config *a, const struct path_config *b)
 		memcpy(ends[i].trsvcid, path->trsvcid, sizeof(path->trsvcid));
 	}
 	return path_config_same_route(&ends[0], &ends[1]);
+}
+
+unsigned path_protection(const struct path_config *path)
+{
+	return 4U * path->tls + 2U * !!*path->dhchap_ctrl_secret + !!*path->dhchap_secret;
+}
+
+static void copy_security(struct path_config *path, const struct path_config *from)
+{
+	path->tls = from->tls;
+	path->tls_compat = from->tls_compat;
+	path->tls_identity = from->tls_identity;
+	memcpy(path->tls_key, from->tls_key, sizeof(from->tls_key));
+	memcpy(path->dhchap_secret, from->dhchap_secret, sizeof(from->dhchap_secret));
+	memcpy(path->dhchap_ctrl_secret, from->dhchap_ctrl_secret,
+	       sizeof(from->dhchap_ctrl_secret));
+}
+
+void add_discovered_paths(struct target_config *target, const struct target_config *found)
+{
+	const struct path_config *first = target->paths;
+	unsigned own = target->path_count;
+
+	for (unsigned i = 0; i < found->path_count && target->path_count < CONFIG_MAX_PATHS; i++) {
+		struct path_config *path = &target->paths[target->path_count];
+		bool wanted = !portal_is_excluded(target, &found->paths[i]);
+
+		*path = found->paths[i];
+		for (unsigned j = 0; j < own; j++)
+			wanted &= !same_destination(&target->paths[j], path);
+		if (path_protection(first) && path_protection(first) >= path_protection(path))
+			copy_security(path, first);
+		/* The fence needs keep-alive on every path. */
+		if (!path->keep_alive_tmo)
+			path->keep_alive_tmo = first->keep_alive_tmo;
+		target->path_count += wanted && (!path->tls || path->transport == TRANSPORT_TCP);
+	}
 }

@@ -12,3 +12,7 @@ const char *inherit_path(struct path_config *path, const struct path_config *bas
 
 /* Like path_config_same_route, but ignores the host's address, interface and device. */
 bool same_destination(const struct path_config *a, const struct path_config *b);
+/* Higher for a path with more of TLS and authentication; 0 for one with neither. */
+unsigned path_protection(const struct path_config *path);
+/* Appends the paths of found that target lacks and allows. It has room for CONFIG_MAX_PATHS. */
+void add_discovered_paths(struct target_config *target, const struct target_config *found);

@@ -130,11 +130,6 @@ static void warn_skipped(struct builder *builder, const struct path_candidate *c
 		    candidate->entry->nqn, path ? " at " : "", label, why);
 }
 
-static unsigned protection(const struct path_config *path)
-{
-	return 4U * path->tls + 2U * !!*path->dhchap_ctrl_secret + !!*path->dhchap_secret;
-}
-
 /* Returns whether the candidate is a path that the target has already. */
 static bool merge(struct builder *builder, const struct path_candidate *candidate)
 {
@@ -148,7 +143,7 @@ static bool merge(struct builder *builder, const struct path_candidate *candidat
 		if (!path_config_same_route(path, &builder->candidate))
 			continue;
 		if (earlier->state == candidate->state &&
-		    protection(&builder->candidate) > protection(path)) {
+		    path_protection(&builder->candidate) > path_protection(path)) {
 			*path = builder->candidate;
 			builder->chosen[i] = candidate;
 		}
@@ -187,16 +182,18 @@ static void add_candidate(struct builder *builder, const struct path_candidate *
 	builder->chosen[builder->count++] = candidate;
 }
 
-static bool is_overridden(const struct config *config, const struct path_candidate *candidate)
+/* The entry of `targets` for the candidate's subsystem, or NULL. */
+static const struct target_config *find_configured(const struct config *config,
+						   const struct path_candidate *candidate)
 {
 	for (unsigned i = 0; i < config->target_count; i++) {
 		const struct nexus_config *nexus = &config->targets[i].nexus;
 
 		if (strcmp(nexus->nqn, candidate->entry->nqn) == 0 &&
 		    strcmp(nexus->hostnqn, candidate->root->config->nexus.hostnqn) == 0)
-			return true;
+			return &config->targets[i];
 	}
-	return false;
+	return NULL;
 }
 
 static bool name_is_taken(const struct config *config, const char *name)
@@ -223,7 +220,7 @@ static bool choose_name(const struct config *config, struct target_config *targe
 	return !name_is_taken(config, target->name);
 }
 
-static int add_target(struct builder *builder)
+static int add_target(struct builder *builder, bool is_configured)
 {
 	const struct config *config = builder->discovery->config;
 	const struct path_candidate *first = builder->chosen[0];
@@ -243,7 +240,7 @@ static int add_target(struct builder *builder)
 		warn_skipped(builder, first, NULL, "the daemon has as many targets as it can have");
 		return 0;
 	}
-	if (!choose_name(config, &target)) {
+	if (!is_configured && !choose_name(config, &target)) {
 		warn_skipped(builder, first, NULL, "an entry of targets has its name");
 		return 0;
 	}
@@ -261,6 +258,7 @@ static int add_target(struct builder *builder)
 			(struct known_path){*candidate->entry, candidate->root, candidate->state,
 					    candidate->from_record};
 	}
+	found->is_configured = is_configured;
 	text_copy(found->origin, sizeof(found->origin), origin->name);
 	if (target_config_copy(&found->config, &target) < 0)
 		return -ENOMEM;
@@ -280,13 +278,14 @@ static int build(struct builder *builder, const struct path_candidate *candidate
 		return -ENOMEM;
 	for (size_t next = 0; next < count;) {
 		const struct path_candidate *first = &candidates[next];
-		bool overridden = is_overridden(builder->discovery->config, first);
+		const struct target_config *configured =
+			find_configured(builder->discovery->config, first);
 
 		builder->count = 0;
 		for (; next < count && compare_subsystems(first, &candidates[next]) == 0; next++)
-			if (!overridden)
+			if (!configured || configured->discover_paths)
 				add_candidate(builder, &candidates[next]);
-		if (builder->count && add_target(builder) < 0)
+		if (builder->count && add_target(builder, configured) < 0)
 			return -ENOMEM;
 	}
 	if (builder->warnings > MAX_WARNINGS)

@@ -272,14 +272,45 @@ void discovery_restore(struct discovery *discovery, struct saved_targets *saved)
 			restore_routes(discovery, saved, target);
 }
 
-void discovery_for_each(struct discovery *discovery, wanted_target_fn *visit, void *context)
+static const struct catalog *current_catalog(struct discovery *discovery)
 {
 	if (discovery->restored)
 		catalog_rebuild(discovery);
 	discovery->restored = false;
-	for (unsigned i = 0; i < discovery->catalog.target_count; i++)
-		visit(context, &discovery->catalog.targets[i].config,
-		      discovery->catalog.targets[i].origin);
+	return &discovery->catalog;
+}
+
+void discovery_complete(struct discovery *discovery, const struct target_config *target,
+			wanted_target_fn *visit, void *context)
+{
+	const struct catalog *catalog = current_catalog(discovery);
+
+	for (unsigned i = 0; target->discover_paths && i < catalog->target_count; i++) {
+		const struct found_target *found = &catalog->targets[i];
+
+		if (strcmp(found->config.nexus.nqn, target->nexus.nqn) != 0 ||
+		    strcmp(found->config.nexus.hostnqn, target->nexus.hostnqn) != 0)
+			continue;
+
+		struct path_config paths[CONFIG_MAX_PATHS];
+		struct target_config whole = *target;
+
+		whole.paths = memcpy(paths, target->paths, target->path_count * sizeof(*paths));
+		add_discovered_paths(&whole, &found->config);
+		visit(context, &whole, found->origin);
+		explicit_bzero(paths, sizeof(paths));
+		return;
+	}
+	visit(context, target, "");
+}
+
+void discovery_for_each(struct discovery *discovery, wanted_target_fn *visit, void *context)
+{
+	const struct catalog *catalog = current_catalog(discovery);
+
+	for (unsigned i = 0; i < catalog->target_count; i++)
+		if (!catalog->targets[i].is_configured)
+			visit(context, &catalog->targets[i].config, catalog->targets[i].origin);
 }
 
 void discovery_for_each_session(const struct discovery *discovery, discovery_session_fn *visit,

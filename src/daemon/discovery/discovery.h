@@ -11,6 +11,9 @@ struct discovery *discovery_new(const struct config *config, struct target_table
 void discovery_configure(struct discovery *discovery);
 /* Keeps the previous daemon's discovered targets until their discovery logs have been read. */
 void discovery_restore(struct discovery *discovery, struct saved_targets *saved);
+/* Visits an explicit target, with the paths that discovery adds to it if it has discover_paths. */
+void discovery_complete(struct discovery *discovery, const struct target_config *target,
+			wanted_target_fn *visit, void *context);
 /* Every discovered target that no explicit one overrides, in a fixed order. */
 void discovery_for_each(struct discovery *discovery, wanted_target_fn *visit, void *context);
 /* Every session, in a fixed order. */

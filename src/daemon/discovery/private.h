@@ -34,7 +34,8 @@ struct known_path {
 struct found_target {
 	struct target_config config;
 	char origin[CONFIG_NAME_SIZE];
-	uint32_t unlisted; /* a bit for each path that no log lists */
+	bool is_configured; /* it only has more paths for an entry with discover_paths */
+	uint32_t unlisted;  /* a bit for each path that no log lists */
 };
 
 struct catalog {
