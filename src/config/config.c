@@ -244,6 +244,26 @@ void config_name_from_nqn(char name[CONFIG_NAME_SIZE], const char *nqn)
 	text_hex(name + kept + 1, digest, HASH_DIGITS / 2);
 }
 
+static bool respell(char out[CONFIG_NAME_SIZE], const char *name, char from, char to)
+{
+	if (!strchr(name, from) || strchr(name, to) || strlen(name) >= CONFIG_NAME_SIZE)
+		return false;
+	text_copy(out, CONFIG_NAME_SIZE, name);
+	for (char *at = out; (at = strchr(at, from));)
+		*at = to;
+	return true;
+}
+
+bool config_name_to_alias(char alias[CONFIG_NAME_SIZE], const char *name)
+{
+	return respell(alias, name, ':', '+');
+}
+
+bool config_name_from_alias(char name[CONFIG_NAME_SIZE], const char *alias)
+{
+	return respell(name, alias, '+', ':');
+}
+
 char *config_quote(const char *text)
 {
 	char *quoted = malloc(4 * strlen(text) + 3), *out = quoted;

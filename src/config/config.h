@@ -210,6 +210,13 @@ void path_config_label(const struct path_config *path, char label[PATH_LABEL_SIZ
 /* A directory name that depends on the NQN alone, and differs for different NQNs. */
 void config_name_from_nqn(char name[CONFIG_NAME_SIZE], const char *nqn);
 
+/*
+ * fio takes a colon for a separator, so a name that has some, and no +, can also be spelt with +
+ * for each. No name from an NQN has a +. Both return false if there is no such spelling.
+ */
+bool config_name_to_alias(char alias[CONFIG_NAME_SIZE], const char *name);
+bool config_name_from_alias(char name[CONFIG_NAME_SIZE], const char *alias);
+
 /* Quotes and escapes text for a configuration file. The caller frees it; NULL if out of memory. */
 char *config_quote(const char *text);
 

@@ -36,6 +36,7 @@ struct client {
 	void (*check)(struct client *client);
 	bool waiting;
 	bool monitor; /* it may only ask for the status */
+	char original_name[CONFIG_NAME_SIZE];
 	uint64_t deadline;
 	json_t *answer;
 	const char *output;

@@ -185,12 +185,25 @@ void client_wait(struct client *client, uint64_t limit, void (*check)(struct cli
 	recheck(client);
 }
 
+/* The request's name, or the name of the target that it is another spelling of. */
+static const char *resolve_name(struct client *client)
+{
+	const struct target_table *targets = client->env->targets;
+	const char *name = get_text(client->request, "name");
+
+	return !target_table_find(targets, name) &&
+			       config_name_from_alias(client->original_name, name) &&
+			       target_table_find(targets, client->original_name)
+		       ? client->original_name
+		       : name;
+}
+
 static void dispatch(struct client *client)
 {
 	const struct handler *handler = NULL;
 
 	client->request = json_tokener_parse(client->input);
-	client->name = get_text(client->request, "name");
+	client->name = resolve_name(client);
 	client->path = get_text(client->request, "path");
 
 	const char *command = get_text(client->request, "command");

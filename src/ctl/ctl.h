@@ -103,6 +103,12 @@ size_t response_data(const json_t *response, void *data, size_t size);
 /* iostat.c. Requests the status with all counters. Returns NULL after printing an error. */
 json_t *read_counters(const struct command_line *cmdline);
 
+/* The file of an element of `namespaces`, in the spelling that fio accepts if it has two. */
+static inline const char *namespace_file(const json_t *namespace)
+{
+	return get_text(namespace, get_member(namespace, "file_alias") ? "file_alias" : "file");
+}
+
 int run_status(const struct command_line *cmdline);
 int run_list(const struct command_line *cmdline);
 int run_iostat(const struct command_line *cmdline);

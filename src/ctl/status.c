@@ -231,7 +231,7 @@ static void show_list(const json_t *list)
 
 	table_start(&table, "", "FILE,DEVICE,>SIZE,>BLOCK,TRIM,STATE,IDENTIFIER,MODEL,SERIAL");
 	for_each_element(namespace, list, "namespaces") {
-		table_add(&table, "%s", get_text(namespace, "file"));
+		table_add(&table, "%s", namespace_file(namespace));
 		table_add(&table, "%s", get_text(namespace, "block_device"));
 		table_add(&table, "%s", size_text(size, get_number(namespace, "size")));
 		table_add(&table, "%ju", (uintmax_t)get_number(namespace, "block_size"));

@@ -263,3 +263,27 @@ test_reasons_are_in_the_manual() {
 	grep -qx io-errors defined
 	sed -n '/^\.Ss Problems/,/^\.El/s/^\.It Li //p' "$TOP/man/nvmfctl.8.in" | sort | diff defined -
 }
+
+test_a_link_never_moves_to_a_twin() {
+	local uuid first twin
+	start_target --ram 1M
+	uuid=$(uuid_of 1)
+	first=$(bundled_entry first)
+	start_target --ram 2M
+	assert_prints "$uuid" uuid_of 1
+	twin=$(bundled_entry twin 'hostnqn = "nqn.2026-01.test:other";')
+	write_config "$first"
+	use_supervisor
+	start_daemon
+	write_config "$twin" "$first"
+	ctl reload
+	wait_for daemon_logged "twin/ns1 reports the same identifier as first/ns1, which keeps by-id/uuid.$uuid"
+	replace_supervised restart
+	assert_prints ../first/ns1 readlink "$MNT/by-id/uuid.$uuid"
+	write_config "$twin"
+	ctl reload
+	wait_for not test -L "$MNT/by-id/uuid.$uuid"
+	replace_supervised restart
+	ctl wait twin/ns1
+	not test -L "$MNT/by-id/uuid.$uuid"
+}

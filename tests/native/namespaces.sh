@@ -57,3 +57,23 @@ test_targets_with_narrow_limits() {
 variants test_targets_with_narrow_limits "--mdts 1" "--mdts 0" "--queues 1 --queue-size 4" \
 	"--in-capsule 0 --maxh2cdata 4K --r2t-size 12K" "--c2h-size 1K --success-flag 0" \
 	"--send-size 777 --cpda 7" "--noiob 16"
+
+test_a_name_with_colons_has_a_spelling_for_fio() {
+	local alias=${NQN//:/+} file
+	start_target --ram 1M
+	write_config "$(bundled_entry "$NQN")"
+	start_daemon
+	file=$(ctl list "$alias" | grep -o "$MNT/[^ ]*")
+	assert_equal "$file" "$MNT/$alias/ns1"
+	assert_equal "$(ctl list --json | jq -r '.namespaces[] | .file, .file_alias')" "$MNT/$NQN/ns1"$'\n'"$file"
+	fio --name=alias --filename="$file" --allow_file_create=0 --rw=write --bs=4k --size=4k --buffer_pattern=0x5a
+	assert_prints Z head -c 1 "$MNT/$NQN/ns1"
+	assert_prints "by-id"$'\n'"$NQN" ls "$MNT"
+
+	# A target of that very name comes first.
+	write_config "$(bundled_entry "$NQN")" "$(bundled_entry "$alias" 'hostnqn = "nqn.2026-01.test:other";')"
+	ctl reload
+	ctl wait "$alias"
+	wait_for not test -L "$MNT/$alias"
+	assert_equal "$(ctl list "$NQN" --json | jq .namespaces[0].file_alias)" null
+}

@@ -198,10 +198,33 @@ static const char *obstacle(struct export *export, const struct volume *volume)
 	return NULL;
 }
 
+/* Another target may have that spelling as its name. */
+static bool has_alias(struct export *export, const struct target *target,
+		      char alias[CONFIG_NAME_SIZE])
+{
+	struct tree *tree = &of_export(export)->fs.tree;
+
+	if (!config_name_to_alias(alias, target->name))
+		return false;
+	pthread_mutex_lock(&tree->lock);
+
+	uint64_t ino = tree_find(tree, INO_ROOT, alias);
+
+	pthread_mutex_unlock(&tree->lock);
+	return INO_LINK(ino);
+}
+
 static void describe(struct export *export, const struct volume *volume, json_t *entry)
 {
+	char alias[CONFIG_NAME_SIZE];
+
 	put_format(entry, "file", "%s/%s/ns%u", export->env->config->mountpoint,
 		   volume->target->name, volume->nsid);
+	if (has_alias(export, volume->target, alias))
+		put_format(entry, "file_alias", "%s/%s/ns%u", export->env->config->mountpoint,
+			   alias, volume->nsid);
+	else
+		put_null(entry, "file_alias");
 	put_text(entry, "block_device", loop_devices_name(file_of(export, volume)));
 }
 

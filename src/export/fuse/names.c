@@ -79,10 +79,15 @@ static int64_t from_timespec(struct timespec time)
 	return (int64_t)time.tv_sec * (int64_t)SEC + time.tv_nsec;
 }
 
-static void link_text(const struct tree *tree, const struct node *file, char text[LINK_SIZE])
+static void link_text(const struct tree *tree, const struct node *node, char text[LINK_SIZE])
 {
-	text_format(text, LINK_SIZE, "../%s/%s",
-		    tree->record->nodes[INO_INDEX(file->saved->parent)].name, file->saved->name);
+	const struct saved_node *saved = node->saved;
+
+	if (saved->kind == NODE_DIRECTORY)
+		text_copy(text, LINK_SIZE, saved->name);
+	else
+		text_format(text, LINK_SIZE, "../%s/%s",
+			    tree->record->nodes[INO_INDEX(saved->parent)].name, saved->name);
 }
 
 static void describe_file(struct node *file, struct stat *status)

@@ -39,7 +39,8 @@ struct saved_file {
 struct saved_node {
 	_Atomic uint64_t ino; /* 0: free */
 	uint64_t parent;
-	uint32_t kind, reserved;
+	uint32_t kind;
+	uint32_t withheld_links; /* bit N: another file had its link N first */
 	char name[128];
 	union {
 		struct saved_directory directory;

@@ -111,12 +111,33 @@ static struct search_node *first_named(const struct tree *tree, uint64_t directo
 	     item = if_named(search_next(item), directory, name))
 // NOLINTEND(bugprone-macro-parentheses)
 
-uint64_t tree_find(const struct tree *tree, uint64_t directory, const char *name)
+/* False for a link that another file had first. */
+static bool is_granted(const struct search_node *by_name)
+{
+	unsigned link = container_of(by_name, struct node_name, by_name)->link;
+
+	return !(node_of_name(by_name)->saved->withheld_links & 1U << link);
+}
+
+static uint64_t find_listed(const struct tree *tree, uint64_t directory, const char *name)
 {
 	for_each_named(by_name, tree, directory, name)
-		if (tree_is_listed(node_of_name(by_name)))
+		if (tree_is_listed(node_of_name(by_name)) && is_granted(by_name))
 			return key_of(by_name).ino;
-	return directory == INO_ROOT && strcmp(name, "by-id") == 0 ? INO_BY_ID : 0;
+	return 0;
+}
+
+uint64_t tree_find(const struct tree *tree, uint64_t directory, const char *name)
+{
+	uint64_t ino = find_listed(tree, directory, name);
+	char original[CONFIG_NAME_SIZE];
+
+	if (ino || directory != INO_ROOT)
+		return ino;
+	if (config_name_from_alias(original, name) &&
+	    (ino = find_listed(tree, directory, original)))
+		return ino + 1;
+	return strcmp(name, "by-id") == 0 ? INO_BY_ID : 0;
 }
 
 struct node *tree_child_from(const struct tree *tree, uint64_t directory, unsigned index)
@@ -323,6 +344,33 @@ static void update_file(struct node *file)
 	file->cache = config->cache;
 }
 
+/*
+ * Of two files with one identifier, the later never gets the link, not even once the earlier has
+ * gone: whoever uses the link would change disks.
+ */
+static void add_link(struct tree *tree, struct node *file, unsigned link)
+{
+	const char *name = file->links[link - 1];
+
+	for_each_named(by_name, tree, INO_BY_ID, name) {
+		if (!is_granted(by_name) || (file->saved->withheld_links & 1U << link))
+			continue;
+
+		/* After a restart, the files come back in any order. */
+		struct node *other = node_of_name(by_name);
+		bool is_later = file->ino > other->ino;
+		const struct volume *first = is_later ? other->volume : file->volume,
+				    *later = is_later ? file->volume : other->volume;
+
+		(is_later ? file : other)->saved->withheld_links |=
+			1U << (is_later ? link : INO_LINK(key_of(by_name).ino));
+		log_warning("%s/ns%u reports the same identifier as %s/ns%u, which keeps by-id/%s",
+			    later->target->name, later->nsid, first->target->name, first->nsid,
+			    name);
+	}
+	index_name(tree, file, link);
+}
+
 struct node *tree_add_file(struct tree *tree, struct node *directory, struct volume *volume)
 {
 	struct saved_node content = {.kind = NODE_FILE, .parent = directory->ino};
@@ -339,7 +387,7 @@ struct node *tree_add_file(struct tree *tree, struct node *directory, struct vol
 		node->resize = (struct resize){0};
 		node->link_count = namespace_ids_names(&volume->ids, node->links);
 		for (unsigned link = 1; link <= node->link_count; link++)
-			index_name(tree, node, link);
+			add_link(tree, node, link);
 		update_file(node);
 	}
 	pthread_mutex_unlock(&tree->lock);

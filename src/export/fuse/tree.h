@@ -4,7 +4,7 @@
  * from tree_volume, which takes none.
  *
  * An inode number is a serial, the node's index, and two bits that are 0 for the node itself and
- * otherwise choose one of a file's links.
+ * otherwise choose one of a file's links, or a directory's alias: a link that is not listed.
  */
 #pragma once
 
@@ -98,7 +98,7 @@ void tree_request_review(struct tree *tree, uint64_t ino);
 struct node *tree_take_review(struct tree *tree);
 
 /* The rest need the lock. */
-/* The inode number, or 0. Of two files with one identifier, the first has the link. */
+/* The inode number, or 0. */
 uint64_t tree_find(const struct tree *tree, uint64_t directory, const char *name);
 /* The directory's first node with at least that index, listed or not, or NULL. */
 struct node *tree_child_from(const struct tree *tree, uint64_t directory, unsigned index);
