@@ -11,8 +11,14 @@ AC_PROG_SED
 AC_PROG_MKDIR_P
 PKG_PROG_PKG_CONFIG
 
+dnl libnvme 3 has another name, other headers and another prefix, so it can be installed beside 1.
+PKG_CHECK_EXISTS([libnvme >= 1.3], [libnvme='libnvme >= 1.3'],
+	[PKG_CHECK_EXISTS([libnvme3],
+		[libnvme=libnvme3
+		 AC_DEFINE([HAVE_LIBNVME3], [1], [Define if libnvme is version 3.])],
+		[libnvme='libnvme >= 1.3'])])
 PKG_CHECK_MODULES([DEPS], [libibverbs librdmacm fuse3 >= 3.14 libconfig >= 1.5
-	libsystemd >= 251 libnvme >= 1.3 libisal openssl >= 3 json-c smartcols])
+	libsystemd >= 251 $libnvme libisal openssl >= 3 json-c smartcols])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [],
 	[AC_MSG_WARN([cmocka is missing: "make check" will not build])])
 

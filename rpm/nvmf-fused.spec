@@ -15,12 +15,14 @@ BuildRequires:  pkgconfig(json-c)
 BuildRequires:  pkgconfig(libconfig)
 BuildRequires:  pkgconfig(libibverbs)
 BuildRequires:  pkgconfig(libisal)
-BuildRequires:  pkgconfig(libnvme) >= 1.3
+BuildRequires:  (pkgconfig(libnvme) >= 1.3 or pkgconfig(libnvme3))
 BuildRequires:  pkgconfig(librdmacm)
 BuildRequires:  pkgconfig(libsystemd) >= 251
 BuildRequires:  pkgconfig(openssl) >= 3
 BuildRequires:  pkgconfig(smartcols)
 Requires:       fuse3 util-linux
+# The providers. SUSE has them apart from the library, so nothing else would bring them.
+Recommends:     libibverbs rdma-core
 
 %description
 nvmf-fused connects to NVMe over Fabrics targets from user space, over RDMA or

@@ -15,6 +15,8 @@ libnvmf_a_SOURCES += \
 	src/base/log_writer.h \
 	src/base/loop.c \
 	src/base/loop.h \
+	src/base/memlock.c \
+	src/base/memlock.h \
 	src/base/offload.c \
 	src/base/offload.h \
 	src/base/paced_task.c \

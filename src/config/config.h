@@ -77,6 +77,12 @@ struct subsystem_security {
 	char dhchap_ctrl_secret[CONFIG_SECRET_SIZE];
 };
 
+enum memory_windows {
+	MEMORY_WINDOWS_OFF,
+	MEMORY_WINDOWS_PREFERRED, /* what true means */
+	MEMORY_WINDOWS_REQUIRED
+};
+
 /* One way to reach a subsystem. Holds no pointers: assignment copies it. */
 struct path_config {
 	enum transport_kind transport;
@@ -99,7 +105,8 @@ struct path_config {
 	uint16_t listed_cntlid;
 	enum fua_mode fua;
 	bool hdr_digest, data_digest;
-	bool memory_windows;
+	enum memory_windows memory_windows;
+	int ack_timeout; /* an exponent, as in verbs; -1: the system's default */
 	bool tls;
 	bool tls_compat;  /* derive keys as libnvme did before 1.16 */
 	int tls_identity; /* version of the PSK identity: 0 or 1, or -1 to offer each in turn */

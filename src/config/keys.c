@@ -139,7 +139,11 @@ const struct key keys[KEY_COUNT] = {
 	[KEY_DATA_DIGEST] = {"data_digest", "TCP data digests", "false",
 		PATH(data_digest, BOOLEAN, RECONNECT), .transport = ONLY_TCP, .letter = 'G'},
 	[KEY_MEMORY_WINDOWS] = {"memory_windows", "an RDMA key for each command", "true",
-		PATH(memory_windows, BOOLEAN, RECONNECT), .transport = ONLY_RDMA},
+		PATH(memory_windows, BOOLEAN, RECONNECT), .transport = ONLY_RDMA,
+		WORDS({"required", MEMORY_WINDOWS_REQUIRED})},
+	[KEY_ACK_TIMEOUT] = {"ack_timeout", "resend after 4.096 us * 2^N", "default",
+		PATH(ack_timeout, NUMBER, RECONNECT), RANGE(1, 31), WORDS({"default", -1}),
+		.transport = ONLY_RDMA},
 	/*
 	 * The TLS keys are not ONLY_TCP: an RDMA path would then silently drop inherited
 	 * encryption. builder_finish.c rejects that case instead.

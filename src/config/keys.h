@@ -60,6 +60,7 @@ enum key_id {
 	KEY_HDR_DIGEST,
 	KEY_DATA_DIGEST,
 	KEY_MEMORY_WINDOWS,
+	KEY_ACK_TIMEOUT,
 	KEY_TLS, /* the keys from here to the last secret may stand in `subsystems` */
 	KEY_TLS_IDENTITY,
 	KEY_TLS_COMPAT,
@@ -84,7 +85,7 @@ enum key_scope {
 
 enum key_type {
 	TYPE_SECTION, /* holds other keys */
-	TYPE_BOOLEAN,
+	TYPE_BOOLEAN, /* with choices, it is stored as an enum in which true is 1 */
 	TYPE_NUMBER,
 	TYPE_CHOICE,
 	TYPE_SIZE,

@@ -59,15 +59,17 @@ int value_number(const struct value *value, int64_t *number)
 	return value_reject(value, what);
 }
 
-static int store_choice(const struct value *value, int *field)
+/* others names what else the key takes, for the error. */
+static int store_choice(const struct value *value, int *field, const char *others)
 {
 	const struct choice *choice = find_choice(value->key->choices, value->text);
-	char what[128] = "";
+	char what[128];
 
 	if (choice) {
 		*field = choice->value;
 		return 0;
 	}
+	text_copy(what, sizeof(what), others);
 	for (choice = value->key->choices; choice->word; choice++) {
 		size_t used = strlen(what);
 		const char *separator = choice[1].word ? ", " : " or ";
@@ -93,6 +95,16 @@ static int store_boolean(const struct value *value, bool *field)
 
 	if (!choice)
 		return value_reject(value, "true or false (or yes, no, on, off)");
+	*field = choice->value;
+	return 0;
+}
+
+static int store_boolean_or_choice(const struct value *value, int *field)
+{
+	const struct choice *choice = find_choice(boolean_words, value->text);
+
+	if (!choice)
+		return store_choice(value, field, "true, false");
 	*field = choice->value;
 	return 0;
 }
@@ -265,7 +277,8 @@ int value_store(const struct value *value, void *field)
 				   key->name);
 	switch (key->type) {
 	case TYPE_BOOLEAN:
-		return store_boolean(value, field);
+		return key->choices ? store_boolean_or_choice(value, field)
+				    : store_boolean(value, field);
 	case TYPE_NUMBER:
 		result = value_number(value, &number);
 		*(int *)field = (int)number;
@@ -276,7 +289,7 @@ int value_store(const struct value *value, void *field)
 		text_format(field, key->size, "%d", (int)number);
 		return result;
 	case TYPE_CHOICE:
-		return store_choice(value, field);
+		return store_choice(value, field, "");
 	case TYPE_SIZE:
 		return store_size(value, field);
 	case TYPE_MODE:

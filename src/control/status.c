@@ -105,6 +105,7 @@ static void put_in_force(json_t *parent, const struct controller *controller)
 	put_flag(object, "tls", controller_params(controller)->path.tls);
 	put_flag(object, "authentication", controller_params(controller)->authenticated);
 	put_text(object, "protection", qpair->queue->protection);
+	put_text(object, "protection_detail", qpair->queue->protection_detail);
 }
 
 static void put_label(json_t *object, const struct controller *controller)

@@ -121,5 +121,6 @@ int run_id_ns(const struct command_line *cmdline);
 int run_smart_log(const struct command_line *cmdline);
 int run_reservation(const struct command_line *cmdline);
 int run_hostnqn(const struct command_line *cmdline);
+int run_doctor(const struct command_line *cmdline);
 int run_discover(const struct command_line *cmdline);
 int run_import(const struct command_line *cmdline);

@@ -108,6 +108,10 @@ static const struct subcommand commands[] = {
 	 "  nvmfctl hostnqn\n"
 	 "  nvmfctl hostnqn --json | jq -r .hostid\n",
 	 run_hostnqn, .max_operands = 0},
+	{"doctor", "", "check this host's kernel, limits and RDMA devices",
+	 "  nvmfctl doctor\n"
+	 "  nvmfctl doctor --json | jq '.checks[] | select(.result != \"ok\")'\n",
+	 run_doctor, .max_operands = 0},
 	{"discover", "-t rdma|tcp -a ADDRESS", "list what a discovery service offers",
 	 "  nvmfctl discover -t rdma -a 192.0.2.10\n"
 	 "  nvmfctl discover -t tcp -a 192.0.2.10 -s 4420 --emit-config\n",

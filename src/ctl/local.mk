@@ -3,6 +3,7 @@ nvmfctl_SOURCES = \
 	src/ctl/actions.c \
 	src/ctl/ctl.h \
 	src/ctl/discover.c \
+	src/ctl/doctor.c \
 	src/ctl/entries.c \
 	src/ctl/entries.h \
 	src/ctl/help.c \

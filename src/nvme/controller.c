@@ -222,8 +222,20 @@ static void release_on_thread(struct thread_iter *iter, unsigned thread)
 
 static void stopped(struct thread_iter *iter)
 {
+	/* A Keep Alive that the device still transmits would restart the target's timer. */
+	of_iter(iter)->awaits_admin_stop = of_iter(iter)->admin.queue->stopping;
+	if (of_iter(iter)->awaits_admin_stop)
+		return;
 	of_iter(iter)->events->lost(of_iter(iter), clock_now() + of_iter(iter)->params.fence_time);
 	for_each_thread(iter, release_on_thread, released);
+}
+
+static void qpair_stopped(struct qpair *qpair)
+{
+	struct controller *controller = container_of(qpair->shared, struct controller, shared);
+
+	if (controller->awaits_admin_stop)
+		stopped(&controller->iter);
 }
 
 static void withdraw_on_thread(struct thread_iter *iter, unsigned thread)
@@ -417,6 +429,10 @@ static void go_live(struct thread_iter *iter)
 			 controller->config.label, controller->params.queue_count,
 			 controller->params.queue_count == 1 ? "" : "s",
 			 controller->qpairs[0].depth + 1);
+	if (!controller->discovery && controller->admin.queue->protection_detail)
+		log_info("%s: protection: %s, %s", controller->config.label,
+			 controller->admin.queue->protection,
+			 controller->admin.queue->protection_detail);
 	if (controller->scan.wanted)
 		controller_rescan_marked(controller);
 	controller->events->state_changed(controller);
@@ -601,6 +617,7 @@ struct controller *controller_new(const struct thread_pool *pool, const char *na
 	controller->shared.control = pool->control;
 	counter_set(&controller->shared.timeout, (uint64_t)path->io_timeout * SEC);
 	controller->shared.connected = fabrics_connect;
+	controller->shared.stopped = qpair_stopped;
 	controller->shared.closed = qpair_closed;
 	mail_init(&controller->shared.error, qpair_error_arrived);
 	mail_init(&controller->last_mail, reset_finished);

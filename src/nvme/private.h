@@ -90,6 +90,7 @@ struct controller {
 	struct aer aer;
 	struct scan scan;
 	struct probe *probe;
+	bool awaits_admin_stop;
 	bool awaits_probe; /* the probe's queue is counted in `closing` */
 	struct authentication *authentication;
 	void (*queue_ready)(struct controller *controller);

@@ -241,6 +241,21 @@ static void queue_failed(struct queue *queue, const char *reason)
 	qpair_fail(queue->params.owner, reason);
 }
 
+static void queue_ready(struct queue *queue)
+{
+	struct qpair *qpair = queue->params.owner;
+
+	loop_defer(qpair->loop, &qpair->submit_backlog);
+}
+
+static void queue_stopped(struct queue *queue)
+{
+	struct qpair *qpair = queue->params.owner;
+
+	if (qpair->shared->stopped)
+		qpair->shared->stopped(qpair);
+}
+
 static void queue_closed(void *owner)
 {
 	struct qpair *qpair = owner;
@@ -268,6 +283,8 @@ int qpair_open(struct qpair *qpair, struct ctrl_shared *shared, struct queue_par
 		.connected = queue_connected,
 		.complete = queue_complete,
 		.failed = queue_failed,
+		.ready = queue_ready,
+		.stopped = queue_stopped,
 		.closed = queue_closed,
 	};
 

@@ -54,6 +54,7 @@ struct ctrl_shared {
 	counter_t alive_at;        /* when the latest keep-alive that was answered had been sent */
 	counter_t timeout;         /* of a command; a reload can change it */
 	void (*connected)(struct qpair *qpair);
+	void (*stopped)(struct qpair *qpair); /* may be NULL; see queue_events */
 	void (*closed)(struct qpair *qpair);
 };
 

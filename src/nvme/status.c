@@ -6,6 +6,10 @@
 
 #include "base/text.h"
 
+#ifdef HAVE_LIBNVME3
+#define nvme_status_to_string libnvme_status_to_string
+#endif
+
 enum status_class status_classify(uint16_t status)
 {
 	uint16_t code = status_code(status);

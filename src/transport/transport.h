@@ -53,6 +53,10 @@ struct queue_events {
 	 * loop, perhaps on both.
 	 */
 	void (*failed)(struct queue *queue, const char *reason);
+	/* A command that submit did not take is worth offering again. */
+	void (*ready)(struct queue *queue);
+	/* `stopping` is no longer set. On the control loop, and not once the queue is closing. */
+	void (*stopped)(struct queue *queue);
 	/* The queue has been freed. */
 	void (*closed)(void *owner);
 };
@@ -85,11 +89,13 @@ struct queue {
 	uint32_t max_transfer;
 	const struct sockaddr *peer; /* the target's address, once connected */
 	const char *protection;      /* for status: "memory windows", "TLS 1.3", "none" and so on */
+	const char *protection_detail; /* words to follow it, such as "on mlx5_0"; may be NULL */
+	bool stopping;                 /* see stop */
 };
 
 struct transport_ops {
 	const char *name;
-	/* Whether queues lock params.memory, which counts against RLIMIT_MEMLOCK. */
+	/* Whether queues lock up to params.memory, which counts against RLIMIT_MEMLOCK. */
 	bool pins_memory;
 	/* What Identify Controller's SGLS must offer. */
 	uint32_t required_sgls;
@@ -102,13 +108,15 @@ struct transport_ops {
 	void (*attach)(struct queue *queue, struct loop *loop);
 	/*
 	 * Sends the command at the latest when the loop goes idle, batched with others. -EAGAIN
-	 * means that it was not taken, and is worth offering again after the next completion. A
-	 * queue that has failed may take commands and do nothing.
+	 * means that it was not taken, and is worth offering again after the next completion or
+	 * ready. A queue that has failed may take commands and do nothing.
 	 */
 	int (*submit)(struct queue *queue, struct command *command);
 	/*
 	 * On the queue's loop, in any state. Afterwards nothing more is transmitted, no command or
-	 * buffer of the owner's is touched, and no command completes.
+	 * buffer of the owner's is touched, and no command completes. On the control loop, which
+	 * must not wait for a device, it may set `stopping`: what was submitted may then be
+	 * transmitted until stopped is raised.
 	 */
 	void (*stop)(struct queue *queue);
 	/* On the control loop, after stop. Raises closed, and no other event. */

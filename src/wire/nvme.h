@@ -5,8 +5,20 @@
 #pragma once
 
 #include <endian.h>
-#include <nvme/types.h>
 #include <stdbool.h>
+
+#ifdef HAVE_LIBNVME3
+#include <nvme/nvme-types.h>
+/* We use the names of libnvme 1. */
+#define NVME_AER_NOTICE_NS_CHANGED NVME_AER_NOTICE_ATTACHED_NS_CHANGED
+#define NVME_CTRL_OAES_NA NVME_CTRL_OAES_NSAN
+#define NVME_LOG_LID_CHANGED_NS NVME_LOG_LID_CHANGED_ATTACHED_NS
+#define NVME_LOG_LID_DISCOVER NVME_LOG_LID_DISCOVERY
+#define nvme_registered_ctrl_ext nvme_registrant_ext
+#define regctl regstrnt
+#else
+#include <nvme/types.h>
+#endif
 
 #include "wire/layout.h"
 

@@ -229,7 +229,8 @@ static void take_step(enum step step)
 
 static void start(unsigned settings, unsigned cpda)
 {
-	static const struct queue_events events = {connected, complete, failed, closed};
+	static const struct queue_events events = {
+		.connected = connected, .complete = complete, .failed = failed, .closed = closed};
 	static struct path_config path;
 	const struct queue_params params = {
 		.path = &path,

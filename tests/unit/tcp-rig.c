@@ -157,7 +157,8 @@ static int listen_on(const char *address, char *port, size_t port_size)
 
 struct rig *rig_create_on(const char *address)
 {
-	static const struct queue_events events = {connected, complete, failed, closed};
+	static const struct queue_events events = {
+		.connected = connected, .complete = complete, .failed = failed, .closed = closed};
 	struct rig *rig = aligned_alloc(alignof(struct rig), sizeof(*rig));
 
 	if (!rig)

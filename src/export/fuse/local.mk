@@ -22,6 +22,8 @@ libnvmf_a_SOURCES += \
 	src/export/fuse/record.h \
 	src/export/fuse/request.c \
 	src/export/fuse/request.h \
+	src/export/fuse/request_timeout.c \
+	src/export/fuse/request_timeout.h \
 	src/export/fuse/resize.c \
 	src/export/fuse/resize.h \
 	src/export/fuse/tree.c \

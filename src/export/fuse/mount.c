@@ -15,6 +15,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "export/fuse/private.h"
+#include "export/fuse/request_timeout.h"
 
 #define MAX_LINKS 40
 
@@ -80,6 +81,17 @@ static bool has_entries(const char *path)
 	return count > 2;
 }
 
+static void warn_of_request_timeout(void)
+{
+	unsigned seconds = request_timeout_for_new_mounts();
+
+	if (seconds)
+		log_warning(
+			"the kernel will abort the whole mount if a request waits for %u s, as it "
+			"may in an outage: " REQUEST_TIMEOUT_ADVICE,
+			seconds);
+}
+
 int mount_prepare(struct fs *fs, const char *mountpoint)
 {
 	struct statfs status;
@@ -93,6 +105,7 @@ int mount_prepare(struct fs *fs, const char *mountpoint)
 		log_info("clearing the stale mount at %s", mountpoint);
 		mount_remove(mountpoint);
 	}
+	warn_of_request_timeout();
 	fs->made_mountpoint = access(mountpoint, F_OK) < 0;
 
 	int error = paths_make_directory(mountpoint, 0755);

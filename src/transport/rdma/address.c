@@ -17,39 +17,61 @@ int address_port_space(const struct path_config *path)
 	return path->port_space == PORT_SPACE_IB ? RDMA_PS_IB : RDMA_PS_TCP;
 }
 
-static int resolve(struct lookup *lookup, const char *name, const char *service, int family,
-		   struct sockaddr_storage *address)
+static int unresolved(struct lookup *lookup, const char *name, const char *service, int error)
 {
-	/* Without a service, the name is one of our own. */
-	struct rdma_addrinfo *list, hints = {
-					    .ai_flags = RAI_NOROUTE | (service ? 0 : RAI_PASSIVE),
-					    .ai_family = family,
-					    .ai_qp_type = IBV_QPT_RC,
-					    .ai_port_space = address_port_space(&lookup->path),
-				    };
+	return lookup_fail(lookup, "cannot resolve \"%s\": %s; check %s and adrfam", name,
+			   error == -1 || error == EAI_SYSTEM ? strerror(errno)
+							      : gai_strerror(error),
+			   service ? "traddr" : "host_traddr");
+}
 
-	if (family != AF_UNSPEC)
-		hints.ai_flags |= RAI_FAMILY;
-	if (family == AF_IB)
-		hints.ai_flags |= RAI_NUMERICHOST;
-
+static int resolve_gid(struct lookup *lookup, const char *name, const char *service,
+		       struct sockaddr_storage *address)
+{
+	struct rdma_addrinfo hints = {
+		.ai_flags =
+			RAI_NOROUTE | RAI_FAMILY | RAI_NUMERICHOST | (service ? 0 : RAI_PASSIVE),
+		.ai_family = AF_IB,
+		.ai_qp_type = IBV_QPT_RC,
+		.ai_port_space = address_port_space(lookup->path),
+	};
+	struct rdma_addrinfo *list;
 	int error = rdma_getaddrinfo(name, service ? service : "0", &hints, &list);
 
 	if (error)
-		return lookup_fail(lookup, "cannot resolve \"%s\": %s; check %s and adrfam", name,
-				   error == -1 ? strerror(errno) : gai_strerror(error),
-				   service ? "traddr" : "host_traddr");
+		return unresolved(lookup, name, service, error);
 
-	struct rdma_addrinfo *choice = list;
+	/* What ibacm adds comes first. */
+	const struct rdma_addrinfo *own = list;
 
-	for (unsigned i = 0; service && i < lookup->attempt % 64; i++)
-		choice = choice->ai_next ? choice->ai_next : list;
-	if (service)
-		memcpy(address, choice->ai_dst_addr, min_u64(choice->ai_dst_len, sizeof(*address)));
-	else
-		memcpy(address, choice->ai_src_addr, min_u64(choice->ai_src_len, sizeof(*address)));
+	while (own->ai_next)
+		own = own->ai_next;
+	memcpy(address, service ? own->ai_dst_addr : own->ai_src_addr, sizeof(struct sockaddr_ib));
 	rdma_freeaddrinfo(list);
-	return 0;
+	return 1;
+}
+
+/*
+ * Returns how many addresses it found. Without a service, the name is one of our own.
+ *
+ * rdma_getaddrinfo is for GIDs only: it keeps just the first address of a name, and with ibacm
+ * puts an AF_IB address before it, on which no target listens.
+ */
+static int resolve(struct lookup *lookup, const char *name, const char *service, int family,
+		   struct sockaddr_storage *addresses, int room)
+{
+	if (family == AF_IB)
+		return resolve_gid(lookup, name, service, addresses);
+
+	struct addrinfo *list, hints = {.ai_family = family, .ai_socktype = SOCK_STREAM};
+	int count = 0, error = getaddrinfo(name, service ? service : "0", &hints, &list);
+
+	if (error)
+		return unresolved(lookup, name, service, error);
+	for (const struct addrinfo *entry = list; entry && count < room; entry = entry->ai_next)
+		memcpy(&addresses[count++], entry->ai_addr, entry->ai_addrlen);
+	freeaddrinfo(list);
+	return count;
 }
 
 /* Binding is the one way to ask that works alike for InfiniBand, RoCE and iWARP. */
@@ -89,10 +111,9 @@ static int common_prefix(const void *a, const void *b)
 }
 
 /* Of the addresses on the chosen interface or device, the one nearest to the target's. */
-static int choose_ip_source(struct lookup *lookup)
+static int choose_ip_source(struct lookup *lookup, struct route *route)
 {
-	const struct path_config *path = &lookup->path;
-	struct route *route = &lookup->route;
+	const struct path_config *path = lookup->path;
 	int family = route->target.ss_family, best = -1;
 	struct ifaddrs *list;
 
@@ -134,19 +155,20 @@ static bool first_active_gid(struct ibv_context *context, union ibv_gid *gid)
 	return false;
 }
 
-static int choose_gid_source(struct lookup *lookup, struct ibv_context **devices)
+static int choose_gid_source(struct lookup *lookup, struct route *route,
+			     struct ibv_context **devices)
 {
-	struct sockaddr_ib *source = (struct sockaddr_ib *)&lookup->route.source;
+	struct sockaddr_ib *source = (struct sockaddr_ib *)&route->source;
 	union ibv_gid gid;
 
-	if (!lookup->path.device[0])
+	if (!lookup->path->device[0])
 		return lookup_fail(lookup, "host_iface cannot choose the source of a GID; "
 					   "set device or host_traddr");
 	for (; *devices; devices++) {
-		if (strcmp(ibv_get_device_name((*devices)->device), lookup->path.device) != 0 ||
+		if (strcmp(ibv_get_device_name((*devices)->device), lookup->path->device) != 0 ||
 		    !first_active_gid(*devices, &gid))
 			continue;
-		*source = *(struct sockaddr_ib *)&lookup->route.target;
+		*source = *(struct sockaddr_ib *)&route->target;
 		memcpy(&source->sib_addr, &gid, sizeof(gid));
 		source->sib_sid &= htobe64(RDMA_IB_IP_PS_MASK);
 		source->sib_sid_mask = htobe64(RDMA_IB_IP_PS_MASK);
@@ -154,10 +176,10 @@ static int choose_gid_source(struct lookup *lookup, struct ibv_context **devices
 	}
 	return lookup_fail(lookup,
 			   "RDMA device \"%s\" is absent or has no active port; check `rdma link`",
-			   lookup->path.device);
+			   lookup->path->device);
 }
 
-static int find_route(struct lookup *lookup, struct ibv_context **devices)
+static void find_routes(struct lookup *lookup, struct ibv_context **devices)
 {
 	static const int families[] = {
 		[ADRFAM_ANY] = AF_UNSPEC,
@@ -165,32 +187,36 @@ static int find_route(struct lookup *lookup, struct ibv_context **devices)
 		[ADRFAM_IPV6] = AF_INET6,
 		[ADRFAM_IB] = AF_IB,
 	};
-	const struct path_config *path = &lookup->path;
-	struct route *route = &lookup->route;
+	const struct path_config *path = lookup->path;
+	struct sockaddr_storage source = {0}, targets[LOOKUP_ROUTES] = {0};
 	int family = families[path->adrfam];
 
 	if (path->host_traddr[0]) {
-		int error = resolve(lookup, path->host_traddr, NULL, family, &route->source);
-
-		if (error)
-			return error;
-		family = route->source.ss_family;
+		if (resolve(lookup, path->host_traddr, NULL, family, &source, 1) < 0)
+			return;
+		family = source.ss_family;
 	}
 
-	int error = resolve(lookup, path->traddr, path->trsvcid, family, &route->target);
+	int count = resolve(lookup, path->traddr, path->trsvcid, family, targets, LOOKUP_ROUTES);
 
-	if (error || path->host_traddr[0] || (!path->host_iface[0] && !path->device[0]))
-		return error;
-	return family == AF_IB ? choose_gid_source(lookup, devices) : choose_ip_source(lookup);
+	for (int i = 0; i < count; i++) {
+		struct route *route = &lookup->routes[lookup->count];
+		int error = 0;
+
+		*route = (struct route){.target = targets[i], .source = source};
+		if (!path->host_traddr[0] && (path->host_iface[0] || path->device[0]))
+			error = family == AF_IB ? choose_gid_source(lookup, route, devices)
+						: choose_ip_source(lookup, route);
+		lookup->count += !error;
+	}
 }
 
-void lookup_run(struct offload *job)
+void address_lookup(struct lookup *lookup)
 {
-	struct lookup *lookup = container_of(job, struct lookup, job);
 	struct ibv_context **devices = rdma_get_devices(NULL);
 
 	if (devices && devices[0])
-		find_route(lookup, devices);
+		find_routes(lookup, devices);
 	else
 		text_copy(lookup->error, sizeof(lookup->error), NO_DEVICE_REASON);
 	if (devices)

@@ -3,7 +3,6 @@
 
 #include <sys/socket.h>
 
-#include "base/offload.h"
 #include "config/config.h"
 
 struct route {
@@ -11,17 +10,17 @@ struct route {
 	struct sockaddr_storage source; /* AF_UNSPEC: let the kernel choose */
 };
 
-/* An offloaded job. */
+#define LOOKUP_ROUTES 16
+
 struct lookup {
-	struct offload job;
-	struct path_config path;
-	unsigned attempt;
-	void *waiter; /* NULL once the queue has closed */
-	struct route route;
-	char error[512]; /* empty on success */
+	const struct path_config *path;
+	struct route routes[LOOKUP_ROUTES]; /* one for each address of the target's name */
+	unsigned count;
+	char error[512]; /* why count is 0 */
 };
 
-void lookup_run(struct offload *job);
+/* Fills in what follows `path`. It can block. */
+void address_lookup(struct lookup *lookup);
 int address_port_space(const struct path_config *path);
 
 #define NO_DEVICE_REASON                                                                  \

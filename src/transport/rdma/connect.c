@@ -1,17 +1,20 @@
 /*
- * The connection manager's side of a queue. Each queue has an event channel of its own, which is
- * destroyed with its ID, so no event can outlive the ID.
+ * The connection manager's side of a queue, on a side thread. Each queue has an event channel of
+ * its own, which is destroyed with its ID, so no event can outlive the ID.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "transport/rdma/device.h"
+#include "base/text.h"
+#include "transport/rdma/queue.h"
 #include "wire/rdma.h"
 
+/* A removed device never flushes. Destroying the queue pair ends its access anyway. */
+#define DRAIN_LIMIT (500 * MSEC)
 #define RESOLVE_TIMEOUT_MS 3000
 #define MOST_RETRIES 7
 #define NOTHING_LISTENS                                                                        \
@@ -25,23 +28,16 @@ enum {
 	REJECT_STALE = 10
 };
 
-static bool wanted(const struct rdma_queue *queue)
+int connect_fail(struct rdma_queue *queue, const char *format, ...)
 {
-	return !queue->reported && !atomic_load(&queue->stopped);
-}
-
-void connect_fail(struct rdma_queue *queue, const char *format, ...)
-{
-	char reason[512];
 	va_list arguments;
 
-	if (!wanted(queue))
-		return;
-	queue->reported = true;
-	va_start(arguments, format);
-	vsnprintf(reason, sizeof(reason), format, arguments);
-	va_end(arguments);
-	queue->base.params.events->failed(&queue->base, reason);
+	if (!queue->failure[0]) {
+		va_start(arguments, format);
+		vsnprintf(queue->failure, sizeof(queue->failure), format, arguments);
+		va_end(arguments);
+	}
+	return -ECONNABORTED;
 }
 
 static const char *reject_words(const struct rdma_cm_event *event)
@@ -85,127 +81,20 @@ static void rejected(struct rdma_queue *queue, const struct rdma_cm_event *event
 			     event->status, reject_words(event));
 }
 
-static void address_resolved(struct rdma_queue *queue)
-{
-	const struct path_config *path = queue->base.params.path;
-	const char *device = ibv_get_device_name(queue->id->verbs->device);
-	uint8_t tos = (uint8_t)path->tos;
-
-	if (path->device[0] && strcmp(device, path->device) != 0)
-		connect_fail(queue,
-			     "the route leads through RDMA device %s, not %s; check device "
-			     "and host_traddr",
-			     device, path->device);
-	else if (path->tos >= 0 && rdma_set_option(queue->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
-						   &tos, sizeof(tos)) < 0)
-		connect_fail(queue, "cannot set tos: %s", strerror(errno));
-	else if (rdma_resolve_route(queue->id, RESOLVE_TIMEOUT_MS) < 0)
-		connect_fail(queue, "cannot resolve the RDMA route: %s", strerror(errno));
-}
-
-/* Off the loop, because siw makes its TCP connection within the call, for minutes if need be. */
-static void send_request(struct offload *job)
-{
-	struct rdma_queue *queue = container_of(job, struct rdma_queue, request);
-	const struct queue_params *params = &queue->base.params;
-	struct cm_request request = {
-		.qid = htole16(params->qid),
-		.hrqsize = htole16(queue->base.entries),
-		.hsqsize = htole16(queue->base.entries - 1),
-		.cntlid = htole16(params->qid ? params->cntlid : 0),
-	};
-	/* Only the target issues RDMA READs, as many at once as we can answer. */
-	struct rdma_conn_param offer = {
-		.private_data = &request,
-		.private_data_len = sizeof(request),
-		.responder_resources = min_u64(queue->device->limits.max_qp_rd_atom, UINT8_MAX - 1),
-		.flow_control = 1,
-		.retry_count = MOST_RETRIES,
-		.rnr_retry_count = MOST_RETRIES,
-	};
-
-	queue->request_error = rdma_connect(queue->id, &offer) < 0 ? errno : 0;
-}
-
-static void cm_ready(struct watch *watch, uint32_t events);
-
-static int watch_channel(struct rdma_queue *queue)
-{
-	return loop_watch(queue->base.params.control, &queue->cm_watch, queue->channel->fd, EPOLLIN,
-			  cm_ready);
-}
-
-static void request_sent(struct offload *job)
-{
-	struct rdma_queue *queue = container_of(job, struct rdma_queue, request);
-	int error = queue->request_error;
-
-	queue->requesting = false;
-	if (queue->abandoned) {
-		queue_free(queue);
-		return;
-	}
-	if (!error && wanted(queue))
-		error = -watch_channel(queue);
-	if (error == ECONNREFUSED)
-		connect_fail(queue, NOTHING_LISTENS);
-	else if (error)
-		connect_fail(queue, "the connection request failed: %s", strerror(error));
-}
-
-static void route_resolved(struct rdma_queue *queue)
-{
-	struct loop *control = queue->base.params.control;
-
-	if (verbs_create(queue) < 0)
-		return;
-	loop_unwatch(control, &queue->cm_watch);
-
-	int error = offload_start(control, &queue->request, send_request, request_sent);
-
-	queue->requesting = !error;
-	if (error)
-		connect_fail(queue, "cannot start the connection request: %s", strerror(-error));
-}
-
-static void established(struct rdma_queue *queue, const struct rdma_conn_param *answer)
-{
-	struct cm_accept accept = {0};
-
-	if (answer->private_data && answer->private_data_len >= sizeof(accept))
-		memcpy(&accept, answer->private_data, sizeof(accept));
-	if (le16toh(accept.crqsize) >= 2)
-		queue->base.entries = min_u64(queue->base.entries, le16toh(accept.crqsize));
-	/* The target sends nothing before Connect, so this is early enough. */
-	data_post_receives(queue);
-	data_attach(&queue->base, queue->base.params.control);
-	queue->base.params.events->connected(&queue->base);
-}
-
-static void unresolved(struct rdma_queue *queue, int error)
+static int unresolved(struct rdma_queue *queue, int error)
 {
 	if (error == ENODEV)
-		connect_fail(queue, "no RDMA device leads to that address; check traddr, "
-				    "host_traddr and `rdma link`");
-	else
-		connect_fail(queue,
-			     "the address cannot be reached over RDMA: %s; check traddr, "
-			     "host_traddr, `ip route` and `rdma link`",
-			     strerror(error));
+		return connect_fail(queue, "no RDMA device leads to that address; check traddr, "
+					   "host_traddr and `rdma link`");
+	return connect_fail(queue,
+			    "the address cannot be reached over RDMA: %s; check traddr, "
+			    "host_traddr, `ip route` and `rdma link`",
+			    strerror(error));
 }
 
-static void handle(struct rdma_queue *queue, const struct rdma_cm_event *event)
+static void unexpected(struct rdma_queue *queue, const struct rdma_cm_event *event)
 {
 	switch (event->event) {
-	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		address_resolved(queue);
-		break;
-	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		route_resolved(queue);
-		break;
-	case RDMA_CM_EVENT_ESTABLISHED:
-		established(queue, &event->param.conn);
-		break;
 	case RDMA_CM_EVENT_REJECTED:
 		rejected(queue, event);
 		break;
@@ -232,88 +121,201 @@ static void handle(struct rdma_queue *queue, const struct rdma_cm_event *event)
 	}
 }
 
-static void cm_ready(struct watch *watch, uint32_t events)
+static void accepted(struct rdma_queue *queue, const struct rdma_conn_param *answer)
 {
-	struct rdma_queue *queue = container_of(watch, struct rdma_queue, cm_watch);
+	struct cm_accept accept = {0};
+
+	if (answer->private_data && answer->private_data_len >= sizeof(accept))
+		memcpy(&accept, answer->private_data, sizeof(accept));
+	if (le16toh(accept.crqsize) >= 2)
+		queue->base.entries = min_u64(queue->base.entries, le16toh(accept.crqsize));
+}
+
+/* -EAGAIN if there is no event. Any but the expected one, which may be -1, is a failure. */
+static int take_event(struct rdma_queue *queue, int expected)
+{
 	struct rdma_cm_event *event;
 
-	if (rdma_get_cm_event(queue->channel, &event) < 0) {
-		if (errno != EAGAIN)
-			connect_fail(queue, "the connection manager failed: %s", strerror(errno));
-		return;
-	}
-	if (wanted(queue))
-		handle(queue, event);
+	if (rdma_get_cm_event(queue->channel, &event) < 0)
+		return errno == EAGAIN ? -EAGAIN
+				       : connect_fail(queue, "the connection manager failed: %s",
+						      strerror(errno));
+
+	bool good = (int)event->event == expected;
+
+	if (!good)
+		unexpected(queue, event);
+	else if (expected == RDMA_CM_EVENT_ESTABLISHED)
+		accepted(queue, &event->param.conn);
 	rdma_ack_cm_event(event);
+	return good ? 0 : -ECONNABORTED;
+}
+
+void connect_read_event(struct rdma_queue *queue)
+{
+	take_event(queue, -1);
+}
+
+/* The owner keeps the deadline, and cancels by closing the queue. */
+static int await_event(struct rdma_queue *queue, int expected)
+{
+	struct pollfd watched[] = {{.fd = queue->cancel, .events = POLLIN},
+				   {.fd = queue->channel->fd, .events = POLLIN}};
+	int error = -EAGAIN;
+
+	while (error == -EAGAIN) {
+		if (poll(watched, ARRAY_SIZE(watched), -1) < 0 && errno != EINTR)
+			return connect_fail(queue, "cannot wait for the connection manager: %s",
+					    strerror(errno));
+		error = watched[0].revents ? -ECANCELED : take_event(queue, expected);
+	}
+	return error;
 }
 
 static int create_id(struct rdma_queue *queue)
 {
-	const struct queue_params *params = &queue->base.params;
-
 	queue->channel = rdma_create_event_channel();
-	if (!queue->channel || fcntl(queue->channel->fd, F_SETFL, O_NONBLOCK) < 0 ||
-	    rdma_create_id(queue->channel, &queue->id, NULL, address_port_space(params->path)) < 0)
-		return -errno;
-	return watch_channel(queue);
+	if (queue->channel && fcntl(queue->channel->fd, F_SETFL, O_NONBLOCK) == 0 &&
+	    rdma_create_id(queue->channel, &queue->id, NULL, address_port_space(&queue->path)) == 0)
+		return 0;
+	if (errno == ENODEV || errno == ENOENT)
+		return connect_fail(queue, NO_DEVICE_REASON);
+	return connect_fail(queue, "cannot use the RDMA connection manager: %s", strerror(errno));
 }
 
-static void resolve_address(struct rdma_queue *queue)
+static int resolve_address(struct rdma_queue *queue)
 {
 	struct route *route = &queue->route;
 	struct sockaddr *source =
 		route->source.ss_family ? (struct sockaddr *)&route->source : NULL;
-	int error = create_id(queue);
 
-	if (error == -ENODEV || error == -ENOENT)
-		connect_fail(queue, NO_DEVICE_REASON);
-	else if (error)
-		connect_fail(queue, "cannot use the RDMA connection manager: %s", strerror(-error));
-	else if (rdma_resolve_addr(queue->id, source, (struct sockaddr *)&route->target,
-				   RESOLVE_TIMEOUT_MS) < 0)
-		unresolved(queue, errno);
+	if (rdma_resolve_addr(queue->id, source, (struct sockaddr *)&route->target,
+			      RESOLVE_TIMEOUT_MS) < 0)
+		return unresolved(queue, errno);
+	return await_event(queue, RDMA_CM_EVENT_ADDR_RESOLVED);
 }
 
-static void lookup_done(struct offload *job)
+/* A negative value leaves the system's default. */
+static int set_option(struct rdma_queue *queue, const char *key, int option, int value)
 {
-	struct lookup *lookup = container_of(job, struct lookup, job);
-	struct rdma_queue *queue = lookup->waiter;
+	uint8_t byte = (uint8_t)value;
 
-	if (queue) {
-		queue->lookup = NULL;
-		queue->route = lookup->route;
-		if (lookup->error[0])
-			connect_fail(queue, "%s", lookup->error);
-		else if (wanted(queue))
-			resolve_address(queue);
-	}
-	explicit_bzero(&lookup->path, sizeof(lookup->path));
-	free(lookup);
+	if (value >= 0 && rdma_set_option(queue->id, RDMA_OPTION_ID, option, &byte, 1) < 0)
+		return connect_fail(queue, "cannot set %s: %s", key, strerror(errno));
+	return 0;
 }
 
-void connect_start(struct task *start)
+static int resolve_route(struct rdma_queue *queue)
 {
-	struct rdma_queue *queue = container_of(start, struct rdma_queue, start);
+	const struct path_config *path = &queue->path;
+
+	text_copy(queue->device_name, sizeof(queue->device_name),
+		  ibv_get_device_name(queue->id->verbs->device));
+	if (path->device[0] && strcmp(queue->device_name, path->device) != 0)
+		return connect_fail(queue,
+				    "the route leads through RDMA device %s, not %s; check device "
+				    "and host_traddr",
+				    queue->device_name, path->device);
+	/* On RoCE both go into the route, and so reach the target's side too. */
+	if (set_option(queue, "tos", RDMA_OPTION_ID_TOS, path->tos) < 0 ||
+	    set_option(queue, "ack_timeout", RDMA_OPTION_ID_ACK_TIMEOUT, path->ack_timeout) < 0)
+		return -ECONNABORTED;
+	if (rdma_resolve_route(queue->id, RESOLVE_TIMEOUT_MS) < 0)
+		return connect_fail(queue, "cannot resolve the RDMA route: %s", strerror(errno));
+	return await_event(queue, RDMA_CM_EVENT_ROUTE_RESOLVED);
+}
+
+static int send_request(struct rdma_queue *queue)
+{
 	const struct queue_params *params = &queue->base.params;
+	struct cm_request request = {
+		.qid = htole16(params->qid),
+		.hrqsize = htole16(queue->base.entries),
+		.hsqsize = htole16(queue->base.entries - 1),
+		.cntlid = htole16(params->qid ? params->cntlid : 0),
+	};
+	/* Only the target issues RDMA READs, as many at once as we can answer. */
+	struct rdma_conn_param offer = {
+		.private_data = &request,
+		.private_data_len = sizeof(request),
+		.responder_resources = queue->responder_resources,
+		.flow_control = 1,
+		.retry_count = MOST_RETRIES,
+		.rnr_retry_count = MOST_RETRIES,
+	};
 
-	if (params->admin) {
-		queue->route = rdma_queue_of(params->admin)->route;
-		resolve_address(queue);
-		return;
-	}
+	if (atomic_load(&queue->stopped))
+		return -ECANCELED;
+	/* siw makes its TCP connection within the call, for minutes if need be. */
+	if (rdma_connect(queue->id, &offer) == 0)
+		return await_event(queue, RDMA_CM_EVENT_ESTABLISHED);
+	if (errno == ECONNREFUSED)
+		return connect_fail(queue, NOTHING_LISTENS);
+	return connect_fail(queue, "the connection request failed: %s", strerror(errno));
+}
 
-	struct lookup *lookup = malloc(sizeof(*lookup));
-	int error = -ENOMEM;
+void connect_undo(struct rdma_queue *queue)
+{
+	uint64_t deadline = clock_now() + DRAIN_LIMIT;
 
-	if (lookup) {
-		*lookup = (struct lookup){
-			.path = *params->path, .attempt = params->attempt, .waiter = queue};
-		error = offload_start(params->control, &lookup->job, lookup_run, lookup_done);
+	if (queue->qp)
+		rdma_disconnect(queue->id);
+	while (!data_drain(queue) && clock_now() < deadline)
+		poll(NULL, 0, 1);
+	verbs_destroy(queue);
+	if (queue->id)
+		rdma_destroy_id(queue->id);
+	if (queue->channel)
+		rdma_destroy_event_channel(queue->channel);
+	queue->id = NULL;
+	queue->channel = NULL;
+}
+
+static int connect_once(struct rdma_queue *queue)
+{
+	static int (*const steps[])(struct rdma_queue *) = {
+		create_id,    resolve_address, resolve_route,
+		verbs_create, send_request,    verbs_try_window,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+		int error = steps[i](queue);
+
+		if (error) {
+			connect_undo(queue);
+			return error;
+		}
 	}
-	if (error) {
-		free(lookup);
-		connect_fail(queue, "cannot start to resolve the address: %s", strerror(-error));
-		return;
+	queue->failure[0] = '\0';
+	return 0;
+}
+
+/* Tries each address of the target. A silent one uses up the attempt, so the first one rotates. */
+static void connect_admin(struct rdma_queue *queue)
+{
+	struct lookup lookup = {.path = &queue->path};
+
+	address_lookup(&lookup);
+	if (!lookup.count)
+		connect_fail(queue, "%s", lookup.error);
+	for (unsigned i = 0; i < lookup.count && !atomic_load(&queue->stopped); i++) {
+		queue->route = lookup.routes[(queue->base.params.attempt + i) % lookup.count];
+		queue->windows = queue->path.memory_windows != MEMORY_WINDOWS_OFF;
+		queue->no_windows = NULL;
+
+		int error = connect_once(queue);
+
+		if (error == -EOPNOTSUPP)
+			error = connect_once(queue);
+		if (!error)
+			return;
 	}
-	queue->lookup = lookup;
+}
+
+void connect_run(struct rdma_queue *queue)
+{
+	if (queue->base.params.admin)
+		connect_once(queue);
+	else
+		connect_admin(queue);
 }

@@ -30,7 +30,7 @@ enum work {
 #define WORK_KIND(id) ((enum work)((id)&3))
 #define WORK_INDEX(id) ((id) >> 3)
 
-static void PRINTF_LIKE(2, 3) data_fail(struct rdma_queue *queue, const char *format, ...)
+void data_fail(struct rdma_queue *queue, const char *format, ...)
 {
 	char reason[256];
 	va_list arguments;
@@ -117,24 +117,14 @@ static void flush(struct task *task)
 /* Returns the key, which opens exactly this command's bytes in exactly its direction. */
 static uint32_t bind_window(struct rdma_queue *queue, struct rdma_request *request)
 {
+	const struct command *command = request->command;
 	struct slot *slot = request->slot;
 
-	/* Verbs wants the window to hold its present key while the bind is posted. */
-	slot->window->rkey = slot->key;
-	slot->key = ibv_inc_rkey(slot->key);
-	request->window = (struct ibv_send_wr){
-		.wr_id = WORK_ID(WORK_BIND, request - queue->requests),
-		.opcode = IBV_WR_BIND_MW,
-		.bind_mw = {.mw = slot->window,
-			    .rkey = slot->key,
-			    .bind_info = {.mr = slot->mr,
-					  .addr = (uintptr_t)slot->data,
-					  .length = request->command->length,
-					  .mw_access_flags =
-						  request->command->direction == DATA_TO_TARGET
-							  ? IBV_ACCESS_REMOTE_READ
-							  : IBV_ACCESS_REMOTE_WRITE}},
-	};
+	request->window =
+		slot_bind_request(slot, command->length,
+				  command->direction == DATA_TO_TARGET ? IBV_ACCESS_REMOTE_READ
+								       : IBV_ACCESS_REMOTE_WRITE);
+	request->window.wr_id = WORK_ID(WORK_BIND, request - queue->requests);
 	request->window_bound = true;
 	chain_send(queue, &request->window);
 	return slot->key;
@@ -196,7 +186,9 @@ int data_submit(struct queue *base, struct command *command)
 	assert(index < base->entries && !request->command && command->length <= base->max_transfer);
 	request->slot = NULL;
 	if (command->length) {
-		request->slot = pool_get(&queue->pool, command->length);
+		request->slot = pool_get(&queue->pool, command->length, base->loop->now);
+		if (!request->slot)
+			request->slot = resize_get_slot(queue, command->length);
 		if (!request->slot)
 			return -EAGAIN;
 	}
@@ -416,24 +408,14 @@ void data_detach(struct queue *base)
 {
 	struct rdma_queue *queue = rdma_queue_of(base);
 
+	/* A queue moves only after commands that the pool's reserve can serve. */
+	assert(queue->broken || !queue->resize.running);
+	timer_cancel(&queue->resize.timer);
 	if (base->loop && queue->cq_watch.fd >= 0)
 		loop_unwatch(base->loop, &queue->cq_watch);
 	task_cancel(&queue->flush);
 	poller_cancel(&queue->poller);
 	base->loop = NULL;
-}
-
-void data_stop(struct queue *base)
-{
-	struct rdma_queue *queue = rdma_queue_of(base);
-	/* Not left to rdma_disconnect, which on iWARP lets the send queue drain to the target. */
-	struct ibv_qp_attr state = {.qp_state = IBV_QPS_ERR};
-
-	data_detach(base);
-	atomic_store(&queue->stopped, true);
-	queue->broken = true;
-	if (queue->qp && !queue->requesting)
-		ibv_modify_qp(queue->qp, &state, IBV_QP_STATE);
 }
 
 bool data_drain(struct rdma_queue *queue)

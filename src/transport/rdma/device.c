@@ -6,6 +6,14 @@
 
 #include "base/log.h"
 
+struct device {
+	struct list link;
+	struct ibv_context *context; /* librdmacm's, kept open by the IDs of the queues */
+	struct loop *loop;
+	struct watch watch;
+	struct list queues;
+};
+
 static struct list devices = {&devices, &devices};
 
 /* Without this, libibverbs refuses to free the objects of a device that was removed. */
@@ -29,29 +37,37 @@ static bool concerns(const struct ibv_async_event *event, const struct rdma_queu
 	case IBV_EVENT_DEVICE_FATAL:
 		return true;
 	default:
-		return false; /* events that need no action, or about objects that we never create
-			       */
+		return false; /* needs no action, or is about objects that we never create */
 	}
+}
+
+/* Returns 0 if there was an event, and -EAGAIN if there was none. */
+static int take_event(struct device *device)
+{
+	const char *name = ibv_get_device_name(device->context->device);
+	struct ibv_async_event event;
+
+	if (ibv_get_async_event(device->context, &event) != 0)
+		return errno ? -errno : -EIO;
+	log_debug("RDMA device %s: %s", name, ibv_event_type_str(event.event_type));
+	list_for_each(struct rdma_queue, queue, &device->queues, device_link)
+		if (concerns(&event, queue))
+			queue_fail(queue, "RDMA device %s reports: %s", name,
+				   ibv_event_type_str(event.event_type));
+	ibv_ack_async_event(&event);
+	return 0;
 }
 
 static void event_ready(struct watch *watch, uint32_t events)
 {
 	struct device *device = container_of(watch, struct device, watch);
-	const char *name = ibv_get_device_name(device->context->device);
-	struct ibv_async_event event;
+	int error = take_event(device);
 
-	if (ibv_get_async_event(device->context, &event) == 0) {
-		log_debug("RDMA device %s: %s", name, ibv_event_type_str(event.event_type));
-		list_for_each(struct rdma_queue, queue, &device->queues, device_link)
-			if (concerns(&event, queue))
-				connect_fail(queue, "RDMA device %s reports: %s", name,
-					     ibv_event_type_str(event.event_type));
-		ibv_ack_async_event(&event);
-	} else if (errno != EAGAIN || (events & (EPOLLERR | EPOLLHUP))) {
-		loop_unwatch(device->loop, watch);
-		list_for_each(struct rdma_queue, queue, &device->queues, device_link)
-			connect_fail(queue, "RDMA device %s was removed", name);
-	}
+	if (!error || (error == -EAGAIN && !(events & (EPOLLERR | EPOLLHUP))))
+		return;
+	loop_unwatch(device->loop, watch);
+	list_for_each(struct rdma_queue, queue, &device->queues, device_link)
+		queue_fail(queue, "RDMA device %s was removed", queue->device_name);
 }
 
 static int device_new(struct device **out, struct ibv_context *context, struct loop *loop)
@@ -61,10 +77,8 @@ static int device_new(struct device **out, struct ibv_context *context, struct l
 	if (!device)
 		return -ENOMEM;
 
-	int error = -ibv_query_device(context, &device->limits);
+	int error = fcntl(context->async_fd, F_SETFL, O_NONBLOCK) < 0 ? -errno : 0;
 
-	if (!error && fcntl(context->async_fd, F_SETFL, O_NONBLOCK) < 0)
-		error = -errno;
 	if (!error)
 		error = loop_watch(loop, &device->watch, context->async_fd, EPOLLIN, event_ready);
 	if (error) {
@@ -91,6 +105,12 @@ int device_join(struct rdma_queue *queue)
 		if (error)
 			return error;
 	}
+	/*
+	 * librdmacm keeps a device open, so its events pile up while no queue watches. A port error
+	 * among them is older than this connection, which has just been made through that port.
+	 */
+	while (take_event(queue->device) == 0)
+		;
 	list_append(&queue->device->queues, &queue->device_link);
 	return 0;
 }
@@ -102,6 +122,7 @@ void device_leave(struct rdma_queue *queue)
 	if (!device)
 		return;
 	list_remove(&queue->device_link);
+	queue->device = NULL;
 	if (!list_empty(&device->queues))
 		return;
 	loop_unwatch(device->loop, &device->watch);

@@ -1,128 +1,184 @@
 #include "transport/rdma/pool.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <sys/mman.h>
+/* The cap lets every entry of the queue carry this much. */
+#define CAP_PER_ENTRY ((size_t)128 * KIB)
+#define CAP_AT_LEAST ((size_t)16 * MIB)
+/* The reserve serves light I/O and the commands that set a queue up. */
+#define RESERVE_SMALL (16 * KIB)
+#define RESERVE_LARGE (32 * KIB)
+/* A size doubles its slots in one step, within these bounds. */
+#define STEP_MIN_SLOTS 8
+#define STEP_MIN_BYTES (256 * KIB)
+#define STEP_MAX_BYTES (4 * MIB)
+/* At the cap, slots make room for another size only after this long: a mixed load would churn. */
+#define EVICT_AFTER (100 * MSEC)
+#define RETRY_AT_CAP (10 * MSEC)
+#define RETRY_AFTER_FAILURE SEC
 
-void *pinnable_alloc(size_t size)
+static uint32_t size_of(const struct pool *pool, unsigned index)
 {
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-	if (memory == MAP_FAILED)
-		return NULL;
-	madvise(memory, size, MADV_DONTFORK);
-	madvise(memory, size, MADV_DONTDUMP);
-	return memory;
+	return 1U << (pool->smallest_shift + index);
 }
 
-/* Small slots for depth, and the rest of the memory for length. */
-static void divide(struct pool *pool, const struct pool_shape *shape, unsigned counts[POOL_SIZES])
+void pool_init(struct pool *pool, const struct pool_shape *shape)
 {
-	static const struct {
-		uint32_t size;
-		unsigned share;
-	} smaller[POOL_SIZES - 1] = {{4 * KIB, 4}, {32 * KIB, 8}, {128 * KIB, 4}};
-	uint32_t largest = shape->max_transfer;
-	size_t left = shape->memory;
-
-	while (largest > POOL_LARGEST_AT_LEAST && largest > shape->memory / 4)
-		largest /= 2;
-	for (unsigned i = 0; i < POOL_SIZES - 1; i++) {
-		pool->sizes[i] = smaller[i].size;
-		counts[i] = 0;
-		if (smaller[i].size < largest)
-			counts[i] =
-				min_u64(shape->depth, left / smaller[i].share / smaller[i].size);
-		left -= (size_t)counts[i] * smaller[i].size;
-	}
-	pool->sizes[POOL_SIZES - 1] = largest;
-	counts[POOL_SIZES - 1] = max_u64(1, min_u64(shape->depth, left / largest));
+	*pool = (struct pool){
+		.smallest_shift = (unsigned)__builtin_ctz(max_u64(shape->page_size, SMALLEST_PAGE)),
+		.entries = shape->entries,
+		.max_transfer = shape->max_transfer,
+		.cap = min_u64(shape->memory,
+			       max_u64(shape->entries * CAP_PER_ENTRY, CAP_AT_LEAST)),
+	};
+	list_init(&pool->slots);
+	while (pool->max_transfer > POOL_LARGEST_AT_LEAST && pool->max_transfer > pool->cap / 4)
+		pool->max_transfer /= 2;
 }
 
-static int slot_register(struct pool *pool, struct slot *slot, struct ibv_pd *pd)
+bool pool_holds(const struct pool *pool, uint32_t length)
 {
-	unsigned access = IBV_ACCESS_LOCAL_WRITE |
-			  (pool->windows ? IBV_ACCESS_MW_BIND
-					 : IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
-
-	slot->mr = ibv_reg_mr(pd, slot->data, pool->sizes[slot->size_index], access);
-	if (!slot->mr)
-		return -errno;
-	if (pool->windows) {
-		slot->window = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
-		if (!slot->window)
-			return -errno;
-	}
-	slot->key = slot->window ? slot->window->rkey : slot->mr->rkey;
-	pool_put(pool, slot);
-	return 0;
+	for (unsigned i = pool_size_index(pool, length); i < POOL_SIZES; i++)
+		if (pool->counts[i])
+			return true;
+	return false;
 }
 
-int pool_create(struct pool *pool, struct ibv_pd *pd, const struct pool_shape *shape)
+static unsigned first_free_index(const struct pool *pool, uint32_t length)
 {
-	unsigned counts[POOL_SIZES], total = 0;
+	unsigned index = pool_size_index(pool, length);
 
-	*pool = (struct pool){.windows = shape->windows};
-	divide(pool, shape, counts);
-	for (unsigned i = 0; i < POOL_SIZES; i++) {
-		total += counts[i];
-		pool->memory_size += (size_t)counts[i] * pool->sizes[i];
+	while (index < POOL_SIZES && !pool->free[index])
+		index++;
+	return index;
+}
+
+struct slot *pool_get_larger(struct pool *pool, uint32_t length)
+{
+	unsigned index = first_free_index(pool, length);
+	struct slot *slot = index < POOL_SIZES ? pool->free[index] : NULL;
+
+	if (slot)
+		pool->free[index] = slot->next;
+	return slot;
+}
+
+bool pool_plan_reserve(struct pool *pool, struct pool_change *change)
+{
+	uint32_t smallest = size_of(pool, 0), large = min_u64(RESERVE_LARGE, pool->max_transfer);
+
+	*change = (struct pool_change){.reserved = true};
+	if (!pool->counts[0]) {
+		change->size = smallest;
+		change->count = max_u64(1, min_u64(RESERVE_SMALL / smallest, pool->entries - 1));
+	} else if (!pool_holds(pool, large)) {
+		change->size = size_of(pool, pool_size_index(pool, large));
+		change->count = 1;
 	}
-	pool->slots = calloc(total, sizeof(*pool->slots));
-	pool->memory = pinnable_alloc(pool->memory_size);
-	if (!pool->slots || !pool->memory)
-		return -ENOMEM;
+	return change->count;
+}
 
-	uint8_t *data = pool->memory;
+/* Retires free slots that have not been needed for `age`, until the pool is no larger than size. */
+static void retire(struct pool *pool, size_t size, uint64_t now, uint64_t age,
+		   struct pool_change *change)
+{
+	for (unsigned i = POOL_SIZES; i--;) {
+		for (struct slot **at = &pool->free[i]; *at && pool->size > size;) {
+			struct slot *slot = *at;
 
-	for (unsigned i = 0; i < POOL_SIZES; i++) {
-		for (unsigned n = 0; n < counts[i]; n++, data += pool->sizes[i]) {
-			struct slot *slot = &pool->slots[pool->slot_count++];
-
-			slot->data = data;
-			slot->size_index = i;
-
-			int error = slot_register(pool, slot, pd);
-
-			if (error)
-				return error;
+			if (slot->reserved || slot->needed_at + age > now) {
+				at = &slot->next;
+				continue;
+			}
+			*at = slot->next;
+			list_remove(&slot->link);
+			pool->counts[i]--;
+			pool->size -= slot->size;
+			slot->next = change->retired;
+			change->retired = slot;
 		}
 	}
-	return 0;
 }
 
-void pool_free_windows(struct pool *pool)
+static unsigned step_for(const struct pool *pool, unsigned index)
 {
-	for (unsigned i = 0; i < pool->slot_count; i++)
-		if (pool->slots[i].window)
-			ibv_dealloc_mw(pool->slots[i].window);
+	uint32_t size = size_of(pool, index);
+	uint64_t count =
+		max_u64(pool->counts[index], min_u64(STEP_MIN_SLOTS, STEP_MIN_BYTES / size));
+
+	count = min_u64(max_u64(count, 1), STEP_MAX_BYTES / size);
+	return min_u64(count, pool->entries - pool->counts[index]);
 }
 
-void pool_destroy(struct pool *pool)
+/* For a command that could also take a larger slot, or wait for one that is in use. */
+static bool growth_is_due(const struct pool *pool, uint32_t length, uint64_t now)
 {
-	for (unsigned i = 0; i < pool->slot_count; i++)
-		if (pool->slots[i].mr)
-			ibv_dereg_mr(pool->slots[i].mr);
-	if (pool->memory)
-		munmap(pool->memory, pool->memory_size);
-	free(pool->slots);
+	unsigned index = first_free_index(pool, length);
+	const struct slot *larger = index < POOL_SIZES ? pool->free[index] : NULL;
+
+	if (larger && larger->reserved)
+		return false;
+	/* Small commands could otherwise hold large slots for good, and the pool at its cap. */
+	if (larger && !pool->growth_failed && larger->needed_at + EVICT_AFTER <= now)
+		return true;
+	return now >= pool->next_growth;
 }
 
-struct slot *pool_get(struct pool *pool, uint32_t length)
+bool pool_plan_growth(struct pool *pool, uint32_t length, uint64_t now, struct pool_change *change)
 {
-	for (unsigned i = 0; i < POOL_SIZES; i++) {
-		struct slot *slot = pool->free[i];
+	bool needed = !pool_holds(pool, length);
+	unsigned index = pool_size_index(pool, length);
 
-		if (slot && pool->sizes[i] >= length) {
-			pool->free[i] = slot->next;
-			return slot;
-		}
+	if (!needed && !growth_is_due(pool, length, now))
+		return false;
+
+	uint32_t size = size_of(pool, index);
+	size_t cap = max_u64(pool->cap, pool->reserved_size + size);
+	size_t wanted = (size_t)step_for(pool, index) * size;
+
+	*change = (struct pool_change){.size = size};
+	if (needed && pool->growth_failed) {
+		/* The system allows less than the cap: give everything back for this one slot. */
+		retire(pool, 0, now, 0, change);
+		change->count = change->retired || pool->size == pool->reserved_size;
+		return change->count;
 	}
-	return NULL;
+	retire(pool, cap - min_u64(wanted, cap), now, EVICT_AFTER, change);
+	if (needed)
+		retire(pool, cap - size, now, 0, change);
+	change->count = min_u64(wanted, cap - min_u64(pool->size, cap)) / size;
+	if (!change->count)
+		pool->next_growth = now + RETRY_AT_CAP;
+	return change->count || change->retired;
 }
 
-void pool_put(struct pool *pool, struct slot *slot)
+bool pool_plan_trim(struct pool *pool, uint64_t now, struct pool_change *change)
 {
-	slot->next = pool->free[slot->size_index];
-	pool->free[slot->size_index] = slot;
+	*change = (struct pool_change){0};
+	retire(pool, 0, now, POOL_TRIM_AFTER, change);
+	return change->retired;
+}
+
+bool pool_apply(struct pool *pool, struct pool_change *change, uint64_t now)
+{
+	unsigned added = 0;
+
+	for (; change->added; added++) {
+		struct slot *slot = change->added;
+
+		change->added = slot->next;
+		slot->size_index = pool_size_index(pool, slot->size);
+		slot->reserved = change->reserved;
+		slot->needed_at = now;
+		list_append(&pool->slots, &slot->link);
+		pool->counts[slot->size_index]++;
+		pool->size += slot->size;
+		if (slot->reserved)
+			pool->reserved_size += slot->size;
+		pool_put(pool, slot);
+	}
+	if (!change->count)
+		return true;
+	pool->growth_failed = added < change->count;
+	if (pool->growth_failed)
+		pool->next_growth = now + RETRY_AFTER_FAILURE;
+	return pool_holds(pool, change->size) || pool->size > pool->reserved_size;
 }

@@ -1,58 +1,100 @@
 /*
- * A queue's data buffers, registered once. Each slot is a memory region of its own, because
- * Soft-RoCE enforces a region's bounds but not a window's. With windows, the regions allow no
- * remote access at all: a command's window grants it.
+ * A queue's data buffers (slots), in sizes that are powers of two. The pool keeps a small reserve,
+ * grows on demand up to a cap, and gives up slots that go unused. It only decides: resize.c makes
+ * and frees the slots, away from the loop that owns the pool.
  */
 #pragma once
 
-#include <infiniband/verbs.h>
+#include "base/clock.h"
+#include "base/list.h"
 
-#include "base/util.h"
-
-#define POOL_SIZES 4
+#define POOL_SIZES 9 /* 4 KiB to 1 MiB */
 /* The largest slot always holds a block of the largest size that we serve. */
 #define POOL_LARGEST_AT_LEAST (64 * KIB)
+/* A slot that has not been needed for this long is freed. */
+#define POOL_TRIM_AFTER (5 * SEC)
 
+/* Each slot is a memory region, because Soft-RoCE enforces a region's bounds but not a window's. */
 struct slot {
-	struct slot *next;
+	struct slot *next; /* on a free list, or in a pool_change */
 	uint8_t *data;
 	struct ibv_mr *mr;
-	struct ibv_mw *window;
-	uint32_t key; /* the window's latest, else the region's */
+	struct ibv_mw *window; /* if there is one, the region itself allows no remote access */
+	uint32_t key;          /* the window's latest, else the region's */
+	uint32_t size;
+	uint64_t needed_at; /* when a command that fits no smaller slot last took it */
 	unsigned size_index;
+	bool reserved;
+	struct list link; /* on the pool's `slots` */
 };
 
 struct pool {
-	uint32_t sizes[POOL_SIZES];
 	struct slot *free[POOL_SIZES];
-	struct slot *slots;
-	unsigned slot_count;
-	void *memory;
-	size_t memory_size;
-	bool windows;
+	unsigned smallest_shift;
+	unsigned counts[POOL_SIZES];
+	struct list slots;
+	unsigned entries;
+	uint32_t max_transfer;
+	size_t size, reserved_size, cap;
+	uint64_t next_growth;
+	bool growth_failed;
 };
 
 struct pool_shape {
-	size_t memory;
-	unsigned depth;
+	size_t memory; /* lowers the cap, and max_transfer with it */
+	unsigned entries;
 	uint32_t max_transfer;
-	bool windows;
+	uint32_t page_size; /* no slot is smaller, since a registration pins whole pages */
 };
 
-/* On failure the pool still needs pool_destroy. */
-int pool_create(struct pool *pool, struct ibv_pd *pd, const struct pool_shape *shape);
-/* Before the queue pair is destroyed: Soft-RoCE refuses that while windows are bound. */
-void pool_free_windows(struct pool *pool);
-void pool_destroy(struct pool *pool);
+/* Free `retired`, which have left the pool, then make `count` slots of `size` bytes as `added`. */
+struct pool_change {
+	struct slot *retired, *added;
+	unsigned count;
+	uint32_t size;
+	bool reserved;
+};
 
-static inline uint32_t pool_max_transfer(const struct pool *pool)
+void pool_init(struct pool *pool, const struct pool_shape *shape);
+
+static inline unsigned pool_size_index(const struct pool *pool, uint32_t length)
 {
-	return pool->sizes[POOL_SIZES - 1];
+	uint32_t units = (length - 1) >> pool->smallest_shift;
+
+	return units ? 32 - (unsigned)__builtin_clz(units) : 0;
 }
 
-/* The smallest free slot that fits, or NULL. */
-struct slot *pool_get(struct pool *pool, uint32_t length);
-void pool_put(struct pool *pool, struct slot *slot);
+/* A free slot of the smallest size that holds length, which is not 0, or NULL. */
+static inline struct slot *pool_get(struct pool *pool, uint32_t length, uint64_t now)
+{
+	struct slot **list = &pool->free[pool_size_index(pool, length)], *slot = *list;
 
-/* Zeroed pages that no child process and no core dump gets. NULL if memory is short. */
-void *pinnable_alloc(size_t size);
+	if (slot) {
+		*list = slot->next;
+		slot->needed_at = now;
+	}
+	return slot;
+}
+
+static inline void pool_put(struct pool *pool, struct slot *slot)
+{
+	slot->next = pool->free[slot->size_index];
+	pool->free[slot->size_index] = slot;
+}
+
+/* After pool_get has failed: the smallest free slot that is larger, or NULL. */
+struct slot *pool_get_larger(struct pool *pool, uint32_t length);
+/* Whether some slot, free or not, holds length. */
+bool pool_holds(const struct pool *pool, uint32_t length);
+
+/* Each returns whether there is a change to make. No other may be planned before pool_apply. */
+bool pool_plan_reserve(struct pool *pool, struct pool_change *change);
+/* After pool_get has failed for length. */
+bool pool_plan_growth(struct pool *pool, uint32_t length, uint64_t now, struct pool_change *change);
+bool pool_plan_trim(struct pool *pool, uint64_t now, struct pool_change *change);
+
+/*
+ * Takes the added slots, which may be fewer than planned. Returns false if the pool cannot serve
+ * that size at all: it has no such slot, got none, and has nothing left to free.
+ */
+bool pool_apply(struct pool *pool, struct pool_change *change, uint64_t now);

@@ -4,14 +4,19 @@
  * The device only ever touches memory of the queue's own, in a protection domain of the queue's
  * own. So a target reaches nobody else's data, and the owner's buffers are free as soon as the
  * queue stops, however long the device takes to flush.
+ *
+ * Apart from posting and polling, verbs and connection manager calls can wait for firmware, ibacm
+ * or the network. The control loop hands all of them to side threads. Such a job may outlast the
+ * owner, so it follows no pointer of `params`, and the queue is freed after its last job.
  */
 #pragma once
 
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
+#include "base/offload.h"
 #include "transport/rdma/address.h"
-#include "transport/rdma/pool.h"
+#include "transport/rdma/slot.h"
 #include "transport/transport.h"
 
 /* A command in flight. Requests are indexed by the slot of their command ID. */
@@ -30,28 +35,46 @@ struct receive {
 	struct ibv_sge sge;
 };
 
+/* A change to the pool, on its way between the loops. */
+struct resize {
+	struct pool_change change;
+	int error;
+	/* Cleared on the queue's loop or, once the queue has stopped, on the control loop. */
+	bool running;
+	bool warned;
+	struct loop *loop;
+	struct mail mail;
+	struct offload job;
+	struct timer timer; /* the deadline of a running change, else the next trim */
+};
+
 struct rdma_queue {
 	struct queue base;
+	struct path_config path;
 
 	/* Used on the control loop. */
-	struct lookup *lookup;
-	struct route route;
-	struct rdma_event_channel *channel;
+	struct task start;
+	struct offload cm_job; /* connects, reads an event, or frees everything */
+	struct offload halt_job;
+	int cancel; /* an eventfd that ends the job that connects, while it runs */
 	struct watch cm_watch;
-	struct rdma_cm_id *id;
 	struct device *device;
 	struct list device_link;
-	struct task start;
-	struct timer drain;
-	uint64_t drain_deadline;
-	struct offload request;
-	int request_error;
-	bool requesting; /* a side thread has the ID */
-	bool abandoned;  /* closed meanwhile, so its owner is gone */
-	bool reported;
+	struct timer close_timer;
+	bool cm_busy, established, reported, closing, owner_gone;
 	atomic_bool stopped; /* set by the owning loop */
 
-	/* Fixed once connected. */
+	char failure[512]; /* the result of cm_job */
+
+	/* Set by the job that connects, and fixed afterwards. */
+	struct route route;
+	struct rdma_event_channel *channel;
+	struct rdma_cm_id *id;
+	char device_name[IBV_SYSFS_NAME_MAX];
+	uint8_t responder_resources;
+	bool windows;
+	const char *no_windows; /* why not, if the device is the reason */
+	char protection_detail[160];
 	struct ibv_pd *pd;
 	struct ibv_comp_channel *completions;
 	struct ibv_cq *cq;
@@ -69,6 +92,7 @@ struct rdma_queue {
 
 	/* Used on the loop that owns the queue. */
 	struct pool pool;
+	struct resize resize;
 	struct watch cq_watch;
 	struct poller poller;
 	struct task flush;
@@ -76,10 +100,10 @@ struct rdma_queue {
 	struct ibv_send_wr *first_send, *last_send, *last_capsule;
 	struct ibv_recv_wr *reposts;
 	uint64_t chains; /* posted so far */
-	uint64_t unsignalled,
-		unsignalled_done; /* unsignalled work requests: posted, and known to be done */
-	unsigned active;          /* requests in use */
-	unsigned posted;          /* receives and signalled sends that have yet to complete */
+	/* Unsignalled work requests: posted, and known to be done. */
+	uint64_t unsignalled, unsignalled_done;
+	unsigned active; /* requests in use */
+	unsigned posted; /* receives and signalled sends that have yet to complete */
 	uint64_t last_active;
 	bool armed, broken;
 };
@@ -90,22 +114,44 @@ static inline struct rdma_queue *rdma_queue_of(struct queue *queue)
 }
 
 /* queue.c, on the control loop. */
-void queue_free(struct rdma_queue *queue);
+void queue_fail(struct rdma_queue *queue, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Like offload_start, for work that must be done: if no thread can be had, it runs on the loop. */
+void queue_offload(struct rdma_queue *queue, struct offload *job, void (*work)(struct offload *),
+		   void (*done)(struct offload *));
+/* Starts to free a closing queue, unless another job is running. */
+void queue_job_ended(struct rdma_queue *queue);
 
-/* connect.c, on the control loop. */
-void connect_start(struct task *start);
-void connect_fail(struct rdma_queue *queue, const char *format, ...) PRINTF_LIKE(2, 3);
+/* connect.c, on a side thread. */
+/* Leaves the queue connected, or with no ID and a failure. */
+void connect_run(struct rdma_queue *queue);
+/* Sets the failure, if there is an event: each ends an established connection. */
+void connect_read_event(struct rdma_queue *queue);
+/* Disconnects, and frees all that connect_run has made. */
+void connect_undo(struct rdma_queue *queue);
+/* Sets the failure, unless there is one. Returns -ECONNABORTED. */
+int connect_fail(struct rdma_queue *queue, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* verbs.c, on the control loop. Creation reports its own failure. */
+/* verbs.c, on a side thread. Those that can fail call connect_fail. */
 int verbs_create(struct rdma_queue *queue);
+/* Once connected. -EOPNOTSUPP asks for a new queue pair, which will then have no windows. */
+int verbs_try_window(struct rdma_queue *queue);
 void verbs_destroy(struct rdma_queue *queue);
+/* The most entries that a queue can have on such a device. */
+unsigned verbs_max_entries(const struct ibv_device_attr *limits);
+/* Whether a type 2 window can be allocated: 0, -EOPNOTSUPP, or -ENOMEM if it cannot be told. */
+int verbs_probe_windows(struct ibv_pd *pd);
+
+/* resize.c, on the owning loop. */
+void resize_init(struct rdma_queue *queue);
+/* After pool_get has failed: a larger slot or NULL. Starts to grow the pool if that is due. */
+struct slot *resize_get_slot(struct rdma_queue *queue, uint32_t length);
 
 /* data.c, on the owning loop. */
 void data_init(struct rdma_queue *queue);
+void data_fail(struct rdma_queue *queue, const char *format, ...) PRINTF_LIKE(2, 3);
 void data_post_receives(struct rdma_queue *queue);
 void data_attach(struct queue *base, struct loop *loop);
 void data_detach(struct queue *base);
 int data_submit(struct queue *base, struct command *command);
-void data_stop(struct queue *base);
-/* After stop, on the control loop: discards completions. Returns whether all have come. */
+/* After stop, on a side thread: discards completions. Returns whether all have come. */
 bool data_drain(struct rdma_queue *queue);

@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
+#include <unistd.h>
 
-#include "transport/rdma/device.h"
+#include "base/text.h"
+#include "transport/rdma/queue.h"
 
 /* For each entry: a send, a bind or later an invalidation, and one that nobody waits for. */
 #define SENDS_PER_ENTRY 3
@@ -16,25 +17,18 @@
 /* Soft-RoCE (Linux 6.12) passes on the kernel's own value for IBV_WC_WITH_INV. */
 #define SOFT_ROCE_WITH_INV 0x4
 
+#define TRY_WINDOW_LIMIT (5 * SEC)
+#define TRY_WINDOW_POLL_US 50
+
 static int fail(struct rdma_queue *queue, const char *what, int error)
 {
-	const char *device = ibv_get_device_name(queue->id->verbs->device);
-	struct rlimit limit;
+	char reason[sizeof(queue->failure)];
 
-	if ((error == -ENOMEM || error == -EPERM || error == -EAGAIN) &&
-	    getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
-		connect_fail(
-			queue,
-			"cannot %s on %s: the locked-memory limit of %ju KiB is too low; raise "
-			"it with `ulimit -l` or LimitMEMLOCK= (8 MiB works, 32 MiB a target is "
-			"best)",
-			what, device, (uintmax_t)limit.rlim_cur / KIB);
-	else
-		connect_fail(queue, "cannot %s on %s: %s", what, device, strerror(-error));
-	return error ? error : -EIO;
+	verbs_explain(reason, sizeof(reason), what, queue->device_name, error ? error : -EIO);
+	return connect_fail(queue, "%s", reason);
 }
 
-static int create_queue_pair(struct rdma_queue *queue)
+static int create_queue_pair(struct rdma_queue *queue, const struct ibv_device_attr *limits)
 {
 	struct ibv_context *context = queue->id->verbs;
 	unsigned entries = queue->base.entries;
@@ -54,7 +48,7 @@ static int create_queue_pair(struct rdma_queue *queue)
 		.qp_type = IBV_QPT_RC,
 		.cap = {.max_send_wr = entries * SENDS_PER_ENTRY,
 			.max_recv_wr = entries,
-			.max_send_sge = min_u64(2, queue->device->limits.max_sge),
+			.max_send_sge = min_u64(2, limits->max_sge),
 			.max_recv_sge = 1,
 			.max_inline_data = sizeof(struct sqe)},
 	};
@@ -90,18 +84,82 @@ static int create_rings(struct rdma_queue *queue)
 	return queue->rings_mr ? 0 : fail(queue, "register memory", -errno);
 }
 
-static int create_pool(struct rdma_queue *queue, const struct ibv_port_attr *port)
+/*
+ * The capability flags do not tell. bnxt_re sets them but its provider has no windows, mlx4 leaves
+ * max_mw at 0, and irdma does not name a type.
+ */
+int verbs_probe_windows(struct ibv_pd *pd)
+{
+	errno = 0;
+
+	struct ibv_mw *window = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
+
+	if (!window)
+		return errno == ENOMEM ? -ENOMEM : -EOPNOTSUPP;
+	ibv_dealloc_mw(window);
+	return 0;
+}
+
+static int give_up_windows(struct rdma_queue *queue, const char *why)
+{
+	queue->windows = false;
+	queue->no_windows = why;
+	if (queue->path.memory_windows != MEMORY_WINDOWS_REQUIRED)
+		return 0;
+	return connect_fail(queue, "memory_windows is \"required\", but %s %s", queue->device_name,
+			    why);
+}
+
+/* The admin queue decides for all of a controller's queues. */
+static int choose_protection(struct rdma_queue *queue)
+{
+	int error =
+		queue->windows && !queue->base.params.admin ? verbs_probe_windows(queue->pd) : 0;
+
+	if (error == -EOPNOTSUPP)
+		error = give_up_windows(queue, "cannot allocate a type 2 memory window");
+	else if (error)
+		error = fail(queue, "allocate a memory window", error);
+	queue->base.protection = queue->windows ? "memory windows" : "per-target pool";
+	queue->base.protection_detail = queue->protection_detail;
+	if (queue->no_windows)
+		text_format(queue->protection_detail, sizeof(queue->protection_detail),
+			    "because %s %s", queue->device_name, queue->no_windows);
+	else
+		text_format(queue->protection_detail, sizeof(queue->protection_detail), "on %s",
+			    queue->device_name);
+	return error;
+}
+
+/* Lowers max_transfer to a slot that can be had now, so that a shortage cannot fail every I/O. */
+static int try_largest_slot(struct rdma_queue *queue)
+{
+	struct pool *pool = &queue->pool;
+
+	while (!pool_holds(pool, pool->max_transfer)) {
+		struct pool_change change = {.count = 1, .size = pool->max_transfer};
+		int error = slots_change(&change, queue->pd, queue->windows);
+
+		slots_free(&change.added);
+		if (!error || pool->max_transfer <= POOL_LARGEST_AT_LEAST)
+			return error;
+		pool->max_transfer /= 2;
+	}
+	return 0;
+}
+
+static int create_pool(struct rdma_queue *queue, const struct ibv_device_attr *limits,
+		       const struct ibv_port_attr *port)
 {
 	const struct queue_params *params = &queue->base.params;
-	const struct ibv_device_attr *limits = &queue->device->limits;
-	unsigned type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
 	struct pool_shape shape = {
 		.memory = params->memory,
-		.depth = queue->base.entries - 1,
+		.entries = queue->base.entries,
 		.max_transfer = params->max_transfer,
-		.windows = params->path->memory_windows && limits->max_mw > 0 &&
-			   (limits->device_cap_flags & type_2),
+		.page_size = (uint32_t)sysconf(_SC_PAGESIZE),
 	};
+	struct pool_change change;
+	int error = 0;
 
 	/* Some iWARP drivers leave max_msg_sz at 0. */
 	while (shape.max_transfer > limits->max_mr_size ||
@@ -109,52 +167,116 @@ static int create_pool(struct rdma_queue *queue, const struct ibv_port_attr *por
 		shape.max_transfer /= 2;
 	if (shape.max_transfer < min_u64(params->max_transfer, POOL_LARGEST_AT_LEAST))
 		return fail(queue, "register memory", -EOPNOTSUPP);
+	pool_init(&queue->pool, &shape);
+	while (!error && pool_plan_reserve(&queue->pool, &change)) {
+		error = slots_change(&change, queue->pd, queue->windows);
+		pool_apply(&queue->pool, &change, 0);
+	}
+	if (!error)
+		error = try_largest_slot(queue);
+	queue->base.max_transfer = queue->pool.max_transfer;
+	return error ? fail(queue, "register memory", error) : 0;
+}
 
-	int error = pool_create(&queue->pool, queue->pd, &shape);
-
-	if (error)
-		return fail(queue, "register memory", error);
-	queue->base.max_transfer = pool_max_transfer(&queue->pool);
-	queue->base.peer = (const struct sockaddr *)&queue->route.target;
-	queue->base.protection = shape.windows ? "memory windows" : "per-target pool";
-	queue->invalidated_flags = IBV_WC_WITH_INV;
-	if (limits->vendor_id == SOFT_ROCE_VENDOR)
-		queue->invalidated_flags |= SOFT_ROCE_WITH_INV;
-	return 0;
+unsigned verbs_max_entries(const struct ibv_device_attr *limits)
+{
+	return min_u64(limits->max_qp_wr / SENDS_PER_ENTRY,
+		       limits->max_cqe / COMPLETIONS_PER_ENTRY);
 }
 
 int verbs_create(struct rdma_queue *queue)
 {
+	struct ibv_device_attr limits;
 	struct ibv_port_attr port;
-	int error = device_join(queue);
+	int error = -ibv_query_device(queue->id->verbs, &limits);
 
 	if (!error)
 		error = -ibv_query_port(queue->id->verbs, queue->id->port_num, &port);
 	if (error)
 		return fail(queue, "query the limits", error);
-
-	const struct ibv_device_attr *limits = &queue->device->limits;
-
-	queue->base.entries = min_u64(queue->base.params.entries,
-				      min_u64(limits->max_qp_wr / SENDS_PER_ENTRY,
-					      limits->max_cqe / COMPLETIONS_PER_ENTRY));
+	queue->base.peer = (const struct sockaddr *)&queue->route.target;
+	queue->responder_resources = min_u64(limits.max_qp_rd_atom, UINT8_MAX - 1);
+	queue->invalidated_flags = IBV_WC_WITH_INV;
+	if (limits.vendor_id == SOFT_ROCE_VENDOR)
+		queue->invalidated_flags |= SOFT_ROCE_WITH_INV;
+	queue->base.entries = min_u64(queue->base.params.entries, verbs_max_entries(&limits));
 	if (queue->base.entries < 2)
 		return fail(queue, "create a queue pair", -EOPNOTSUPP);
 	queue->pd = ibv_alloc_pd(queue->id->verbs);
 	if (!queue->pd)
 		return fail(queue, "create a protection domain", -errno);
-	error = create_queue_pair(queue);
+	error = choose_protection(queue);
+	if (!error)
+		error = create_queue_pair(queue, &limits);
 	if (!error)
 		error = create_rings(queue);
-	return error ? error : create_pool(queue, &port);
+	return error ? error : create_pool(queue, &limits, &port);
+}
+
+/* -EOPNOTSUPP if the device refuses the work request itself. */
+static int perform(struct rdma_queue *queue, struct ibv_send_wr request)
+{
+	uint64_t deadline = clock_now() + TRY_WINDOW_LIMIT;
+	struct ibv_send_wr *refused;
+	struct ibv_wc completion;
+
+	request.send_flags = IBV_SEND_SIGNALED;
+
+	int count, error = ibv_post_send(queue->qp, &request, &refused);
+
+	/* The target can end the connection at any time, and must not turn windows off that way. */
+	if (error) {
+		struct ibv_qp_init_attr shape;
+		struct ibv_qp_attr state;
+
+		if (ibv_query_qp(queue->qp, &state, IBV_QP_STATE, &shape) == 0 &&
+		    state.qp_state == IBV_QPS_RTS)
+			return -EOPNOTSUPP;
+		return connect_fail(queue, "the connection was closed");
+	}
+	while (!(count = ibv_poll_cq(queue->cq, 1, &completion)) && clock_now() < deadline)
+		usleep(TRY_WINDOW_POLL_US);
+	if (count <= 0)
+		return fail(queue, "bind a memory window", count ? -EIO : -ETIMEDOUT);
+	switch (completion.status) {
+	case IBV_WC_SUCCESS:
+		return 0;
+	case IBV_WC_MW_BIND_ERR:
+	case IBV_WC_LOC_QP_OP_ERR:
+	case IBV_WC_LOC_PROT_ERR:
+		return -EOPNOTSUPP;
+	default:
+		return connect_fail(queue, "the connection broke: %s",
+				    ibv_wc_status_str(completion.status));
+	}
+}
+
+/* A provider may allocate windows and still have no way to bind them, as mana does. */
+int verbs_try_window(struct rdma_queue *queue)
+{
+	if (!queue->windows || queue->base.params.admin)
+		return 0;
+
+	struct slot *slot = queue->pool.free[0];
+	int error = perform(queue, slot_bind_request(slot, slot->size, IBV_ACCESS_REMOTE_READ));
+
+	if (!error)
+		error = perform(queue, (struct ibv_send_wr){.opcode = IBV_WR_LOCAL_INV,
+							    .invalidate_rkey = slot->key});
+	if (error == -EOPNOTSUPP &&
+	    give_up_windows(queue, "cannot bind a type 2 memory window") < 0)
+		return -ECONNABORTED;
+	return error;
 }
 
 void verbs_destroy(struct rdma_queue *queue)
 {
-	pool_free_windows(&queue->pool);
+	slots_free(&queue->resize.change.retired);
+	slots_free(&queue->resize.change.added);
+	slots_free_windows(&queue->pool);
 	if (queue->qp)
 		rdma_destroy_qp(queue->id);
-	pool_destroy(&queue->pool);
+	slots_free_all(&queue->pool);
 	if (queue->rings_mr)
 		ibv_dereg_mr(queue->rings_mr);
 	if (queue->rings)
@@ -167,5 +289,12 @@ void verbs_destroy(struct rdma_queue *queue)
 		ibv_dealloc_pd(queue->pd);
 	free(queue->requests);
 	free(queue->receives);
-	device_leave(queue);
+	queue->qp = NULL;
+	queue->rings_mr = NULL;
+	queue->rings = NULL;
+	queue->cq = NULL;
+	queue->completions = NULL;
+	queue->pd = NULL;
+	queue->requests = NULL;
+	queue->receives = NULL;
 }

@@ -70,13 +70,13 @@ press_on_buffers() {
 		--bs=1m --iodepth=40 --verify=crc32c --verify_fatal=1 --output=fio.txt
 }
 
-test_pins_at_most_32_mib() {
+test_a_queue_pins_at_most_16_mib() {
 	local pinned
 	export_file "$NQN" 1 40M
-	serve rxe
+	THREADS=1 serve rxe
 	press_on_buffers
 	pinned=$(awk '$1 == "VmPin:" { print $2 }' "/proc/$DAEMON_PID/status")
-	((pinned > 0 && pinned <= 32 * 1024)) || fail "$pinned KiB are pinned"
+	((pinned > 0 && pinned <= 17 * 1024)) || fail "$pinned KiB are pinned"
 }
 
 test_8_mib_of_locked_memory_suffice() {

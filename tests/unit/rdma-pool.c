@@ -1,0 +1,208 @@
+/* The pool's decisions. Its slots have no memory here; tests/lab/cases/cards.sh has real ones. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+#include <cmocka.h>
+
+#include "transport/rdma/pool.h"
+
+#define MAX_DEPTH 1023
+
+static struct pool pool;
+static uint64_t now;
+static size_t system_limit;
+static unsigned changes, depth, busy;
+static struct slot *in_flight[MAX_DEPTH];
+
+static bool carry_out(struct pool_change *change)
+{
+	size_t size = pool.size;
+
+	changes++;
+	while (change->retired) {
+		struct slot *slot = change->retired;
+
+		change->retired = slot->next;
+		free(slot);
+	}
+	for (unsigned i = 0; i < change->count && (size += change->size) <= system_limit; i++) {
+		struct slot *slot = calloc(1, sizeof(*slot));
+
+		assert_non_null(slot);
+		*slot = (struct slot){.size = change->size, .next = change->added};
+		change->added = slot;
+	}
+	return pool_apply(&pool, change, now);
+}
+
+static void create(size_t memory, unsigned entries, uint32_t page_size)
+{
+	struct pool_change change;
+
+	pool_init(&pool, &(struct pool_shape){memory, entries, MIB, page_size});
+	now = SEC;
+	system_limit = SIZE_MAX;
+	depth = entries - 1;
+	busy = 0;
+	while (pool_plan_reserve(&pool, &change))
+		carry_out(&change);
+}
+
+static void destroy(void)
+{
+	list_for_each(struct slot, slot, &pool.slots, link)
+		free(slot);
+}
+
+/* As the transport does it: a larger slot is taken before the change is complete. */
+static bool submit(uint32_t length)
+{
+	struct slot *slot = pool_get(&pool, length, now);
+
+	for (bool planned = true; !slot && planned;) {
+		struct pool_change change;
+
+		planned = pool_plan_growth(&pool, length, now, &change);
+		slot = pool_get_larger(&pool, length);
+		if (planned && !carry_out(&change))
+			return false;
+		if (!slot)
+			slot = pool_get(&pool, length, now);
+	}
+	if (slot) {
+		assert_true(slot->size >= length);
+		in_flight[busy++] = slot;
+	}
+	/* A command that waits must have a completion to wait for. */
+	assert_true(busy > 0);
+	return slot;
+}
+
+static void complete(unsigned index)
+{
+	pool_put(&pool, in_flight[index]);
+	in_flight[index] = in_flight[--busy];
+}
+
+static void complete_all(void)
+{
+	while (busy)
+		complete(0);
+}
+
+/* Keeps the queue as full as it can for a second, and returns the depth that it has reached. */
+static unsigned run(uint32_t least, uint32_t most)
+{
+	for (unsigned step = 0; step < 10000; step++, now += 100 * USEC) {
+		if (busy)
+			complete((unsigned)random() % busy);
+		while (busy < depth && submit(least + (uint32_t)random() % (most - least + 1)))
+			assert_true(pool.size <= pool.cap);
+	}
+	return busy;
+}
+
+static void any_size_reaches_full_depth_after_any_other(void **state)
+{
+	static const uint32_t sizes[] = {512, 4 * KIB, 12 * KIB, 64 * KIB + 1, 128 * KIB, MIB};
+
+	for (uint32_t page = 4 * KIB; page <= 64 * KIB; page *= 4) {
+		for (unsigned pair = 0; pair < ARRAY_SIZE(sizes) * (ARRAY_SIZE(sizes) - 1);
+		     pair++) {
+			uint32_t first = sizes[pair % ARRAY_SIZE(sizes)];
+			uint32_t second = sizes[pair / ARRAY_SIZE(sizes)];
+
+			create(SIZE_MAX, pair % 5 ? 128 : 1024, page);
+			run(first, first);
+			assert_int_equal(run(second, second), depth);
+			list_for_each(struct slot, slot, &pool.slots, link)
+				assert_int_equal(slot->size % page, 0);
+			destroy();
+		}
+	}
+}
+
+static void mixed_sizes_reach_full_depth_and_settle(void **state)
+{
+	create(SIZE_MAX, 128, 4 * KIB);
+	assert_int_equal(pool.cap, 16 * MIB);
+	run(512, 128 * KIB);
+	assert_int_equal(run(512, 128 * KIB), depth);
+	run(512, MIB);
+	changes = 0;
+	run(512, MIB);
+	assert_in_range(changes, 0, 100);
+	destroy();
+}
+
+static void only_the_reserve_outlasts_a_pause(void **state)
+{
+	struct pool_change change;
+
+	for (uint32_t page = 4 * KIB; page <= 64 * KIB; page *= 16) {
+		create(SIZE_MAX, 128, page);
+		assert_int_equal(pool.size, page == 4 * KIB ? 48 * KIB : 64 * KIB);
+		changes = 0;
+		assert_true(submit(32 * KIB));
+		complete_all();
+		assert_true(submit(8 * KIB));
+		assert_int_equal(changes, 0);
+		run(512, MIB);
+		complete_all();
+		assert_false(pool_plan_trim(&pool, now + POOL_TRIM_AFTER / 2, &change));
+		assert_true(pool_plan_trim(&pool, now + POOL_TRIM_AFTER, &change));
+		carry_out(&change);
+		assert_int_equal(pool.size, pool.reserved_size);
+		destroy();
+	}
+}
+
+static void a_small_share_shortens_commands(void **state)
+{
+	create(MIB, 128, 4 * KIB);
+	assert_int_equal(pool.max_transfer, 256 * KIB);
+	assert_true(run(512, pool.max_transfer) > 0);
+	destroy();
+
+	create(0, 128, 4 * KIB);
+	assert_int_equal(pool.max_transfer, POOL_LARGEST_AT_LEAST);
+	assert_true(submit(POOL_LARGEST_AT_LEAST));
+	assert_false(submit(POOL_LARGEST_AT_LEAST));
+	destroy();
+}
+
+static void small_slots_make_way_when_the_system_refuses(void **state)
+{
+	struct pool_change change;
+
+	create(SIZE_MAX, 128, 4 * KIB);
+	system_limit = MIB + pool.reserved_size;
+	assert_in_range(run(16 * KIB, 16 * KIB), 60, 70);
+	complete_all();
+	assert_true(submit(MIB));
+	complete_all();
+
+	assert_true(pool_plan_trim(&pool, now + POOL_TRIM_AFTER, &change));
+	carry_out(&change);
+	system_limit = pool.reserved_size;
+	assert_true(pool_plan_growth(&pool, MIB, now, &change));
+	assert_false(carry_out(&change));
+	destroy();
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(any_size_reaches_full_depth_after_any_other),
+		cmocka_unit_test(mixed_sizes_reach_full_depth_and_settle),
+		cmocka_unit_test(only_the_reserve_outlasts_a_pause),
+		cmocka_unit_test(a_small_share_shortens_commands),
+		cmocka_unit_test(small_slots_make_way_when_the_system_refuses),
+	};
+
+	srandom(1);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
