@@ -284,6 +284,9 @@ int config_builder_finish_target(struct config_builder *builder, struct target_c
 		if (target->paths[i].keep_alive_tmo)
 			continue;
 		whole.fence = FENCE_OFF;
+		/* `nvmfctl discover` writes nothing. */
+		if (builder->discovery && !location->file)
+			break;
 		config_warn(location,
 			    "%s: keep_alive_tmo = 0 turns the fence off, so a write from a failed "
 			    "connection can land late; set fence = \"off\" to accept that",

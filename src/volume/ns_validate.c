@@ -27,6 +27,19 @@ static const char *identity_text(char text[IDENTITY_TEXT_SIZE],
 	return text;
 }
 
+/* Where the text of two identities would show the same identifier, leaves that one out. */
+static void drop_common_ids(struct namespace_ids *a, struct namespace_ids *b)
+{
+	if (memcmp(a, b, sizeof(*a)) == 0 || memcmp(a->uuid, b->uuid, sizeof(a->uuid)) != 0)
+		return;
+	memset(a->uuid, 0, sizeof(a->uuid));
+	memset(b->uuid, 0, sizeof(b->uuid));
+	if (memcmp(a->nguid, b->nguid, sizeof(a->nguid)) != 0)
+		return;
+	memset(a->nguid, 0, sizeof(a->nguid));
+	memset(b->nguid, 0, sizeof(b->nguid));
+}
+
 static struct volume_identity identity_of(const struct namespace_info *info)
 {
 	return (struct volume_identity){.ids = info->ids,
@@ -266,18 +279,19 @@ static bool update_properties(struct volume *volume, const struct path *path,
 
 static void report_replacement(struct volume *volume, const struct path *path, enum ns_match match)
 {
-	struct volume_identity ours = volume_identity(volume);
+	struct volume_identity ours = volume_identity(volume), theirs = volume->replacement;
 	char was[IDENTITY_TEXT_SIZE], is[IDENTITY_TEXT_SIZE];
 
+	drop_common_ids(&ours.ids, &theirs.ids);
 	log_error(
 		"%s: NSID %u is now %s: it was %s, and is %s. Nothing is sent to it. Bring the old "
 		"disk back%s, or run `nvmfctl accept %s/ns%u` to serve the new one",
 		controller_label(path->controller), volume->nsid,
 		match == NS_MATCH_SHRUNK ? "smaller" : "a different disk",
-		identity_text(was, &ours), identity_text(is, &volume->replacement),
-		match == NS_MATCH_SHRUNK
-			? ""
-			: " (a Linux target invents a new UUID unless device_uuid is set)",
+		identity_text(was, &ours), identity_text(is, &theirs),
+		match == NS_MATCH_SHRUNK ? ""
+					 : " (Linux invents a new UUID unless device_uuid is set, "
+					   "and SPDK new identifiers unless the bdev has a uuid)",
 		volume->target->name, volume->nsid);
 }
 

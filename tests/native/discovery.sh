@@ -397,7 +397,8 @@ test_a_refused_keep_alive_costs_nothing() {
 test_a_service_without_persistent_connections() {
 	local look=(nvmfctl discover -t tcp -a 127.0.0.1)
 	start_target --nqn "$A" --ram 1M --persistent-discovery 0
-	assert_matches "$("${look[@]}" -s "$TARGET_PORT" -k 0)" "$A"
+	assert_matches "$("${look[@]}" -s "$TARGET_PORT" -k 0 2>warnings)" "$A"
+	assert_prints "" cat warnings
 	assert_prints 0 ask get errors
 	assert_matches "$("${look[@]}" -s "$TARGET_PORT")" "$A"
 	assert_prints 1 ask get errors

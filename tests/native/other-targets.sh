@@ -138,6 +138,15 @@ test_a_removal_during_a_scan_is_not_another_disk() {
 	not daemon_logged "a different disk"
 }
 
+# SPDK takes the NGUID from the bdev, even where the namespace is given a UUID.
+test_the_identifier_that_differs_is_named() {
+	start_target --ram 1M,ids=6
+	serve
+	ask rule patch op=ns-ids offset=4 hex=0102030405060708090a0b0c0d0e0f10
+	ask ns announce 1
+	wait_for daemon_logged "a different disk" "it was nguid." "is nguid.0102030405060708090a0b0c0d0e0f10"
+}
+
 test_a_controller_without_descriptors() {
 	start_target --ram 1M,ids=2
 	ask rule fail op=ns-ids status=2 dnr=1
