@@ -293,6 +293,7 @@ int qpair_open(struct qpair *qpair, struct ctrl_shared *shared, struct queue_par
 	params->events = &events;
 	params->owner = qpair;
 	params->control = shared->control;
+	params->timeout = &shared->timeout;
 
 	int error = qpair->free_cids ? transport_for(params->path)->open(params, &qpair->queue)
 				     : -ENOMEM;

@@ -10,6 +10,7 @@
 
 #include <sys/socket.h>
 
+#include "base/counter.h"
 #include "base/loop.h"
 #include "config/config.h"
 #include "wire/nvme.h"
@@ -68,6 +69,7 @@ struct queue_params {
 	const struct queue_events *events;
 	void *owner;
 	struct loop *control;
+	const counter_t *timeout; /* io_timeout, which a reload can change; valid until stop */
 	/* For an I/O queue, the connected admin queue, whose address it shares. It closes last. */
 	struct queue *admin;
 	uint16_t qid;

@@ -93,7 +93,7 @@ static void start(struct rdma_queue *queue)
 	queue->resize.running = true;
 	queue->resize.loop = loop;
 	/* Commands that wait for a slot have not been sent, so no other deadline covers them. */
-	timer_set(loop, &queue->resize.timer, loop->now + (uint64_t)queue->path.io_timeout * SEC);
+	timer_set(loop, &queue->resize.timer, loop->now + counter_get(queue->base.params.timeout));
 	pass(queue, queue->base.params.control, requested);
 }
 
