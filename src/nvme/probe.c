@@ -168,6 +168,7 @@ int controller_probe(struct controller *controller, uint16_t cntlid)
 	probe->cntlid = cntlid;
 	probe->shared =
 		(struct ctrl_shared){.control = loop, .connected = connected, .closed = closed};
+	counter_set(&probe->shared.timeout, PROBE_LIMIT);
 	mail_init(&probe->shared.error, qpair_error_arrived);
 	mail_init(&probe->last_mail, confirm);
 	timer_init(&probe->timer, stop);

@@ -36,10 +36,11 @@ test_host_name() {
 }
 variants test_host_name rxe tcp
 
-# "DEVICE ADDRESS" for the daemon's end of its RDMA connections, each pair once.
+# "DEVICE ADDRESS" for the daemon's end of its RDMA connections, each pair once. They have no PID:
+# the kernel names the thread that made them, which has ended.
 rdma_sources() {
-	rdma -j resource show cm_id | jq -r --argjson pid "$DAEMON_PID" \
-		'[.[] | select(.pid == $pid) | "\(.ifname) \(."src-addr" | sub(":[0-9]+$"; ""))"] | unique[]'
+	rdma -j resource show cm_id | jq -r '[.[] | select(."dst-addr" // "" | endswith(":4420")) |
+		"\(.ifname) \(."src-addr" | sub(":[0-9]+$"; ""))"] | unique[]'
 }
 
 # Routing alone picks h0, at the far end of the wire from the target. Each key must pick t0.
