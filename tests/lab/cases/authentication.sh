@@ -185,7 +185,8 @@ test_reconnection_and_rotation_under_load() {
 	resumed 4
 	: >enough
 	wait "$fio"
-	assert_matches "$(<fio.log)" 'err= 0.*READ: bw=.*WRITE: bw='
+	# fio prints no READ line for what it verifies during its first pass.
+	assert_matches "$(<fio.log)" 'err= 0.*issued rwts: total=[1-9][0-9]*,[1-9]'
 	assert_same "$MNT/disk/ns1" disk-ns1
 }
 variants test_reconnection_and_rotation_under_load rxe tcp
