@@ -37,6 +37,7 @@ struct fence_table {
 	int fd;
 	size_t size;
 	bool found_crash;
+	uint64_t walk_began; /* reading the clock for each entry would cost more than the walk */
 	uint32_t first_free, buckets[BUCKETS];
 	uint32_t *next; /* for each entry; 0 ends a list */
 };
@@ -115,11 +116,13 @@ struct fence_entry *fence_table_next(struct fence_table *table, enum fence_entry
 	uint32_t *link = after ? &table->next[after - table->file->entries]
 			       : &table->buckets[subsystem % BUCKETS];
 
+	if (!after)
+		table->walk_began = clock_now();
 	while (*link) {
 		uint32_t index = *link;
 		struct fence_entry *entry = &table->file->entries[index];
 
-		if (has_expired(entry, clock_now())) {
+		if (has_expired(entry, table->walk_began)) {
 			*link = table->next[index];
 			free_entry(table, index);
 		} else if (entry->kind == kind && entry->subsystem == subsystem) {

@@ -516,9 +516,13 @@ void ns_validate_scanned(struct controller *controller, const struct found_names
 
 struct volume *target_find_volume(const struct target *target, uint32_t nsid)
 {
-	list_for_each(struct volume, volume, &target->volumes, link)
-		if (volume->nsid == nsid)
-			return volume;
+	/* The list is sorted, and a restart adds to its end. */
+	for (struct list *at = target->volumes.prev; at != &target->volumes; at = at->prev) {
+		struct volume *volume = container_of(at, struct volume, link);
+
+		if (volume->nsid <= nsid)
+			return volume->nsid == nsid ? volume : NULL;
+	}
 	return NULL;
 }
 
