@@ -6,7 +6,8 @@ def in_order: reduce .[] as $item ([]; if index([$item]) then . else . + [$item]
 (map(.step) | in_order[]) as $step | map(select(.step == $step))
 | (["time", 1000, "ms"], ["CPU", 1000, "ms"], ["memory", 1024, "MiB"]) as [$what, $divisor, $unit]
 | select(.[0][$what])
+| (map(.size) | [min, max]) as [$few, $many]
 | (group_by(.size) | map(map(.[$what]) | median)) as [$small, $large]
-| "\($step): \($what), 100 targets|\($small)/\($divisor)|\($unit)",
-	"\($step): \($what), 1,000 targets|\($large)/\($divisor)|\($unit)",
+| "\($step): \($what), \($few) targets|\($small)/\($divisor)|\($unit)",
+	"\($step): \($what), \($many) targets|\($large)/\($divisor)|\($unit)",
 	"\($step): \($what), growth|\($large)/\($small)|times"

@@ -3,10 +3,7 @@
 # target's many writes costs another. Over loopback TCP to the bundled target.
 
 GROWTH_NAMESPACES=40 # of each target
-
-ask_target() {
-	"$build/nvmf-test-target" --ask control "$@" >/dev/null || die "the target refused: $*"
-}
+GROWTH_TARGETS=${BENCH_TARGETS:-100} # and ten times as many
 
 ask_daemon() {
 	"$build/nvmfctl" --socket ours.control "$@"
@@ -127,7 +124,7 @@ grow_once() {
 	local index disks=() options=()
 	for ((index = 0; index < GROWTH_NAMESPACES; index++)); do disks+=(--ram 1M); done
 	for ((index = 1; index <= size; index++)); do options+=(--nqn "$NQN-$index" "${disks[@]}"); done
-	start_target --control control "${options[@]}"
+	start_target --control target.control "${options[@]}"
 	start_keeping
 	configure_targets "$size"
 	step start step_start
@@ -153,11 +150,11 @@ grow_once() {
 
 scale_growth() {
 	local size round name value unit failures=0
-	begin "100 and 1,000 targets with $GROWTH_NAMESPACES namespaces each"
+	begin "$GROWTH_TARGETS and $((10 * GROWTH_TARGETS)) targets with $GROWTH_NAMESPACES namespaces each"
 	ulimit -Sn hard
 	: >steps
 	for ((round = 1; round <= rounds; round++)); do
-		for size in 100 1000; do grow_once; done
+		for size in "$GROWTH_TARGETS" $((10 * GROWTH_TARGETS)); do grow_once; done
 	done
 	while IFS='|' read -r name value unit; do
 		figure "$name" "$value" "$unit"
@@ -169,7 +166,7 @@ scale_growth() {
 # longest read, in nanoseconds, to the file pauses. fio fails on any error.
 crash_once() {
 	local load
-	start_target --control control --nqn "$NQN" --ram 4G --nqn "$NQN-other" --ram 1M
+	start_target --control target.control --nqn "$NQN" --ram 4G --nqn "$NQN-other" --ram 1M
 	start_keeping
 	write_ours "$(entry disk "$NQN" tcp 127.0.0.1 "$PORT" 'keep_alive_tmo = 3;'),
 		$(entry other "$NQN-other" tcp 127.0.0.1 "$PORT")"

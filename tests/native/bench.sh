@@ -80,3 +80,14 @@ test_another_target_is_only_read_beside_spdk() {
 	assert_prints 3 grep -c -- "read -o .*trsvcid:$TARGET_PORT subnqn:$NQN" calls
 	not grep write calls
 }
+
+test_growth_is_measured_through_every_event() {
+	local event
+	need_resend
+	BENCH_TARGETS=2 bench --scale --only growth >report
+	jq -r '.. | objects | select(.unit) | "\(.name)=\(.value)"' report >figures
+	for event in start "reload, removing half" outage recovery restart crash; do
+		grep "^$event: CPU, 20 targets=[0-9]" figures
+	done
+	grep -x "failed attempts and lost connections, outside the outage=0" figures
+}

@@ -43,6 +43,11 @@ kill_caller() {
 	wait_for not running "$CALLER"
 }
 
+# For cases that name the request which meets a cap. Each further thread may admit a little more.
+one_reader() {
+	THREADS=1
+}
+
 # flood BLOCK-SIZE DEPTH: so many writes at once. Sets FLOOD.
 flood() {
 	fio --name flood --filename "$MNT/stuck/ns1" --ioengine libaio --direct 1 --rw write \
@@ -98,6 +103,7 @@ test_at_the_cap_without_progress_the_newest_requests_fail() {
 
 test_a_dead_target_pauses_the_others_once() {
 	local round
+	one_reader
 	start_pair "max_waiting = 1048576;"
 	ask port 1 down
 	wait_for has_state stuck waiting
@@ -121,6 +127,7 @@ deadline test_a_dead_target_pauses_the_others_once 90
 
 test_a_dead_namespace_leaves_its_neighbour_alone() {
 	local round
+	one_reader
 	start_pair "max_waiting = 1048576;" --ram 8M,ana-group=2
 	ask unrule
 	ask ana 1 inaccessible group=1
@@ -281,6 +288,7 @@ test_a_write_behind_a_mark_counts_and_ends_with_its_caller() {
 }
 
 test_writes_behind_a_mark_meet_the_cap() {
+	one_reader
 	hold_a_gap "max_waiting = 1048576;"
 	behind second "$STUCK" adopt 3 write 2M 1M 2
 	wait_for holds_requests stuck 2
