@@ -27,6 +27,18 @@ enum direction {
 	DATA_FROM_TARGET
 };
 
+/*
+ * Memory outside the daemon that a read is meant for. It can change or vanish at any moment, so a
+ * transport asks for it anew at each use, and never reads it. Both calls are for the queue's loop.
+ */
+struct read_sink {
+	/* Finds room for the first of these bytes, which only a system call may fill. Returns how
+	 * many pieces it has set, perhaps none. */
+	unsigned (*locate)(struct read_sink *sink, uint32_t offset, uint32_t length,
+			   struct iovec *pieces, unsigned most);
+	void (*store)(struct read_sink *sink, uint32_t offset, const void *bytes, uint32_t length);
+};
+
 /* The transport owns a command from submit until complete, or until stop returns. */
 struct command {
 	struct sqe sqe; /* the transport sets flags and sgl in what it sends */
@@ -35,6 +47,9 @@ struct command {
 	uint32_t length;
 	/* For DATA_FROM_TARGET this may be NULL: the transport then supplies the buffer. */
 	void *data;
+	/* With no data, the transport may deliver a read here instead, from sink_offset on. */
+	struct read_sink *sink;
+	uint32_t sink_offset;
 };
 
 struct queue;
@@ -43,9 +58,10 @@ struct queue_events {
 	/* Ready for Connect; entries and max_transfer are now set. */
 	void (*connected)(struct queue *queue);
 	/*
-	 * cqe is set. data is what was read: command->data if there is one, else a place that is
-	 * valid during this call. error is 0, or -EBADMSG or -ENOMEM if the target has answered but
-	 * its data was lost on the way, so that the command is worth sending again.
+	 * cqe is set. data is what was read: command->data if there is one, NULL if it went to the
+	 * sink, else a place that is valid during this call. error is 0, or -EBADMSG or -ENOMEM if
+	 * the target has answered but its data was lost on the way, so that the command is worth
+	 * sending again.
 	 */
 	void (*complete)(struct queue *queue, struct command *command, int error, const void *data);
 	/*

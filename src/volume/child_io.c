@@ -117,11 +117,14 @@ static int split(struct child_io *child, const struct qpair *qpair)
 	if (child->step != STEP_BODY)
 		return 0;
 	/* A relay would allocate such a buffer itself, where no cap counts it. */
-	if (io->kind == IO_READ && !io->bounce && (child->sending < child->count || qpair->owner)) {
-		io->bounce = buffer_get(&io->channel->loop->buffers, child->count << shift);
+	if (io->kind == IO_READ && !io->bounce &&
+	    ((child->sending < child->count && !io->sink) || qpair->owner)) {
+		size_t span = (io->entry.range.end - io->entry.range.start) << shift;
+
+		io->bounce = buffer_get(&io->channel->loop->buffers, span);
 		if (!io->bounce)
 			return -ENOMEM;
-		pressure_add_bytes(io, child->count << shift);
+		pressure_add_bytes(io, span);
 	}
 	if (child->sending == child->count)
 		return 0;
@@ -172,6 +175,8 @@ static void build_block_command(struct child_io *child, struct command *command)
 		set_data(command, nvme_cmd_write, zero_bytes, length);
 	else
 		command->sqe.opcode = nvme_cmd_write_zeroes;
+	command->sink = io->sink;
+	command->sink_offset = (uint32_t)((child->block - io->entry.range.start) << shift);
 	if (child->method == ZERO_DEALLOCATING)
 		control |= ZEROES_DEALLOCATE;
 	if (io->fua && writes(child))
@@ -287,7 +292,10 @@ static bool advance_child(struct child_io *child, const void *data)
 static bool handle_success(struct child_io *child, const void *data)
 {
 	struct channel *channel = child->io->channel;
+	const struct command *command = &child->req.command;
 
+	if (command->sink && data)
+		command->sink->store(command->sink, command->sink_offset, data, command->length);
 	stats_record(&child->path->stats[channel->thread], kind_of(child),
 		     child->sending << child->io->volume->block_shift,
 		     channel->loop->now - child->sent_at);

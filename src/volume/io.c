@@ -117,7 +117,9 @@ static void finish(struct io *io, const void *data)
 	volume_unhold(volume, channel->thread, io->charged);
 	if (bounce)
 		data = bounce;
-	if (io->kind == IO_READ && !io->error)
+	if (io->sink)
+		data = NULL;
+	else if (io->kind == IO_READ && !io->error)
 		data = (const uint8_t *)data +
 		       (io->offset - (io->entry.range.start << volume->block_shift));
 	io->done(io, io->error, data);
@@ -418,6 +420,9 @@ void volume_submit(struct io *io, unsigned thread)
 	volume_hold(volume, thread, io->charged);
 	io->entry.range.start = io->offset >> shift;
 	io->entry.range.end = (io->offset + io->length + (1U << shift) - 1) >> shift;
+	/* Commands move whole blocks, for which a sink has no room. */
+	if ((io->offset | io->length) & ((1U << shift) - 1))
+		io->sink = NULL;
 	if (io->kind == IO_FLUSH) {
 		flush_begin(io);
 	} else if (io->kind != IO_COMMAND && io->length > room_from(volume, io->offset)) {

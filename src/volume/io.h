@@ -44,6 +44,8 @@ struct io {
 	uint64_t offset, length; /* in bytes; at most max_transfer of data */
 	void *data;              /* IO_WRITE, IO_COMMAND */
 	size_t held;             /* bytes to count against max_waiting */
+	/* IO_READ: may take the data, part by part and in any order. done then gets NULL. */
+	struct read_sink *sink;
 	bool fua;
 	bool deallocate;  /* IO_ZERO: give the space back if possible */
 	bool never_write; /* IO_ZERO: -EOPNOTSUPP rather than write whole blocks of zeros */

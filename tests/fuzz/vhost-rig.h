@@ -75,6 +75,23 @@ void volume_abort(struct io *io)
 	io->interrupted = true;
 }
 
+/* As the TCP transport does: the start by a copy, and the rest in place as far as that goes. */
+static void fill_sink(struct read_sink *sink, uint32_t length)
+{
+	struct iovec pieces[4];
+	uint32_t done = 100;
+
+	sink->store(sink, 0, disk_data, done);
+
+	unsigned count = sink->locate(sink, done, length - done, pieces, ARRAY_SIZE(pieces));
+
+	for (unsigned i = 0; i < count; i++) {
+		REQUIRE(pieces[i].iov_len && pieces[i].iov_len <= length - done);
+		done += pieces[i].iov_len;
+	}
+	sink->store(sink, done, disk_data, length - done);
+}
+
 static void complete_one(bool newest, int error)
 {
 	if (list_empty(&pending))
@@ -85,7 +102,9 @@ static void complete_one(bool newest, int error)
 	list_remove(&io->link);
 	if (io->kind == IO_WRITE)
 		memcpy(disk_data, io->data, io->length);
-	io->done(io, error, disk_data);
+	if (io->sink)
+		fill_sink(io->sink, io->length);
+	io->done(io, error, io->sink ? NULL : disk_data);
 }
 
 static bool is_busy(void)

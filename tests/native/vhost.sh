@@ -86,6 +86,57 @@ test_rings_may_be_unmapped_for_a_while() {
 	client_ends_with "ok ok ok ok ok"
 }
 
+# start_split_socket TARGET-OPTION...: a command carries 128 KiB.
+start_split_socket() {
+	start_target --ram 32M --mdts 5 "$@"
+	write_config "$(bundled_entry disk "vhost_user = true;")"
+	start_daemon
+}
+
+test_split_reads_land_in_their_places() {
+	need_libblkio
+	start_split_socket "$@"
+	start_verifying
+	ask wait reads 500 >/dev/null
+	end_verifying
+}
+variants test_split_reads_land_in_their_places "--queues 64" "--c2h-size 20480 --send-size 9999" \
+	"--queues 1"
+
+has_finished_reads() {
+	prints "$1" status_of '.targets[0].paths[0].counters.operations.read'
+}
+
+test_a_read_is_repeated_if_a_part_found_no_ring() {
+	start_split_socket
+	ask rule hold op=read count=2
+	client_begins connect behind expect 0 262144 0 await held unplug touch unplugged \
+		await answered replug touch replugged wait
+	ask wait held 2
+	: >held
+	client_reached unplugged
+	ask release count=1
+	wait_for has_finished_reads 1
+	: >answered
+	client_reached replugged
+	ask release
+	client_ends_with "ok ok ok ok"
+}
+
+test_a_late_read_leaves_a_reset_guests_memory_alone() {
+	start_socket
+	ask rule hold op=read count=1
+	client_begins connect behind expect 0 "$M" 0 await held reset touch was-reset await answered \
+		untouched
+	ask wait held 1
+	: >held
+	client_reached was-reset
+	ask release
+	wait_for holds_requests disk 0
+	: >answered
+	client_ends_with "ok ok ok"
+}
+
 test_the_socket_follows_the_configuration() {
 	need_root
 	start_socket 'owner = "nobody"; group = 1234; mode = 0660;'
@@ -140,6 +191,7 @@ test_misuse_costs_only_that_connection() {
 		[empty-table]="leads outside" [head-outside]="starts outside"
 		[too-many-requests]="more requests than" [shrink-under-write]="has shrunk"
 		[shrink-under-read]="has shrunk" [shrink-rings]="has shrunk"
+		[shrink-under-large-read]="has shrunk" [large-read-outside]="buffer lies outside"
 		[version]="does not speak" [oversized]="does not speak" [unknown]="message 1000"
 		[truncated]="too short" [features]="not offered" [queue-index]="256 or more"
 		[queue-size]="up to 1024" [running]="is running" [no-descriptor]="is missing"
@@ -167,6 +219,7 @@ test_misuse_costs_only_that_connection() {
 			fail "$name was not reported"
 	done
 	assert_prints 0 ask get writes
+	assert_prints 1 ask get connects
 	wait_for prints "$before" descriptor_count
 	: >misused
 	client_ends_with "ok ok ok"

@@ -29,6 +29,7 @@ static const struct bad_chain {
 	{"header-outside", VIRTIO_BLK_T_OUT, 0, {FAR, 16, NEXT, 1}},
 	{"write-outside", VIRTIO_BLK_T_OUT, 1, {FAR, 512, NEXT, 2}},
 	{"read-outside", VIRTIO_BLK_T_IN, 1, {FAR, 512, NEXT | WRITE, 2}},
+	{"large-read-outside", VIRTIO_BLK_T_IN, 1, {FAR, MIB, NEXT | WRITE, 2}},
 	{"status-outside", VIRTIO_BLK_T_FLUSH, 2, {FAR, 1, WRITE, 0}},
 	{"wrapping", VIRTIO_BLK_T_OUT, 1, {UINT64_MAX - 100, 512, NEXT, 2}},
 	{"huge", VIRTIO_BLK_T_OUT, 1, {DATA, UINT32_MAX, NEXT, 2}},
@@ -133,6 +134,16 @@ static void shrink_under_read(struct frontend *frontend)
 	shrink_under(frontend, VIRTIO_BLK_T_IN);
 }
 
+/* The kernel, which receives most of such a read, is the first to miss the pages. */
+static void shrink_under_large_read(struct frontend *frontend)
+{
+	build_request(frontend, VIRTIO_BLK_T_IN);
+	frontend->queues[0].descriptors[1].len = MIB;
+	if (ftruncate(frontend->memory_fd, DATA + MIB / 2) < 0)
+		err(1, "ftruncate");
+	frontend_offer(frontend, 0, 0);
+}
+
 static void shrink_rings(struct frontend *frontend)
 {
 	if (ftruncate(frontend->memory_fd, 0) < 0)
@@ -215,6 +226,7 @@ static const struct {
 	{"long-chain", long_chain},
 	{"shrink-under-write", shrink_under_write},
 	{"shrink-under-read", shrink_under_read},
+	{"shrink-under-large-read", shrink_under_large_read},
 	{"shrink-rings", shrink_rings},
 	{"pipe-for-call", pipe_for_call},
 	{"pipe-for-memory", pipe_for_memory},

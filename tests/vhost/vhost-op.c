@@ -16,6 +16,7 @@
  *   write|expect OFFSET LENGTH BYTE
  *   discard|zero|unmap OFFSET LENGTH, flush, type NUMBER, serial
  *   wait                               for the oldest request that was left behind
+ *   untouched                          whether the last expect's buffer is still as it was offered
  *   config; resized                    the configuration; the size, once a change is announced
  *   jam                                fills the call eventfd, so that a write to it would block
  *   crowd COUNT                        so many more connections, which send nothing
@@ -276,6 +277,14 @@ static void say_serial(void)
 	say(strcmp(result, "ok") == 0 ? serial : result);
 }
 
+static void say_untouched(void)
+{
+	const struct request *request = &requests[(submitted - 1) % SLOTS];
+	const uint8_t *bytes = frontend.memory + request->address + SLOT_DATA;
+
+	say(memchr(bytes, request->expected, request->length) ? "differs" : "ok");
+}
+
 static void say_config(bool only_size)
 {
 	struct virtio_blk_config config;
@@ -348,6 +357,8 @@ static bool make_request(const char *word)
 		submit(next_number(), 0, 0, -1);
 	else if (is(word, "serial"))
 		say_serial();
+	else if (is(word, "untouched"))
+		say_untouched();
 	else if (is(word, "wait"))
 		say(result_of(waiting[reported++ % SLOTS]));
 	else

@@ -111,8 +111,7 @@ void *memory_at_user_address(const struct memory_table *table, uint64_t address,
 	return NULL;
 }
 
-/* Shortens *length to what lies in the address's region. */
-static uint8_t *translate(const struct memory_table *table, uint64_t address, uint64_t *length)
+uint8_t *memory_translate(const struct memory_table *table, uint64_t address, uint64_t *length)
 {
 	for (unsigned i = 0; i < table->count; i++) {
 		const struct memory_region *region = &table->regions[i];
@@ -131,7 +130,7 @@ bool memory_read(const struct memory_table *table, void *to, uint64_t address, u
 	for (uint64_t done = 0, part; done < length; done += part) {
 		part = length - done;
 
-		const uint8_t *from = translate(table, address + done, &part);
+		const uint8_t *from = memory_translate(table, address + done, &part);
 
 		if (!from)
 			return false;
@@ -146,7 +145,7 @@ bool memory_write(const struct memory_table *table, uint64_t address, const void
 	for (uint64_t done = 0, part; done < length; done += part) {
 		part = length - done;
 
-		uint8_t *to = translate(table, address + done, &part);
+		uint8_t *to = memory_translate(table, address + done, &part);
 
 		if (!to)
 			return false;

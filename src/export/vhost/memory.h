@@ -42,6 +42,8 @@ bool memory_remove(struct memory_table *table, const struct vhost_user_region *p
 
 /* NULL unless all of the range lies in one region. */
 void *memory_at_user_address(const struct memory_table *table, uint64_t address, uint64_t length);
+/* Takes a guest address, and shortens *length to what lies in its region. NULL if it has none. */
+uint8_t *memory_translate(const struct memory_table *table, uint64_t address, uint64_t *length);
 /* These take guest addresses, and return false if some byte lies in no region. */
 bool memory_read(const struct memory_table *table, void *to, uint64_t address, uint64_t length);
 bool memory_write(const struct memory_table *table, uint64_t address, const void *from,

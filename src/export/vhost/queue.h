@@ -1,6 +1,6 @@
 /*
  * A running virtqueue: it belongs to one I/O thread, and turns the client's requests into I/O on
- * the volume. Data passes through our own buffers, so a queue can let go of the client's memory at
+ * the volume. No command keeps a pointer into the client's memory, so a queue can let go of that at
  * once, even while its I/O waits for a target.
  */
 #pragma once

@@ -2,7 +2,8 @@
  * One virtio-blk request (Virtio 1.2, section 5.2.6), as I/O on the volume.
  *
  * The data of a write is copied once, so that a command that is sent again has the same bytes. A
- * read is copied from where it landed. A transfer beyond the volume's limit is done part by part.
+ * small read is copied from where it landed, and a large one may be received straight into the
+ * client's memory. A transfer beyond the volume's limit is done part by part.
  */
 #include <errno.h>
 #include <linux/virtio_blk.h>
@@ -15,6 +16,7 @@
 #define INLINE_SEGMENTS 4
 #define SEGMENTS_SIZE (VHOST_MAX_CHAIN * sizeof(struct segment))
 #define STATUS_PENDING 0xff
+#define LEAST_SINK_READ (32 * KIB)
 
 struct segment {
 	uint64_t address;
@@ -40,7 +42,8 @@ struct request {
 	uint64_t offset, length; /* what is left to do */
 	size_t buffer_size;      /* of one part of a read or a write */
 	void *buffer;            /* of a write */
-	const void *read_data;
+	struct read_sink sink;
+	bool data_missed; /* some arrived while the queue had no ring */
 
 	struct segment inline_segments[INLINE_SEGMENTS];
 	struct io io;
@@ -240,13 +243,58 @@ static const char *copy_in(void *context)
 									     : outside_memory;
 }
 
+/* Goes to that byte of the present part of a read. */
+static void seek_read(struct request *request, uint32_t offset)
+{
+	request->next_segment = request->segment_offset = 0;
+	copy_next(request, NULL, NULL, request->readable + request->written + offset);
+}
+
+struct read_data {
+	struct request *request;
+	const void *bytes;
+	uint32_t length;
+};
+
 static const char *copy_out(void *context)
 {
-	struct request *request = context;
+	const struct read_data *data = context;
 
-	request->written += request->io.length;
-	return copy_next(request, NULL, request->read_data, request->io.length) ? NULL
-										: outside_memory;
+	return copy_next(data->request, NULL, data->bytes, data->length) ? NULL : outside_memory;
+}
+
+static void store_read(struct read_sink *sink, uint32_t offset, const void *bytes, uint32_t length)
+{
+	struct request *request = container_of(sink, struct request, sink);
+
+	seek_read(request, offset);
+	if (!queue_has_ring(request->queue) ||
+	    !queue_access(request->queue, copy_out, &(struct read_data){request, bytes, length}))
+		request->data_missed = true;
+}
+
+static unsigned locate_read(struct read_sink *sink, uint32_t offset, uint32_t length,
+			    struct iovec *pieces, unsigned most)
+{
+	struct request *request = container_of(sink, struct request, sink);
+	unsigned count = 0;
+
+	if (!queue_has_ring(request->queue))
+		return 0;
+	seek_read(request, offset);
+	while (length && count < most) {
+		const struct segment *segment = &request->segments[request->next_segment];
+		uint64_t part = min_u64(length, segment->length - request->segment_offset);
+		void *place = memory_translate(request->queue->ring.memory,
+					       segment->address + request->segment_offset, &part);
+
+		if (!place)
+			break;
+		pieces[count++] = (struct iovec){place, part};
+		copy_next(request, NULL, NULL, part);
+		length -= part;
+	}
+	return count;
 }
 
 static void part_done(struct io *io, int error, const void *data);
@@ -266,6 +314,9 @@ static void start_part(struct request *request)
 	io->fua = queue->write_through && (io->kind == IO_WRITE || io->kind == IO_ZERO);
 	io->deallocate = request->deallocate;
 	io->done = part_done;
+	request->sink = (struct read_sink){locate_read, store_read};
+	if (io->kind == IO_READ && io->length >= LEAST_SINK_READ)
+		io->sink = &request->sink;
 	if (io->kind != IO_WRITE || queue_access(queue, copy_in, request))
 		volume_submit(io, queue->thread);
 	else
@@ -277,15 +328,18 @@ static void part_done(struct io *io, int error, const void *data)
 	struct request *request = container_of(io, struct request, io);
 	struct vhost_queue *queue = request->queue;
 
-	request->read_data = data;
+	if (io->kind == IO_READ && !error) {
+		if (data)
+			store_read(&request->sink, 0, data, io->length);
+		request->written += io->length;
+	}
 	request->offset += io->length;
 	request->length -= io->length;
 	if (error == -ESHUTDOWN) {
 		queue->volume_ended = true;
 	} else if (error) {
 		request->status = error == -EOPNOTSUPP ? VIRTIO_BLK_S_UNSUPP : VIRTIO_BLK_S_IOERR;
-	} else if (queue_has_ring(queue) &&
-		   (io->kind != IO_READ || queue_access(queue, copy_out, request))) {
+	} else if (queue_has_ring(queue) && !request->data_missed) {
 		if (request->length) {
 			start_part(request);
 			return;

@@ -36,7 +36,8 @@ struct slot {
 	int error;               /* why read data was lost */
 	__le16 tag;              /* of the last R2T */
 	bool waiting;
-	bool announced; /* its command capsule has been batched */
+	bool announced;    /* its command capsule has been batched */
+	bool sink_faulted; /* the kernel could not write to the sink's memory */
 };
 
 struct sender {

@@ -2,8 +2,8 @@
  * Controller to host: moves the bytes and completes commands, while pdu.c validates the headers.
  *
  * A receive buffer is borrowed from the loop for one wake-up. A read that lies whole in it, with
- * its completion, is completed from there. Any other data goes to the owner's buffer or to a
- * landing buffer, and once its header has been seen the kernel puts it there directly.
+ * its completion, is completed from there. Any other data goes to the owner's buffer or sink, or to
+ * a landing buffer, and once its header has been seen the kernel puts it there directly.
  */
 #include <errno.h>
 #include <string.h>
@@ -14,6 +14,7 @@
 #define SMALL_READ (64 * KIB)
 #define LOOKAHEAD (4 * KIB)
 #define RECEIVES_PER_PASS 4
+#define SINK_PIECES 128
 
 void tcp_receive_expect(struct tcp_queue *queue, const struct command *command)
 {
@@ -56,6 +57,12 @@ void tcp_receive_response(struct tcp_queue *queue, struct slot *slot, const stru
 	queue->base.params.events->complete(&queue->base, command, slot->error, data);
 	if (landing)
 		buffer_put(&queue->base.loop->buffers, landing, length);
+}
+
+/* Only for bytes that need no check or decryption, which would have to read them back. */
+static struct read_sink *sink_of(const struct tcp_queue *queue, const struct command *command)
+{
+	return command->data || queue->data_digest || queue->stream.tls ? NULL : command->sink;
 }
 
 /* Where the slot's next byte belongs, or NULL if its data is lost anyway. */
@@ -114,7 +121,7 @@ static void finish_data(struct tcp_queue *queue)
 	}
 }
 
-/* Accounts for data that has reached its place. */
+/* Accounts for data that has reached its place. bytes is read only for a digest. */
 static void data_arrived(struct tcp_queue *queue, const uint8_t *bytes, size_t length)
 {
 	struct receiver *receiver = &queue->receiver;
@@ -131,10 +138,14 @@ static size_t take_data(struct tcp_queue *queue, const uint8_t *bytes, size_t le
 {
 	struct receiver *receiver = &queue->receiver;
 	struct slot *slot = receiver->slot;
+	struct read_sink *sink = sink_of(queue, slot->command);
 
 	length = min_u64(length, receiver->remaining);
-	if (!slot->command->data && length == slot->command->length && !slot->landing &&
-	    !slot->error) {
+	if (sink) {
+		sink->store(sink, slot->command->sink_offset + slot->moved, bytes,
+			    (uint32_t)length);
+	} else if (!slot->command->data && length == slot->command->length && !slot->landing &&
+		   !slot->error) {
 		end_borrowing(queue);
 		receiver->borrower = slot;
 		receiver->borrowed = bytes;
@@ -183,28 +194,52 @@ static void take_bytes(struct tcp_queue *queue, const uint8_t *bytes, size_t len
 	memcpy(receiver->keep, bytes, receiver->kept);
 }
 
+/* Returns the number of pieces into which the data under way can be received directly. */
+static unsigned locate_data(struct tcp_queue *queue, struct iovec pieces[SINK_PIECES])
+{
+	struct slot *slot = queue->receiver.slot;
+	uint32_t length = queue->receiver.remaining;
+	struct read_sink *sink = length ? sink_of(queue, slot->command) : NULL;
+
+	if (!length || slot->sink_faulted)
+		return 0;
+	if (sink)
+		return sink->locate(sink, slot->command->sink_offset + slot->moved, length, pieces,
+				    SINK_PIECES);
+	pieces[0] = (struct iovec){destination(queue, slot), length};
+	return pieces[0].iov_base != NULL;
+}
+
 /* Returns whether the stream filled all the room it was given, and so may hold more. */
 static bool receive_once(struct tcp_queue *queue, uint8_t *buffer, size_t size)
 {
 	struct receiver *receiver = &queue->receiver;
-	uint8_t *place = receiver->remaining ? destination(queue, receiver->slot) : NULL;
-	size_t direct = place ? receiver->remaining : 0, kept = receiver->kept;
+	struct iovec pieces[SINK_PIECES + 1];
+	unsigned count = locate_data(queue, pieces);
+	size_t direct = 0, kept = receiver->kept;
 
+	for (unsigned i = 0; i < count; i++)
+		direct += pieces[i].iov_len;
 	/* Whatever part of a large read falls into the buffer would have to be copied. */
-	if (receiver->large_reads && (place || !receiver->remaining))
+	if (receiver->large_reads && (direct || !receiver->remaining))
 		size = min_u64(size, receiver->small_read_bytes + LOOKAHEAD);
+	pieces[count] = (struct iovec){buffer + kept, size - kept};
 
-	struct iovec pieces[] = {{place, direct}, {buffer + kept, size - kept}};
-	ssize_t got = place ? stream_receive(&queue->stream, pieces, 2)
-			    : stream_receive(&queue->stream, pieces + 1, 1);
+	ssize_t got = stream_receive(&queue->stream, pieces, count + 1);
 
+	/* The bytes stay in the socket. The sink's owner learns of the fault when it stores them.
+	 */
+	if (got == -EFAULT && direct) {
+		receiver->slot->sink_faulted = true;
+		return true;
+	}
 	if (got < 0) {
 		if (got != -EAGAIN)
 			tcp_queue_broken(queue, (int)got);
 		return false;
 	}
-	if (place)
-		data_arrived(queue, place, min_u64(got, direct));
+	if (direct)
+		data_arrived(queue, pieces[0].iov_base, min_u64(got, direct));
 	if ((size_t)got > direct) {
 		memcpy(buffer, receiver->keep, kept);
 		take_bytes(queue, buffer, kept + got - direct);
