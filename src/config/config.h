@@ -50,6 +50,13 @@ enum cache_mode {
 	CACHE_NONE,
 	CACHE_PAGE
 };
+enum block_device_kind {
+	BLOCK_DEVICE_NONE,
+	BLOCK_DEVICE_LOOP, /* also what true means */
+	BLOCK_DEVICE_UBLK,
+	BLOCK_DEVICE_AUTO
+};
+
 enum hole_punch {
 	HOLE_PUNCH_AUTO,
 	HOLE_PUNCH_WRITE_ZEROES
@@ -144,7 +151,8 @@ struct target_config {
 	enum fence_mode fence;
 	enum cache_mode cache;
 	enum hole_punch hole_punch;
-	bool read_only, block_device, deallocate_zeroes;
+	enum block_device_kind block_device;
+	bool read_only, deallocate_zeroes;
 	bool vhost_user, discover_paths;
 	uid_t owner;
 	gid_t group;
