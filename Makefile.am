@@ -16,7 +16,7 @@ CLEANFILES =
 EXTRA_DIST = LICENSE
 
 nobase_dist_doc_DATA = README.md docs/architecture.md docs/performance.md docs/restart.md \
-	docs/compatibility.md \
+	docs/block-devices.md docs/compatibility.md \
 	docs/security.md docs/testing.md docs/troubleshooting.md docs/vhost-user.md \
 	docs/walkthrough.md
 
@@ -36,6 +36,7 @@ include src/volume/local.mk
 include src/state/local.mk
 include src/export/local.mk
 include src/export/fuse/local.mk
+include src/export/ublk/local.mk
 include src/export/vhost/local.mk
 include src/control/local.mk
 include src/daemon/local.mk

@@ -18,7 +18,7 @@ PKG_CHECK_EXISTS([libnvme >= 1.3], [libnvme='libnvme >= 1.3'],
 		 AC_DEFINE([HAVE_LIBNVME3], [1], [Define if libnvme is version 3.])],
 		[libnvme='libnvme >= 1.3'])])
 PKG_CHECK_MODULES([DEPS], [libibverbs librdmacm fuse3 >= 3.14 libconfig >= 1.5
-	libsystemd >= 251 $libnvme libisal openssl >= 3 json-c smartcols])
+	libsystemd >= 251 $libnvme libisal openssl >= 3 json-c liburing >= 2.3 blkid smartcols])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [],
 	[AC_MSG_WARN([cmocka is missing: "make check" will not build])])
 

@@ -10,6 +10,7 @@ License:        MIT
 Source0:        %{name}-%{version}.tar.gz
 
 BuildRequires:  gcc make
+BuildRequires:  pkgconfig(blkid)
 BuildRequires:  pkgconfig(fuse3) >= 3.14
 BuildRequires:  pkgconfig(json-c)
 BuildRequires:  pkgconfig(libconfig)
@@ -18,6 +19,7 @@ BuildRequires:  pkgconfig(libisal)
 BuildRequires:  (pkgconfig(libnvme) >= 1.3 or pkgconfig(libnvme3))
 BuildRequires:  pkgconfig(librdmacm)
 BuildRequires:  pkgconfig(libsystemd) >= 251
+BuildRequires:  pkgconfig(liburing) >= 2.3
 BuildRequires:  pkgconfig(openssl) >= 3
 BuildRequires:  pkgconfig(smartcols)
 Requires:       fuse3 util-linux
@@ -72,7 +74,7 @@ fi
 %{_sbindir}/nvmfctl
 %{_libexecdir}/%{name}
 %{_unitdir}/nvmf-fused*.service
-%{_udevrulesdir}/59-nvmf-fused.rules
+%{_udevrulesdir}/59-nvmf-fused*.rules
 %{_datadir}/bash-completion/completions/nvmfctl
 %{_mandir}/man[58]/*
 

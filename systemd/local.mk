@@ -1,6 +1,6 @@
 nodist_systemdsystemunit_DATA = systemd/nvmf-fused.service systemd/nvmf-fused-cleanup.service
 nodist_pkglibexec_SCRIPTS = systemd/cleanup
-nodist_udevrules_DATA = systemd/59-nvmf-fused.rules
+nodist_udevrules_DATA = systemd/59-nvmf-fused.rules systemd/59-nvmf-fused-ublk.rules
 man_MANS = man/nvmf-fused.8
 
 filled_in = $(nodist_systemdsystemunit_DATA) $(nodist_pkglibexec_SCRIPTS) $(nodist_udevrules_DATA) \
@@ -20,4 +20,5 @@ systemd/nvmf-fused.service: systemd/nvmf-fused.service.in
 systemd/nvmf-fused-cleanup.service: systemd/nvmf-fused-cleanup.service.in
 systemd/cleanup: systemd/cleanup.in
 systemd/59-nvmf-fused.rules: systemd/59-nvmf-fused.rules.in
+systemd/59-nvmf-fused-ublk.rules: systemd/59-nvmf-fused-ublk.rules.in
 man/nvmf-fused.8: man/nvmf-fused.8.in

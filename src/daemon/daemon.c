@@ -20,13 +20,16 @@
 #include "daemon/systemd.h"
 #include "daemon/workers.h"
 #include "export/fuse/fuse_export.h"
+#include "export/ublk/ublk_export.h"
 #include "export/vhost/vhost_export.h"
 
 #define READY_LIMIT (10 * SEC)
 #define OFFLOAD_WAIT (200 * MSEC)
 #define SIGNAL_HAND_OVER SIGUSR2
 
-static const struct export_ops *const export_kinds[] = {&fuse_export_ops, &vhost_export_ops};
+/* ublk is last, so that it stops first. */
+static const struct export_ops *const export_kinds[] = {&fuse_export_ops, &vhost_export_ops,
+							&ublk_export_ops};
 
 /* Owns every other part of the daemon. Only the control thread touches it. */
 struct daemon {
@@ -120,6 +123,7 @@ static void begin_stop(struct daemon *daemon)
 	daemon->service.phase = SERVICE_PHASE_STOPPING;
 	daemon->targets.frozen = true;
 	daemon->notifier.ready_due = false;
+	daemon->notifier.extended_at = daemon->loop.now;
 	log_info("%s", what);
 	sd_notify(false, "STOPPING=1");
 	systemd_status(&daemon->notifier, what);
@@ -132,8 +136,11 @@ static void begin_stop(struct daemon *daemon)
  */
 static void continue_stop(struct daemon *daemon)
 {
-	if (!exports_stop(&daemon->exports, daemon->handing_over))
+	if (!exports_stop(&daemon->exports, daemon->handing_over)) {
+		if (!daemon->handing_over)
+			systemd_extend_stop(&daemon->notifier, daemon->loop.now);
 		return;
+	}
 	if (!daemon->targets_stopping)
 		target_table_stop(&daemon->targets, daemon->handing_over);
 	daemon->targets_stopping = true;
@@ -267,6 +274,7 @@ static void init(struct daemon *daemon, const struct arguments *arguments, struc
 		.config = *config,
 		.export_env = {.pool = &daemon->workers.pool,
 			       .config = &daemon->config,
+			       .auto_kind = ublk_auto_kind,
 			       .changed = export_has_changed,
 			       .failed = export_has_failed},
 		.targets = {.ops = &table_ops,

@@ -135,7 +135,8 @@ static void update_store(struct supervisor *supervisor, struct notification *not
 static void obey(struct supervisor *supervisor, struct notification *notification)
 {
 	/* For whoever has started us with a NOTIFY_SOCKET. */
-	static const char *const passed_on[] = {"READY", "STATUS", "WATCHDOG"};
+	static const char *const passed_on[] = {"READY", "STATUS", "WATCHDOG",
+						"EXTEND_TIMEOUT_USEC"};
 	const char *value;
 
 	update_store(supervisor, notification);
@@ -147,6 +148,11 @@ static void obey(struct supervisor *supervisor, struct notification *notificatio
 		supervisor->daemon_ending = true;
 		supervisor->daemon.deadline = supervisor->now + STOP_LIMIT;
 	}
+	/* A stop that is still writing out a block device's dirty data. */
+	if ((value = notification_get(notification, "EXTEND_TIMEOUT_USEC")))
+		supervisor->daemon.deadline =
+			max_u64(supervisor->daemon.deadline,
+				supervisor->now + strtoull(value, NULL, 10) * USEC);
 	if (notification_get(notification, "WATCHDOG") && !supervisor->daemon_ending)
 		supervisor->daemon.deadline = supervisor->now + supervisor->watchdog_limit;
 	for (size_t i = 0; i < ARRAY_SIZE(passed_on); i++)
@@ -312,6 +318,8 @@ static int supervise(struct supervisor *supervisor)
 static void clean_up(struct supervisor *supervisor)
 {
 	char *const steps[][6] = {
+		/* First, since those who wait for a ublk device cannot be killed. */
+		{"nvmf-fused", HELPER_FLAG, "ublk", "sweep", supervisor->control_socket},
 		{"nvmf-fused", HELPER_FLAG, "unmount", supervisor->mountpoint},
 		{"nvmf-fused", HELPER_FLAG, "sweep"},
 	};

@@ -11,6 +11,8 @@
 #include "daemon/notify_socket.h"
 
 #define RETRY_DELAY (100 * MSEC)
+/* Longer than an export waits without progress, plus the rest of a stop. */
+#define STOP_EXTENSION "EXTEND_TIMEOUT_USEC=60000000"
 
 /* Returns whether the text need not be sent again. */
 static bool send_if_due(bool *due, const char *text)
@@ -49,6 +51,12 @@ void systemd_status(struct notifier *notifier, const char *status)
 	text_copy(notifier->status, sizeof(notifier->status), safe);
 	notifier->status_due = true;
 	send_due(&notifier->retry);
+}
+
+void systemd_extend_stop(struct notifier *notifier, uint64_t now)
+{
+	if (now - notifier->extended_at >= SEC && notify_socket_try_send(STOP_EXTENSION) != -EAGAIN)
+		notifier->extended_at = now;
 }
 
 static void feed_watchdog(struct thread_iter *iter)

@@ -17,6 +17,7 @@ struct notifier {
 	struct timer watchdog;
 	struct thread_iter heartbeat;
 	bool stopped; /* the watchdog is fed no more */
+	uint64_t extended_at;
 	char status[SYSTEMD_STATUS_SIZE];
 };
 
@@ -29,5 +30,7 @@ void systemd_write_links(const struct config *config);
 /* Sends STATUS= if it has changed. */
 void systemd_status(struct notifier *notifier, const char *status);
 void systemd_ready(struct notifier *notifier);
+/* Asks for more time, at most once a second, for a stop that is making progress. */
+void systemd_extend_stop(struct notifier *notifier, uint64_t now);
 /* Before those above. Feeds the watchdog for as long as every thread's loop makes progress. */
 int systemd_start_watchdog(struct notifier *notifier, const struct thread_pool *pool);

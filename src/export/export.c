@@ -41,9 +41,13 @@ bool exports_stop(struct exports *exports, bool hand_over)
 {
 	bool all = true;
 
-	for_each_export(export, exports)
+	/* Writing out one export's data may take a sync(2), which needs the earlier ones. */
+	for (unsigned i = exports->count; i-- && (all || hand_over);) {
+		struct export *export = exports->list[i];
+
 		all &= pass_phase(export, EXPORT_STOPPING,
 				  hand_over ? export->ops->quiesce : export->ops->stop);
+	}
 	return all;
 }
 

@@ -20,6 +20,8 @@ struct export_env {
 	const struct config *config; /* replaced in place at a reload */
 	struct state *state;
 	bool has_successor; /* from resume on: a service manager keeps the state */
+	/* What block_device = "auto" stands for. */
+	enum block_device_kind (*auto_kind)(void);
 	/* Its phase has changed, or the answer of in_use, is_settled or obstacle may have. */
 	void (*changed)(struct export_env *env);
 	/* It can serve no more, and has logged why. The daemon stops. */
@@ -96,7 +98,8 @@ struct export_ops {
 	/*
 	 * One of these two, while the targets are still connected. quiesce leaves clients and
 	 * unfinished requests to the successor; stop lets go of them. Both end in EXPORT_STOPPED
-	 * within seconds, whatever the targets do.
+	 * within seconds, whatever the targets do, unless stop is writing out its clients' data and
+	 * reports changes meanwhile. The exports stop one after another, the last first.
 	 */
 	void (*quiesce)(struct export *export);
 	void (*stop)(struct export *export);
@@ -105,6 +108,15 @@ struct export_ops {
 	/* After the I/O threads have ended. */
 	void (*destroy)(struct export *export);
 };
+
+/* Never BLOCK_DEVICE_AUTO. */
+static inline enum block_device_kind export_block_device_kind(const struct export_env *env,
+							      const struct volume *volume)
+{
+	enum block_device_kind kind = volume->target->config.block_device;
+
+	return kind == BLOCK_DEVICE_AUTO ? env->auto_kind() : kind;
+}
 
 static inline void export_changed(struct export *export)
 {

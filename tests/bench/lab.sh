@@ -32,6 +32,14 @@ start_export() {
 	contender export export.file "$PID"
 }
 
+# start_block_device ublk|loop: a daemon of its own.
+start_block_device() {
+	modprobe -a ublk_drv loop
+	launch_daemon "$1" "$(entry "$1" "$NQN" rdma $ADDRESS 4420 "block_device = \"$1\";")"
+	await "/dev/nvmf/$1-ns1" test -b "/dev/nvmf/$1-ns1"
+	contender "$1" "/dev/nvmf/$1-ns1" "$PID"
+}
+
 measure_pinned() {
 	read_usage "${pid_of[$1]}"
 	figure "$1: pinned memory" "$PINNED_KIB/1024" MiB
@@ -45,11 +53,15 @@ bench_rdma() {
 		start_daemon ours rdma $ADDRESS 4420
 		start_other rdma $ADDRESS 4420
 	fi
+	if listed "$with" ublk; then start_block_device ublk; fi
+	if listed "$with" loop; then start_block_device loop; fi
 	if listed "$with" linux; then contender linux /dev/nvme0n1; fi
 	if listed "$with" export; then start_export; fi
 	compare ours linux randread-32 randwrite-32 randread-1 read-1m write-1m
 	compare ours export randread-32 randwrite-32 randread-1 read-1m write-1m
-	race_chosen "${STANDARD_WORKS[@]}"
+	compare ublk linux "${STANDARD_WORKS[@]}" dsync-32
+	compare ublk loop "${STANDARD_WORKS[@]}" dsync-32
+	race_chosen "${STANDARD_WORKS[@]}" dsync-32
 	if listed "$with" ours; then
 		measure_pinned ours
 		measure_idle ours

@@ -5,6 +5,7 @@ declare -A WORKS=(
 	[randread-32]="--rw=randread --bs=4k --iodepth=32"
 	[randwrite-32]="--rw=randwrite --bs=4k --iodepth=32"
 	[randread-1]="--rw=randread --bs=4k --iodepth=1"
+	[dsync-32]="--rw=randwrite --bs=4k --iodepth=32 --sync=dsync"
 	[read-1m]="--rw=read --bs=1m --iodepth=4"
 	[write-1m]="--rw=write --bs=1m --iodepth=4"
 )

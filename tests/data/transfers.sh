@@ -35,6 +35,7 @@ test_random_io_matches_model() {
 	local options=()
 	start_fixture "$@"
 	[[ $ZEROES == yes ]] || options=(--may-refuse-zeroing)
+	[[ ! -b $DISK ]] || options=(--zero-whole-blocks)
 	io-model --seed "$SEED" --block "$BLOCK" --operations $((SCALE * SCALE * 30 + 100)) \
 		"${options[@]}" "$DISK"
 	assert_stored "$DISK" $((4 << 20))
@@ -61,7 +62,7 @@ test_sparse_image_replaces_old_data() {
 	qemu-img convert -f raw -O raw image "$DISK"
 	assert_stored image $image
 	assert_layout $image 0xAA $old
-	assert_prints "$DISK_SIZE" stat -c %s "$DISK"
+	[[ -b $DISK ]] || assert_prints "$DISK_SIZE" stat -c %s "$DISK"
 }
 
 # dd opens with O_TRUNC. Were the size to drop to 0 even briefly, the reader would see end of file.

@@ -6,18 +6,24 @@
 # All but "bundled" reach the Linux target, in the lab. Later keys override earlier ones:
 #   threads=N  digests=on|off  block=512|4096  size=BYTES
 #   old=BYTES       so much of the disk holds 0xAA beforehand (none)
+#   export=ublk     DISK is a ublk device, in the lab (file)
 #   settings=TEXT   more keys for the target's entry
 #
 # Sets DISK (the daemon's file), BACKING (the target's store), DISK_SIZE, BLOCK, and ZEROES (whether
 # the target carries out Write Zeroes).
 start_fixture() {
 	local kind=$1 threads=$THREADS digests=off block=512 size=$((32 << 20)) old=0 settings='' word
+	local export=file
 	for word in "${@:2}"; do
-		[[ $word =~ ^(threads|digests|block|size|old|settings)= ]] || fail "unknown key: $word"
+		[[ $word =~ ^(threads|digests|block|size|old|export|settings)= ]] || fail "unknown key: $word"
 		printf -v "${word%%=*}" %s "${word#*=}"
 	done
 	DISK=$MNT/disk/ns1 DISK_SIZE=$size BLOCK=$block THREADS=$threads ZEROES=yes
 	[[ $digests == off ]] || settings+=" hdr_digest = true; data_digest = true;"
+	if [[ $export == ublk ]]; then
+		load_modules ublk_drv
+		DISK=/dev/nvmf/disk-ns1 settings+=' block_device = "ublk";'
+	fi
 
 	make_backing "$kind" "$old"
 	if [[ $kind == bundled ]]; then
@@ -31,6 +37,8 @@ start_fixture() {
 		write_config "$(target_entry disk "$NQN" "$TRANSPORT" 192.0.2.1 4420 "$settings")"
 	fi
 	start_daemon
+	# A slow guest may be ready before a helper process is.
+	[[ $export == file ]] || wait_for test -b "$DISK"
 	[[ -e $DISK ]] || fail "the daemon is ready, but $DISK is missing"
 }
 

@@ -47,7 +47,7 @@ service_config() {
 	# LeakSanitizer traces its own process, which the unit forbids.
 	if grep -q '^CFLAGS = .*sanitize=address' "$BUILD/Makefile"; then
 		mkdir -p /run/systemd/system/nvmf-fused.service.d
-		printf '%s\n' '[Service]' SystemCallFilter=ptrace CapabilityBoundingSet=CAP_SYS_PTRACE \
+		printf '%s\n' '[Service]' SystemCallFilter=ptrace \
 			>/run/systemd/system/nvmf-fused.service.d/sanitizer.conf
 	fi
 }

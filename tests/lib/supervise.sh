@@ -47,11 +47,21 @@ release_mounts() {
 	((${#loops[@]} == 0)) || losetup --detach "${loops[@]}"
 }
 
+# Unmounting would wait for a ublk device that waits for the next daemon. The sweep leaves a device
+# alone until the daemon that was just killed has ended.
+release_ublk_devices() {
+	local end=$((SECONDS + 30))
+	while compgen -G '/sys/class/ublk-char/*' >/dev/null && ((SECONDS < end)); do
+		"$BUILD/nvmf-fused" --block-helper ublk sweep "$SCRATCH/control"
+	done
+}
+
 # clean_up SESSION FILE: fails if something that the case deferred does.
 clean_up() {
 	local pids
 	mapfile -t pids < <(session_members "$1")
 	((${#pids[@]} == 0)) || kill -KILL "${pids[@]}" 2>/dev/null
+	[[ ${LAB:-} != plain ]] || release_ublk_devices
 	release_mounts "$SCRATCH"
 	[[ ! -s $SCRATCH/deferred ]] || timeout -k 5 120 "$TOP/tests/lib/run-case" "$2" run_deferred
 } >>"$SCRATCH/output" 2>&1

@@ -27,7 +27,7 @@ test_messages_that_must_be_absent_exist() {
 LAYERS=(
 	"daemon ctl"
 	control
-	"export/fuse export/vhost"
+	"export/fuse export/ublk export/vhost"
 	export
 	state
 	volume

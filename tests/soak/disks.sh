@@ -6,6 +6,8 @@
 
 TIMEOUTS="keep_alive_tmo = 2;"
 declare -A WRITES_BEFORE=()
+# For a disk that has one job on its file and one on its ublk device: the device's name in /sys/block.
+declare -A DEVICE_BESIDE=()
 
 nqn_of() {
 	echo "${NQN%:*}:$1"
@@ -20,7 +22,10 @@ export_disk() {
 
 # Sets WRITES. A subshell would be slow here.
 count_writes() {
+	local others=0
+	[[ ! -v DEVICE_BESIDE[$1] ]] || read -r _ _ _ _ others _ <"/sys/block/${DEVICE_BESIDE[$1]}/stat"
 	read -r _ _ _ _ WRITES _ <"/sys/block/$1/stat"
+	WRITES=$((WRITES - others))
 }
 
 # More writes than a job can have outstanding, twice over: they are not all repetitions.
@@ -33,9 +38,12 @@ has_progressed() {
 	done
 }
 
-# await_progress NAME...: until the job on each of these disks has completed new writes.
+# await_progress NAME...: until each job on these disks has completed new writes.
 await_progress() {
 	local name
+	for name; do
+		[[ ! -v DEVICE_BESIDE[$name] ]] || set -- "$@" "${DEVICE_BESIDE[$name]}"
+	done
 	for name; do
 		count_writes "$name"
 		WRITES_BEFORE[$name]=$WRITES

@@ -12,6 +12,8 @@ FAULTS=(port drop ana device cut address)
 SOAK_FAULTS=(port drop ana device port cut ana address port ana)
 SINGLES=(rdma tcp)
 PAIRS=(rdma-rdma tcp-tcp rdma-tcp)
+# The targets that also have a ublk device, whose job takes the second half of the disk.
+WITH_DEVICE=()
 NEAR=192.0.2 FAR=198.51.100
 declare -A LIVE=() LOSSES=()
 LOG_FRAGMENT=
@@ -22,14 +24,21 @@ path_to() {
 
 # fault_target NAME POLICY: its name is its transports, on wire 1 and on wire 2.
 fault_target() {
-	local paths
+	local paths settings='' half=$((FAULT_DISK_MIB / 2))M
+	# In bursts: a guest that is never idle takes seconds over each command.
+	local job=(thinktime=30ms thinktime_blocks=8 verify_backlog=8)
+	if [[ " ${WITH_DEVICE[*]} " == *" $1 "* ]]; then
+		settings='block_device = "ublk";'
+		job+=("size=$half")
+		load_job "$1-ublk" "/dev/nvmf/$1-ns1" "offset=$half" "${job[@]}"
+	fi
+	load_job "$1" "$MNT/$1/ns1" "${job[@]}"
 	export_disk "$1" $((FAULT_DISK_MIB << 20))
 	paths=$(path_to "${1%-*}" $NEAR)
 	[[ $1 != *-* ]] || paths+=,$(path_to "${1#*-}" $FAR)
-	ENTRIES+=("{ name = \"$1\"; nqn = \"${NQN%:*}:$1\"; iopolicy = \"$2\"; paths = ($paths); }")
+	ENTRIES+=("{ name = \"$1\"; nqn = \"${NQN%:*}:$1\"; iopolicy = \"$2\"; $settings
+		paths = ($paths); }")
 	LIVE[$1]=0 LOSSES[$1]=0
-	# In bursts: a guest that is never idle takes seconds over each command.
-	load_job "$1" "$MNT/$1/ns1" thinktime=30ms thinktime_blocks=8 verify_backlog=8
 }
 
 # offer PORT NAME...
@@ -45,6 +54,7 @@ wall_off() {
 
 # start_faults DISK-MIB
 start_faults() {
+	local name
 	FAULT_DISK_MIB=$1 ENTRIES=() RANDOM=$SEED
 	wire 1 $NEAR
 	wire 2 $FAR
@@ -66,6 +76,12 @@ start_faults() {
 	start_daemon
 	exec {LOG_READER}<"$DAEMON_LOG"
 	wait_for all_paths_live
+	for name in "${WITH_DEVICE[@]}"; do
+		wait_for test -b "/dev/nvmf/$name-ns1"
+		DEVICE_BESIDE[$name]=$(basename "$(readlink "/dev/nvmf/$name-ns1")")
+		# Merged requests would not count one for one with the target's.
+		echo 2 >"/sys/block/${DEVICE_BESIDE[$name]}/queue/nomerges"
+	done
 	start_load
 	await_progress "${SINGLES[@]}" "${PAIRS[@]}"
 }
@@ -218,6 +234,8 @@ soak_faults() {
 	local round fault descriptors memory=0 slack=2048
 	# io_timeout also cuts short an attempt to connect whose first packets were dropped.
 	TIMEOUTS="keep_alive_tmo = 1; io_timeout = 2;"
+	WITH_DEVICE=(rdma tcp rdma-tcp)
+	load_modules ublk_drv
 	start_faults 4
 	measure_daemon
 	descriptors=$DESCRIPTORS

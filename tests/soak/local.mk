@@ -12,4 +12,5 @@ EXTRA_DIST += \
 	tests/soak/faults.sh \
 	tests/soak/load.sh \
 	tests/soak/memory.sh \
+	tests/soak/reboot \
 	tests/soak/restarts.sh

@@ -19,24 +19,24 @@ big_file() {
 		--verify=crc32c --verify_fatal=1 --verify_state_save=0 "--randseed=$SEED" "$@"
 }
 
-# soak_memory rdma|tcp MIB
+# soak_memory rdma|tcp MIB loop|ublk
 soak_memory() {
-	local device
+	local device=/dev/nvmf/disk-ns1
 	WRITE_MIB=$2
 	rdma_link 0 192.0.2.1
 	target_subsystem "$NQN"
 	target_namespace "$NQN" 1 /dev/vda
 	target_port 1 "$1" 192.0.2.1 4420 "$NQN"
-	write_config "$(target_entry disk "$NQN" "$1" 192.0.2.1 4420 "$TIMEOUTS")"
+	write_config "$(target_entry disk "$NQN" "$1" 192.0.2.1 4420 "$TIMEOUTS block_device = \"$3\";")"
 	echo "poll_us = 0;" >>"$CONFIG"
+	load_modules ublk_drv
 	start_daemon
-	wait_for test -e "$MNT/disk/ns1"
-	device=$(losetup --find --show --direct-io=on "$MNT/disk/ns1")
+	wait_for test -b "$device"
 	mkfs.ext4 -q -E nodiscard "$device"
 	mkdir ext4
 	mount -o errors=remount-ro,noinit_itable "$device" ext4
 
-	report "writing $2 MiB over $1, with $(awk '/^MemTotal/ {print $2, $3}' /proc/meminfo) of memory"
+	report "writing $2 MiB through $3 over $1, with $(awk '/^MemTotal/ {print $2, $3}' /proc/meminfo) of memory"
 	big_file --rw=write --do_verify=0 --end_fsync=1 &
 	LOAD_PID=$!
 	wait_for --within $((60 + $2)) has_written $(($2 / 2))
@@ -47,7 +47,6 @@ soak_memory() {
 	wait "$LOAD_PID"
 	assert_io_flusher "$DAEMON_PID"
 	umount ext4
-	losetup --detach "$device"
 
 	report "checking the target's own disk"
 	blockdev --flushbufs /dev/vda

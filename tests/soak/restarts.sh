@@ -6,6 +6,8 @@
 
 FILES=(rdma-file tcp-file)
 DEVICES=(rdma-ext4 tcp-ext4)
+# Linux 6.1 has no ublk.
+[[ $(uname -r) == 6.1.* ]] || DEVICES+=(rdma-ublk tcp-ublk)
 MAIN_PID=
 
 unit_property() {
@@ -25,7 +27,8 @@ remove_override() {
 	systemctl daemon-reload
 }
 
-# start_service NAME...: each begins with its transport, and ends in -ext4 for a block device.
+# start_service NAME...: each begins with its transport, and ends in -ext4 for a loop device or
+# -ublk for a ublk device.
 start_service() {
 	local name transport port settings entries=()
 	rdma_link 0 192.0.2.1
@@ -35,6 +38,9 @@ start_service() {
 		if [[ $name == *-ext4 ]]; then
 			export_disk "$name" $((16 << 20))
 			settings+=" block_device = true;"
+		elif [[ $name == *-ublk ]]; then
+			export_disk "$name" $((16 << 20))
+			settings+=' block_device = "ublk";'
 		else
 			export_disk "$name" $((2 << 20))
 		fi
@@ -92,10 +98,26 @@ start_restarts() {
 	await_progress "${FILES[@]}" "${DEVICES[@]}"
 }
 
-# restart_round restart|kill
+# Until the successor has opened a ublk device, which it does in the middle of recovering it. It
+# starts no process and never pauses, since recovery takes only a moment.
+await_recovery() {
+	local end=$((SECONDS + 90)) descriptor
+	while ((SECONDS < end)); do
+		for descriptor in "/proc/$MAIN_PID"/fd/*; do
+			[[ ! $descriptor -ef /dev/ublkc0 && ! $descriptor -ef /dev/ublkc1 ]] || return 0
+		done
+	done
+	fail "no ublk device was recovered"
+}
+
+# restart_round restart|kill|kill-starting|kill-recovering
 restart_round() {
 	pause_randomly 300
-	replace_service "$1"
+	replace_service "${1%-*}"
+	case $1 in
+	kill-starting) pause_randomly 400 && replace_service kill ;;
+	kill-recovering) await_recovery && replace_service kill ;;
+	esac
 	await_progress "${FILES[@]}" "${DEVICES[@]}"
 }
 
@@ -124,6 +146,11 @@ run_restarts() {
 	while ((kills + restarts)); do
 		if ((RANDOM % (kills + restarts) < kills)); then
 			how=kill kills=$((kills - 1))
+			# A third of these rounds go on to kill the successor too.
+			if ((kills && kills % 4 == 3)); then
+				how=kill-starting kills=$((kills - 1))
+				((kills % 8 < 4)) || how=kill-recovering
+			fi
 		else
 			how=restart restarts=$((restarts - 1))
 		fi

@@ -1,5 +1,6 @@
 /*
- * io-model [--seed N] [--block BYTES] [--size BYTES] [--operations N] [--may-refuse-zeroing] FILE
+ * io-model [--seed N] [--block BYTES] [--size BYTES] [--operations N] [--may-refuse-zeroing]
+ *          [--zero-whole-blocks] FILE
  *
  * Random reads, writes and zeroing of any alignment on the start of FILE, checked against a copy
  * in memory. The seed fixes what each thread does, though not how the threads interleave.
@@ -53,6 +54,7 @@ struct worker {
 struct test {
 	size_t seed, block, size, operations;
 	bool may_refuse_zeroing;
+	bool zero_whole_blocks; /* as a block device demands */
 	const char *phase;
 	uint8_t *model;
 	struct worker workers[THREADS];
@@ -120,6 +122,18 @@ static void change_file(struct worker *worker, enum change_kind kind, struct ran
 
 	int mode = kind == CHANGE_PUNCH ? FALLOC_FL_PUNCH_HOLE : FALLOC_FL_ZERO_RANGE;
 
+	if (worker->test->zero_whole_blocks) {
+		size_t block = worker->test->block;
+
+		range.start = (range.start + block - 1) / block * block;
+		range.end = range.end / block * block;
+		if (range.start >= range.end) {
+			change->range.end = change->range.start;
+			return;
+		}
+		change->range = range;
+		length = range.end - range.start;
+	}
 	memset(change->data, 0, length);
 	if (fallocate(worker->fd, mode | FALLOC_FL_KEEP_SIZE, (off_t)range.start, (off_t)length) ==
 	    0)
@@ -326,6 +340,7 @@ static const char *parse_arguments(struct test *test, int argc, char **argv)
 		{"size", required_argument, NULL, 's'},
 		{"operations", required_argument, NULL, 'n'},
 		{"may-refuse-zeroing", no_argument, NULL, 'z'},
+		{"zero-whole-blocks", no_argument, NULL, 'w'},
 		{0},
 	};
 	int option;
@@ -341,6 +356,8 @@ static const char *parse_arguments(struct test *test, int argc, char **argv)
 			test->operations = parse_number(optarg);
 		else if (option == 'z')
 			test->may_refuse_zeroing = true;
+		else if (option == 'w')
+			test->zero_whole_blocks = true;
 		else
 			exit(64);
 	}

@@ -92,7 +92,7 @@ static int start(struct export *export)
 	int error = fs_open(fs, env->pool, &events, env->config->mountpoint, env->state);
 
 	if (!error)
-		error = loop_devices_start(&fuse->loop_devices, fs);
+		error = loop_devices_start(&fuse->loop_devices, env, fs);
 	if (error)
 		return error;
 	export->max_requests = max_u64(1, fs->max_background / 4);
@@ -193,7 +193,8 @@ static bool is_settled(struct export *export)
 
 static const char *obstacle(struct export *export, const struct volume *volume)
 {
-	if (volume->target->config.block_device && !loop_devices_name(file_of(export, volume)))
+	if (export_block_device_kind(export->env, volume) == BLOCK_DEVICE_LOOP &&
+	    !loop_devices_name(file_of(export, volume)))
 		return loop_devices_obstacle(file_of(export, volume));
 	return NULL;
 }
@@ -216,6 +217,7 @@ static bool has_alias(struct export *export, const struct target *target,
 
 static void describe(struct export *export, const struct volume *volume, json_t *entry)
 {
+	const char *device = loop_devices_name(file_of(export, volume));
 	char alias[CONFIG_NAME_SIZE];
 
 	put_format(entry, "file", "%s/%s/ns%u", export->env->config->mountpoint,
@@ -225,7 +227,8 @@ static void describe(struct export *export, const struct volume *volume, json_t 
 			   alias, volume->nsid);
 	else
 		put_null(entry, "file_alias");
-	put_text(entry, "block_device", loop_devices_name(file_of(export, volume)));
+	put_text(entry, "block_device", device);
+	put_text(entry, "block_device_kind", device ? "loop" : NULL);
 }
 
 static unsigned holders(struct export *export, const struct volume *volume, uint32_t *threads,

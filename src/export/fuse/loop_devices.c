@@ -9,7 +9,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/child.h"
@@ -48,6 +47,7 @@ struct block_device {
 	bool in_sync;   /* the kernel has that state, or a helper is applying it */
 	bool may_exist; /* a loop device may be attached */
 	bool named;
+	bool has_ublk; /* there may be a ublk device, which guards the file in the same way */
 	bool stale_pages;
 	struct list waiting_opens,
 		checking; /* opens that wait for the next check, and for this one */
@@ -59,6 +59,7 @@ struct block_device {
 };
 
 struct loop_devices {
+	const struct export_env *env;
 	struct fs *fs;
 	struct loop *loop;
 	struct list devices;
@@ -94,6 +95,8 @@ static const char *explain(int error)
 		return "there is no /dev/loop-control; load the module loop";
 	case EEXIST:
 		return "another nvmf-fused has a block device of this name; rename the target";
+	case EADDRINUSE:
+		return "a ublk device still has this name";
 	case EINVAL:
 		return "the loop driver refuses; it needs Linux 5.8, and blocks no larger than a "
 		       "page";
@@ -109,8 +112,8 @@ static const char *explain(int error)
 static void report_failure(struct block_device *device, enum job job, int error)
 {
 	/* Most first failures are udev looking at the device, or a name that is still cached. */
-	bool transient =
-		error == -EBUSY || error == -EAGAIN || error == -ENOENT || error == -ESTALE;
+	bool transient = error == -EADDRINUSE || error == -EBUSY || error == -EAGAIN ||
+			 error == -ENOENT || error == -ESTALE;
 
 	if (error == device->last_error || (transient && device->retry_delay < RETRY_LAST))
 		return;
@@ -133,7 +136,8 @@ static void state_job_ended(struct block_device *device, enum job job, int error
 	device->named = named;
 	if (job != JOB_ATTACH && !error)
 		device->may_exist = false;
-	device->file->guarded = device->may_exist || device->wanted_state.wanted;
+	device->file->guarded =
+		device->may_exist || device->has_ublk || device->wanted_state.wanted;
 	if (!error) {
 		device->last_error = 0;
 	} else if (device->in_sync) {
@@ -291,6 +295,15 @@ static void name_path(char *path, size_t size, const struct node *file)
 		    file->volume->nsid);
 }
 
+static bool has_link(const struct node *file, const char *kind)
+{
+	char path[sizeof(file->block_device->path)];
+	unsigned number;
+
+	name_path(path, sizeof(path), file);
+	return link_follow(path + sizeof(LINK_DIRECTORY), kind, &number);
+}
+
 static struct block_device *device_for(struct loop_devices *all, struct node *file)
 {
 	struct block_device *device = file->block_device;
@@ -319,15 +332,13 @@ static struct block_device *device_for(struct loop_devices *all, struct node *fi
 
 void loop_devices_inherit(struct loop_devices *all, struct node *file)
 {
-	char path[sizeof(file->block_device->path)];
-	struct stat status;
-
 	/* The last daemon may have ended between zeroing a gap and dropping its pages. */
 	file->stale_pages = file->cache == CACHE_PAGE;
 	/* It may have attached a device, whatever the configuration says now. */
-	name_path(path, sizeof(path), file);
-	if (lstat(path, &status) == 0 && device_for(all, file))
+	if (has_link(file, LOOP_DISK) && device_for(all, file))
 		file->block_device->may_exist = file->block_device->named = true;
+	else if (has_link(file, UBLK_DISK) && device_for(all, file))
+		file->block_device->has_ublk = true;
 }
 
 static void set_wanted_state(struct block_device *device, struct wanted_state wanted_state)
@@ -347,11 +358,12 @@ static bool was_detached_externally(const struct block_device *device)
 
 void loop_devices_update(struct loop_devices *all, struct node *file)
 {
-	bool wanted = file->volume->target->config.block_device && volume_is_wanted(file->volume);
+	enum block_device_kind kind = export_block_device_kind(all->env, file->volume);
+	bool wanted = kind == BLOCK_DEVICE_LOOP && volume_is_wanted(file->volume);
 	struct wanted_state wanted_state = {wanted, wanted && file->volume->read_only,
 					    wanted ? volume_size(file->volume) : 0};
 
-	if (all->stopping || (!wanted && !file->block_device))
+	if (all->stopping || (!wanted && kind != BLOCK_DEVICE_UBLK && !file->block_device))
 		return;
 
 	struct block_device *device = device_for(all, file);
@@ -362,7 +374,9 @@ void loop_devices_update(struct loop_devices *all, struct node *file)
 	    wanted_state.read_only != device->wanted_state.read_only ||
 	    wanted_state.size != device->wanted_state.size || was_detached_externally(device))
 		set_wanted_state(device, wanted_state);
-	file->guarded = device->may_exist || wanted;
+	device->has_ublk =
+		kind == BLOCK_DEVICE_UBLK || (device->has_ublk && has_link(file, UBLK_DISK));
+	file->guarded = device->may_exist || device->has_ublk || wanted;
 	if (job_due(device) != JOB_NONE)
 		schedule(device);
 }
@@ -396,7 +410,7 @@ void loop_devices_check_open(struct loop_devices *all, struct open_check *check)
 
 	if (!device) {
 		fs_answer_open(check, answer_for_lost_file(all));
-	} else if (!device->may_exist ||
+	} else if (!(device->may_exist || device->has_ublk) ||
 		   (device->child.pid && check->opener == (uint32_t)device->child.pid)) {
 		fs_answer_open(check, 0);
 	} else {
@@ -491,7 +505,7 @@ static void sweeper_gone(struct child *child)
 	loop_defer(all->loop, &all->dispatch);
 }
 
-int loop_devices_start(struct loop_devices **started, struct fs *fs)
+int loop_devices_start(struct loop_devices **started, const struct export_env *env, struct fs *fs)
 {
 	struct loop_devices *all = calloc(1, sizeof(*all));
 
@@ -499,6 +513,7 @@ int loop_devices_start(struct loop_devices **started, struct fs *fs)
 		log_error("no memory");
 		return -ENOMEM;
 	}
+	all->env = env;
 	all->fs = fs;
 	all->loop = fs->pool->control;
 	list_init(&all->devices);

@@ -4,12 +4,13 @@
  */
 #pragma once
 
+#include "export/export.h"
 #include "export/fuse/fs.h"
 
 struct loop_devices;
 
 /* Before any file exists. Also clears what a dead daemon has left. Logs its own failure. */
-int loop_devices_start(struct loop_devices **all, struct fs *fs);
+int loop_devices_start(struct loop_devices **all, const struct export_env *env, struct fs *fs);
 /* For a file of the last daemon's mount, before its first update. */
 void loop_devices_inherit(struct loop_devices *all, struct node *file);
 /* The file is new or has changed, or its target's configuration has. Often nothing is to do. */

@@ -118,11 +118,24 @@ static int open_file(const struct helper_job *job, int flags)
 	return fd;
 }
 
+/* 0 if the name has a ublk device that can be opened so. */
+static int try_ublk_device(const struct helper_job *job, int flags)
+{
+	int fd = link_open(job->name, UBLK_DISK, flags);
+
+	if (fd < 0)
+		return fd;
+	close(fd);
+	return 0;
+}
+
 static int create(const struct helper_job *job, struct loop_device *device)
 {
 	/* Attach nothing if the link in /dev/nvmf cannot be made. */
 	if (access(LINK_DIRECTORY, W_OK) < 0 && (errno != ENOENT || access("/dev", W_OK) < 0))
 		return -errno;
+	if (try_ublk_device(job, O_RDONLY) == 0)
+		return -EADDRINUSE;
 
 	int file = open_file(job, O_DIRECT | (job->read_only ? O_RDONLY : O_RDWR));
 
@@ -191,6 +204,8 @@ static int check_unclaimed(const struct helper_job *job)
 	struct device_scan scan;
 	int error = scan_for(&scan, job);
 
+	if (!error && try_ublk_device(job, O_RDONLY | O_EXCL) == -EBUSY)
+		return -EBUSY;
 	return error || scan.found.fd < 0 ? error : loop_device_check_unclaimed(&scan.found);
 }
 
@@ -238,15 +253,8 @@ static int drop_pages(const struct helper_job *job)
 static int sweep(void)
 {
 	struct device_scan scan;
-	glob_t names;
 
-	if (glob(LINK_DIRECTORY "/*-ns*", GLOB_PERIOD, NULL, &names) == 0) {
-		/* Partitions' names belong to udev. */
-		for (size_t i = 0; i < names.gl_pathc; i++)
-			if (strncmp(strrchr(names.gl_pathv[i], '-'), "-ns", 3) == 0)
-				loop_device_drop_stray_name(strrchr(names.gl_pathv[i], '/') + 1);
-		globfree(&names);
-	}
+	link_for_each(loop_device_drop_stray_name);
 	return scan_for(&scan, NULL);
 }
 

@@ -2,11 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -20,7 +18,6 @@
  */
 #define MARK 9000000000000004420ULL
 #define CONTROL "/dev/loop-control"
-#define LINK_PREFIX "../loop"
 #define PATH_SIZE (LINK_NAME_SIZE + 32)
 #define CREATE_ATTEMPTS 64
 
@@ -159,78 +156,11 @@ int loop_device_check_unclaimed(const struct loop_device *device)
 	return 0;
 }
 
-/* Has udev look at it, and at its partitions, again. */
-static void announce(unsigned number)
+static bool is_linked(const struct loop_device *device)
 {
-	char pattern[PATH_SIZE];
-	glob_t found;
+	unsigned number;
 
-	text_format(pattern, sizeof(pattern), "/sys/block/loop%u/{,loop*p*/}uevent", number);
-	if (glob(pattern, GLOB_BRACE, NULL, &found) != 0)
-		return;
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		FILE *file = fopen(found.gl_pathv[i], "we");
-
-		if (file) {
-			fputs("change", file);
-			fclose(file);
-		}
-	}
-	globfree(&found);
-}
-
-/* Orders helpers' changes to the names. Nothing that can hang is done under it. */
-static int lock_names(void)
-{
-	int fd = open(CONTROL, O_RDONLY | O_CLOEXEC);
-
-	if (fd >= 0)
-		flock(fd, LOCK_EX);
-	return fd;
-}
-
-static void unlock_names(int lock)
-{
-	if (lock >= 0)
-		close(lock);
-}
-
-/* The number of the device that the name leads to, or -1. */
-static long follow_name(const char *name)
-{
-	char path[PATH_SIZE], target[32] = "";
-
-	text_format(path, sizeof(path), LINK_DIRECTORY "/%s", name);
-	if (readlink(path, target, sizeof(target) - 1) < 0 ||
-	    strncmp(target, LINK_PREFIX, strlen(LINK_PREFIX)) != 0)
-		return -1;
-	return strtol(target + strlen(LINK_PREFIX), NULL, 10);
-}
-
-static void remove_name(const char *name)
-{
-	char path[PATH_SIZE];
-
-	text_format(path, sizeof(path), LINK_DIRECTORY "/%s", name);
-	unlink(path);
-	rmdir(LINK_DIRECTORY);
-}
-
-/* udev makes the same link, but later, and not everywhere. */
-static int set_name(const struct loop_device *device)
-{
-	static const char draft[] = LINK_DIRECTORY "/.new";
-	char path[PATH_SIZE], target[32];
-	int lock = lock_names(), error = 0;
-
-	text_format(path, sizeof(path), LINK_DIRECTORY "/%s", device->name);
-	text_format(target, sizeof(target), LINK_PREFIX "%u", device->number);
-	unlink(draft);
-	if ((mkdir(LINK_DIRECTORY, 0755) < 0 && errno != EEXIST) || symlink(target, draft) < 0 ||
-	    rename(draft, path) < 0)
-		error = -errno;
-	unlock_names(lock);
-	return error;
+	return link_follow(device->name, LOOP_DISK, &number) && number == device->number;
 }
 
 int loop_device_publish(struct loop_device *device)
@@ -239,13 +169,13 @@ int loop_device_publish(struct loop_device *device)
 		device->status.lo_flags &= ~(uint32_t)LO_FLAGS_AUTOCLEAR;
 		if (ioctl(device->fd, LOOP_SET_STATUS64, &device->status) < 0)
 			return -errno;
-	} else if (follow_name(device->name) == device->number) {
+	} else if (is_linked(device)) {
 		return 0;
 	}
 
-	int error = set_name(device);
+	int error = link_set(device->name, LOOP_DISK, device->number);
 
-	announce(device->number);
+	link_announce(LOOP_DISK, device->number);
 	return error;
 }
 
@@ -253,11 +183,8 @@ int loop_device_detach(struct loop_device *device)
 {
 	struct loop_device after = {.number = device->number};
 	char autoclear[8] = "";
-	int lock = lock_names();
 
-	if (follow_name(device->name) == device->number)
-		remove_name(device->name);
-	unlock_names(lock);
+	link_remove(device->name, LOOP_DISK, device->number);
 	read_attribute(device->number, "autoclear", autoclear, sizeof(autoclear));
 
 	int error = ioctl(device->fd, LOOP_CLR_FD) < 0 && errno != ENXIO ? -errno : 0;
@@ -267,17 +194,18 @@ int loop_device_detach(struct loop_device *device)
 		return error;
 	/* Only once: udev opens the device on each event, which would keep it in use. */
 	if (autoclear[0] != '1')
-		announce(device->number);
+		link_announce(LOOP_DISK, device->number);
 	return -EBUSY;
+}
+
+static bool has_name(unsigned number, const char *name)
+{
+	struct loop_device device = {.number = number};
+
+	return loop_device_identify(&device) && strcmp(device.name, name) == 0;
 }
 
 void loop_device_drop_stray_name(const char *name)
 {
-	int lock = lock_names();
-	long number = follow_name(name);
-	struct loop_device device = {.number = (unsigned)number};
-
-	if (number >= 0 && (!loop_device_identify(&device) || strcmp(device.name, name) != 0))
-		remove_name(name);
-	unlock_names(lock);
+	link_remove_stray(name, LOOP_DISK, has_name);
 }

@@ -3,10 +3,7 @@
 
 #include <linux/loop.h>
 
-#include "config/config.h"
-
-#define LINK_DIRECTORY "/dev/nvmf"
-#define LINK_NAME_SIZE (CONFIG_NAME_SIZE + 16)
+#include "export/link.h"
 
 struct loop_device {
 	unsigned number;

@@ -70,7 +70,8 @@ variants test_a_sparse_image_stays_sparse cp qemu-img
 
 test_mkfs_and_fstrim_leave_it_thin() {
 	local device=/dev/nvmf/disk-ns1
-	start_thin 'block_device = true;'
+	load_modules ublk_drv
+	start_thin "block_device = \"$1\";"
 	wait_for test -b $device
 	mkfs.ext4 -q $device
 	assert_allocated_at_most $((8 * MIB))
@@ -84,3 +85,4 @@ test_mkfs_and_fstrim_leave_it_thin() {
 	assert_allocated_at_most $((8 * MIB))
 	e2fsck -fn $device
 }
+variants test_mkfs_and_fstrim_leave_it_thin loop ublk

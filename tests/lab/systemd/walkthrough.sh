@@ -82,7 +82,7 @@ test_the_walk_through() {
 
 	nvmfctl discover -t rdma -a 192.0.2.1 --emit-config >"$CONFIG.d/array.conf"
 	sed -i 's/\bname = "[^"]*"/name = "data"/' "$CONFIG.d/array.conf"
-	echo 'defaults = { block_device = true; };' >>"$CONFIG"
+	echo 'defaults = { block_device = "auto"; };' >>"$CONFIG"
 	systemctl start nvmf-fused
 	device=/dev/nvmf/data-ns1
 	assert_matches "$(nvmfctl list --json)" "data-ns1"

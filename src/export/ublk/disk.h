@@ -1,0 +1,24 @@
+/* The block device /dev/ublkbN. Only for the helper process: any of this may wait for a target. */
+#pragma once
+
+#include <glob.h>
+
+#include "base/util.h"
+
+/* disk.c */
+/* Returns a descriptor or a negative errno. */
+int ublk_disk_open(uint32_t id, int flags);
+/* A number in /sys/block/ublkbN, or below it. */
+int ublk_disk_read_number(uint32_t id, const char *attribute, uint64_t *value);
+/* The nodes of its partitions. The caller frees them with globfree. */
+void ublk_disk_list_partitions(uint32_t id, glob_t *nodes);
+/* Sets up its request queue for quick recovery. */
+int ublk_disk_tune(uint32_t id);
+/* Writes out what is dirty on it, on its partitions and on whatever is built on them. */
+int ublk_disk_sync(uint32_t id);
+
+/* partitions.c: makes the kernel's partitions match the table on the disk. */
+int ublk_disk_update_partitions(uint32_t id);
+
+/* users.c: whether a loop device or another process has it, or one of its partitions, open. */
+bool ublk_disk_is_open(uint32_t id);

@@ -1,0 +1,255 @@
+/*
+ * The helper process, for whatever may wait for a device's I/O. It keeps no state, so it may be
+ * killed or repeated at any point.
+ *
+ *   nvmf-fused --block-helper ublk ACTION ID COOKIE NAME OWNER GROUP MODE ro|rw
+ *   nvmf-fused --block-helper ublk sweep SOCKET       removes the devices that no daemon will serve
+ *   nvmf-fused --block-helper ublk sweep SOCKET CLAIM the same, for the daemon that holds CLAIM
+ *   nvmf-fused --block-helper ublk properties ublkbN  for the udev rule
+ *   nvmf-fused --block-helper ublk partitions ublkbN  likewise
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "export/link.h"
+#include "export/ublk/control.h"
+#include "export/ublk/disk.h"
+#include "export/ublk/registry.h"
+#include "export/ublk/ublk_export.h"
+
+struct job {
+	uint32_t id;
+	const char *name;
+	uid_t owner;
+	gid_t group;
+	mode_t mode;
+	int read_only;
+};
+
+/* The udev rule does the same, but there may be no udev. */
+static void set_permissions(const struct job *job, int fd)
+{
+	if (fd < 0)
+		return;
+	if (fchown(fd, job->owner, job->group) == 0)
+		fchmod(fd, job->mode);
+	close(fd);
+}
+
+static int configure(const struct job *job)
+{
+	glob_t partitions;
+	int fd = ublk_disk_open(job->id, O_RDONLY);
+
+	if (fd < 0)
+		return fd;
+
+	int error = ioctl(fd, BLKROSET, &job->read_only) < 0 ? -errno : 0;
+
+	set_permissions(job, fd);
+	ublk_disk_list_partitions(job->id, &partitions);
+	for (size_t i = 0; i < partitions.gl_pathc; i++)
+		set_permissions(job, open(partitions.gl_pathv[i], O_RDONLY | O_CLOEXEC));
+	globfree(&partitions);
+	return error ? error : link_set(job->name, UBLK_DISK, job->id);
+}
+
+/* For a device that is new, or whose first set-up may have been cut short. */
+static int publish(const struct job *job)
+{
+	int error = ublk_disk_tune(job->id);
+	int scan_error = error ? error : ublk_disk_update_partitions(job->id);
+
+	/* A disk whose first blocks cannot be read is still a disk. */
+	error = configure(job);
+	return error || scan_error == -EIO ? error : scan_error;
+}
+
+static int update(const struct job *job)
+{
+	int error = configure(job);
+
+	link_announce(UBLK_DISK, job->id);
+	return error;
+}
+
+static int sync_disk(const struct job *job)
+{
+	return ublk_disk_sync(job->id);
+}
+
+/* Deleting stops a device too, but under a lock that all ublk devices share. */
+static int destroy(uint32_t id)
+{
+	int error = ublk_command(UBLK_U_CMD_STOP_DEV, id, 0);
+
+	if (!error)
+		error = ublk_command(UBLK_U_CMD_DEL_DEV_ASYNC, id, 0);
+	return error == -ENODEV ? 0 : error;
+}
+
+static int remove_device(const struct job *job)
+{
+	link_remove(job->name, UBLK_DISK, job->id);
+	return destroy(job->id);
+}
+
+static int remove_if_unused(const struct job *job)
+{
+	int fd = ublk_disk_open(job->id, O_RDONLY | O_EXCL);
+
+	if (fd < 0)
+		return fd;
+
+	int error = ublk_disk_is_open(job->id) ? -EBUSY : 0;
+
+	/* While we have it open, whoever closes it leaves their dirty pages behind. */
+	if (!error) {
+		ioctl(fd, BLKFLSBUF);
+		error = remove_device(job);
+	}
+	close(fd);
+	return error;
+}
+
+static uint32_t number_in(const char *name)
+{
+	return strtoul(name + strcspn(name, "0123456789"), NULL, 10);
+}
+
+struct sweep {
+	int registry;
+	const char *owner;
+	uint64_t daemon_claim; /* 0 if no daemon will follow */
+};
+
+/*
+ * The daemon that started the sweep may die first, and its devices are then for its successor. Its
+ * claims all end at once, so its own is checked after the device's.
+ */
+static bool is_abandoned(const struct sweep *sweep, uint64_t cookie)
+{
+	return !ublk_registry_is_claimed(sweep->registry, cookie) &&
+	       (!sweep->daemon_claim ||
+		ublk_registry_is_claimed(sweep->registry, sweep->daemon_claim));
+}
+
+/* Another instance may be between two daemons, unless its device cannot be recovered anyway. */
+static int sweep_device(const struct sweep *sweep, uint32_t id)
+{
+	struct ublk_dev_info info = {0};
+	int error = ublk_exchange(UBLK_U_CMD_GET_DEV_INFO, id, &info, sizeof(info));
+	uint64_t cookie = info.ublksrv_flags;
+
+	if (error || !ublk_cookie_is_ours(cookie) || !is_abandoned(sweep, cookie))
+		return error == -ENODEV ? 0 : error;
+	if ((info.flags & UBLK_F_USER_RECOVERY) && !ublk_registry_belongs_to(cookie, sweep->owner))
+		return 0;
+	error = destroy(id);
+	if (!error)
+		ublk_registry_forget(sweep->registry, cookie);
+	return error;
+}
+
+/* The number may be given to another disk. */
+static void drop_stray_link(const char *name)
+{
+	char properties[UBLK_PROPERTIES_SIZE];
+	unsigned id;
+
+	if (!link_follow(name, UBLK_DISK, &id))
+		return;
+
+	int error = ublk_registry_look_up(id, properties);
+
+	if (error == -ENODEV || error == -ENOENT || (!error && !ublk_registry_has_name(id, name)))
+		link_remove(name, UBLK_DISK, id);
+}
+
+static int sweep_all(const char *owner, uint64_t daemon_claim)
+{
+	glob_t devices = {0};
+	uint64_t *cookies;
+	int error = 0;
+
+	if (!ublk_registry_exists())
+		return 0;
+
+	struct sweep sweep = {ublk_registry_open(), owner, daemon_claim};
+
+	if (sweep.registry < 0)
+		return sweep.registry;
+	glob("/sys/class/ublk-char/ublkc*", GLOB_NOSORT, NULL, &devices);
+	for (size_t i = 0; i < devices.gl_pathc; i++) {
+		int result = sweep_device(&sweep, number_in(devices.gl_pathv[i]));
+
+		error = error ? error : result;
+	}
+	globfree(&devices);
+	link_for_each(drop_stray_link);
+
+	/* The files of devices that were never made, or that somebody else has deleted. */
+	size_t count = ublk_registry_list(&cookies);
+
+	for (size_t i = 0; !error && i < count; i++)
+		if (is_abandoned(&sweep, cookies[i]) && ublk_registry_belongs_to(cookies[i], owner))
+			ublk_registry_forget(sweep.registry, cookies[i]);
+	free(cookies);
+	close(sweep.registry);
+	return error;
+}
+
+static int print_properties(uint32_t id)
+{
+	char properties[UBLK_PROPERTIES_SIZE];
+	int error = ublk_registry_look_up(id, properties);
+
+	if (error)
+		return error;
+	return fputs(properties, stdout) < 0 || fflush(stdout) ? -EIO : 0;
+}
+
+static int run_on_device(char **words)
+{
+	static const struct {
+		const char *name;
+		int (*run)(const struct job *job);
+	} actions[] = {{"publish", publish},
+		       {"update", update},
+		       {"sync", sync_disk},
+		       {"remove", remove_device},
+		       {"remove-if-unused", remove_if_unused}};
+	struct ublk_dev_info info;
+	struct job job = {.id = strtoul(words[1], NULL, 10),
+			  .name = words[3],
+			  .owner = strtoul(words[4], NULL, 10),
+			  .group = strtoul(words[5], NULL, 10),
+			  .mode = strtoul(words[6], NULL, 8),
+			  .read_only = strcmp(words[7], "ro") == 0};
+	int error = ublk_get_info(job.id, strtoull(words[2], NULL, 16), &info);
+
+	if (error == -ENODEV)
+		drop_stray_link(job.name);
+	for (size_t i = 0; !error && i < ARRAY_SIZE(actions); i++)
+		if (strcmp(words[0], actions[i].name) == 0)
+			return actions[i].run(&job);
+	return error ? error : -EINVAL;
+}
+
+int ublk_export_helper(int count, char **words)
+{
+	if ((count == 2 || count == 3) && strcmp(words[0], "sweep") == 0)
+		return sweep_all(words[1], count == 3 ? strtoull(words[2], NULL, 16) : 0);
+	if (count == 2 && strcmp(words[0], "properties") == 0)
+		return print_properties(number_in(words[1]));
+	if (count == 2 && strcmp(words[0], "partitions") == 0)
+		return ublk_disk_update_partitions(number_in(words[1]));
+	return count == 8 ? run_on_device(words) : -EINVAL;
+}

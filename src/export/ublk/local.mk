@@ -1,0 +1,23 @@
+libnvmf_a_SOURCES += \
+	src/export/ublk/attributes.c \
+	src/export/ublk/attributes.h \
+	src/export/ublk/control.c \
+	src/export/ublk/control.h \
+	src/export/ublk/device.c \
+	src/export/ublk/device.h \
+	src/export/ublk/disk.c \
+	src/export/ublk/disk.h \
+	src/export/ublk/helper.c \
+	src/export/ublk/partitions.c \
+	src/export/ublk/record.h \
+	src/export/ublk/registry.c \
+	src/export/ublk/registry.h \
+	src/export/ublk/request.c \
+	src/export/ublk/server.c \
+	src/export/ublk/server.h \
+	src/export/ublk/setup.c \
+	src/export/ublk/setup.h \
+	src/export/ublk/step.c \
+	src/export/ublk/ublk_export.c \
+	src/export/ublk/ublk_export.h \
+	src/export/ublk/users.c
