@@ -14,6 +14,7 @@ SINGLES=(rdma tcp)
 PAIRS=(rdma-rdma tcp-tcp rdma-tcp)
 # The targets that also have a ublk device, whose job takes the second half of the disk.
 WITH_DEVICE=()
+SOCKETS=() # those of PAIRS that libblkio uses, where fio uses the others
 NEAR=192.0.2 FAR=198.51.100
 declare -A LIVE=() LOSSES=()
 LOG_FRAGMENT=
@@ -22,9 +23,9 @@ path_to() {
 	echo "{ transport = \"$1\"; traddr = \"$2.2\"; }"
 }
 
-# fault_target NAME POLICY: its name is its transports, on wire 1 and on wire 2.
+# fault_target NAME POLICY [SETTINGS]: its name is its transports, on wire 1 and on wire 2.
 fault_target() {
-	local paths settings='' half=$((FAULT_DISK_MIB / 2))M
+	local paths settings=${3:-} half=$((FAULT_DISK_MIB / 2))M
 	# In bursts: a guest that is never idle takes seconds over each command.
 	local job=(thinktime=30ms thinktime_blocks=8 verify_backlog=8)
 	if [[ " ${WITH_DEVICE[*]} " == *" $1 "* ]]; then
@@ -32,7 +33,7 @@ fault_target() {
 		job+=("size=$half")
 		load_job "$1-ublk" "/dev/nvmf/$1-ns1" "offset=$half" "${job[@]}"
 	fi
-	load_job "$1" "$MNT/$1/ns1" "${job[@]}"
+	[[ $1 == "${SOCKETS[*]}" ]] || load_job "$1" "$MNT/$1/ns1" "${job[@]}"
 	export_disk "$1" $((FAULT_DISK_MIB << 20))
 	paths=$(path_to "${1%-*}" $NEAR)
 	[[ $1 != *-* ]] || paths+=,$(path_to "${1#*-}" $FAR)
@@ -71,6 +72,12 @@ start_faults() {
 	offer 1 rdma-rdma rdma-tcp
 	offer 2 tcp-tcp
 	offer 4 rdma-tcp
+	if ((${#SOCKETS[@]})); then
+		PAIRS+=("${SOCKETS[@]}")
+		fault_target "${SOCKETS[0]}" round-robin "vhost_user = true;"
+		offer 2 "${SOCKETS[@]}"
+		offer 3 "${SOCKETS[@]}"
+	fi
 	write_config "${ENTRIES[@]}"
 	echo "poll_us = 0; defaults = { $TIMEOUTS reconnect_delay = 1; queue_size = 16; };" >>"$CONFIG"
 	start_daemon
@@ -83,6 +90,11 @@ start_faults() {
 		echo 2 >"/sys/block/${DEVICE_BESIDE[$name]}/queue/nomerges"
 	done
 	start_load
+	if ((${#SOCKETS[@]})); then
+		blkio-load --rw=verify --bs=64k --iodepth=4 --numjobs=2 --thinktime=30000 \
+			--randseed="$SEED" --until=verified "vhost/${SOCKETS[0]}-ns1.sock" &
+		VERIFIER=$!
+	fi
 	await_progress "${SINGLES[@]}" "${PAIRS[@]}"
 }
 
@@ -128,7 +140,7 @@ fault_port() {
 	rm "$nvmet"/ports/[12]/subsystems/*
 	ride_out
 	offer 1 rdma rdma-rdma rdma-tcp
-	offer 2 tcp tcp-tcp
+	offer 2 tcp tcp-tcp "${SOCKETS[@]}"
 }
 
 fault_drop() {
@@ -209,6 +221,8 @@ fault_round() {
 finish_faults() {
 	local name
 	stop_load
+	: >verified
+	((${#SOCKETS[@]} == 0)) || wait "$VERIFIER"
 	for name in "${SINGLES[@]}" "${PAIRS[@]}"; do
 		assert_disk_matches "$name"
 	done
@@ -236,6 +250,7 @@ soak_faults() {
 	TIMEOUTS="keep_alive_tmo = 1; io_timeout = 2;"
 	WITH_DEVICE=(rdma tcp rdma-tcp)
 	load_modules ublk_drv
+	SOCKETS=(tcp-rdma)
 	start_faults 4
 	measure_daemon
 	descriptors=$DESCRIPTORS

@@ -7,6 +7,7 @@
  *
  *   --rw=read|write|randread|randwrite   as for fio, and so are these:
  *   --bs=BYTES --iodepth=N --numjobs=N --size=BYTES --runtime=SECONDS --randseed=N
+ *   --thinktime=MICROSECONDS
  *   --rw=verify    writes, zeroes, flushes and reads up to bs bytes at random, and checks each read
  *   --until=FILE   runs until that file exists. With neither this nor runtime: one pass
  *
@@ -55,7 +56,8 @@ struct job {
 };
 
 static const char *mode = "randread", *until;
-static uint64_t block = 4 * KIB, depth = 1, job_count = 1, size, runtime, seed = 1, began;
+static uint64_t block = 4 * KIB, depth = 1, job_count = 1, size, runtime, seed = 1;
+static uint64_t thinktime, began;
 static bool writes, is_random, verifies;
 
 static void load_library(void)
@@ -204,6 +206,8 @@ static void *run_job(void *argument)
 			job->completed++;
 			outstanding -= !submit(job, slot, now);
 		}
+		if (thinktime)
+			usleep(thinktime);
 	}
 	return NULL;
 }
@@ -247,11 +251,13 @@ static uint64_t parse_size(const char *text)
 static void parse_options(int argc, char **argv)
 {
 	static const struct option options[] = {
-		{"bs", 1, NULL, 0},   {"iodepth", 1, NULL, 1}, {"numjobs", 1, NULL, 2},
-		{"size", 1, NULL, 3}, {"runtime", 1, NULL, 4}, {"randseed", 1, NULL, 5},
-		{"rw", 1, NULL, 'r'}, {"until", 1, NULL, 'u'}, {0},
+		{"bs", 1, NULL, 0},        {"iodepth", 1, NULL, 1},
+		{"numjobs", 1, NULL, 2},   {"size", 1, NULL, 3},
+		{"runtime", 1, NULL, 4},   {"randseed", 1, NULL, 5},
+		{"rw", 1, NULL, 'r'},      {"until", 1, NULL, 'u'},
+		{"thinktime", 1, NULL, 6}, {0},
 	};
-	uint64_t *numbers[] = {&block, &depth, &job_count, &size, &runtime, &seed};
+	uint64_t *numbers[] = {&block, &depth, &job_count, &size, &runtime, &seed, &thinktime};
 
 	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (option == 'r')
