@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/attachment_store.h"
 #include "config/builder.h"
 
 enum daemon_flag {
@@ -188,7 +189,7 @@ static int check_combination(struct arguments *arguments, struct config_error *e
 	}
 	if (!last_key) {
 		if (!arguments->file)
-			arguments->file = SYSCONFDIR "/nvmf-fused.conf";
+			arguments->file = CONFIG_SYSTEM_FILE;
 		return 0;
 	}
 	if (arguments->file)
@@ -305,8 +306,8 @@ int arguments_target(const struct arguments *arguments, bool discovery,
 	return build(arguments, discovery, &unused, target, error);
 }
 
-int arguments_load(const struct arguments *arguments, struct config *config,
-		   struct config_error *error)
+static int load_entries(const struct arguments *arguments, struct config *config,
+			struct config_error *error)
 {
 	struct target_config target;
 	int result;
@@ -323,6 +324,16 @@ int arguments_load(const struct arguments *arguments, struct config *config,
 	}
 	config->targets[config->target_count++] = target;
 	return 0;
+}
+
+int arguments_load(const struct arguments *arguments, struct config *config,
+		   struct config_error *error)
+{
+	int result = load_entries(arguments, config, error);
+
+	if (!result && (result = attachments_load(config, error)))
+		config_free(config);
+	return result;
 }
 
 void arguments_free(struct arguments *arguments)

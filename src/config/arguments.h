@@ -20,7 +20,10 @@ struct arguments {
  * is needed after ARGUMENTS_RUN, and harmless after the other results.
  */
 enum arguments_result arguments_parse(struct arguments *arguments, int argc, char **argv);
-/* Loads the file, or builds the configuration from the flags. Each call reads files again. */
+/*
+ * Loads the file, or builds the configuration from the flags, and adds the attached targets. Each
+ * call reads files again.
+ */
 int arguments_load(const struct arguments *arguments, struct config *config,
 		   struct config_error *error);
 void arguments_free(struct arguments *arguments);

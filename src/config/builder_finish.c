@@ -344,6 +344,10 @@ int config_builder_finish_daemon(struct config_builder *builder)
 		return reject_key(builder, KEY_VHOST_DIR,
 				  "vhost_dir %s lies under the mountpoint, which would hide it",
 				  config->vhost_dir);
+	if (is_set(builder, KEY_STATE_DIR) && config_is_under_mountpoint(config, config->state_dir))
+		return reject_key(builder, KEY_STATE_DIR,
+				  "state_dir %s lies under the mountpoint, which would hide it",
+				  config->state_dir);
 	if (config_is_under_mountpoint(config, config->control_socket))
 		return reject_key(
 			builder,

@@ -9,7 +9,8 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "config/keys.h"
+#include "config/attachment.h"
+#include "config/builder.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._:-"
 #define NAME_LIMIT 100
@@ -112,26 +113,54 @@ void config_free(struct config *config)
 	free(config->discovery);
 	config->targets = config->discovery = NULL;
 	config->target_count = config->discovery_count = 0;
+	while (config->attachment_count)
+		attachment_free(config->attachments[--config->attachment_count]);
+	free(config->attachments);
+	config->attachments = NULL;
+	config_builder_free(config->defaults);
+	config->defaults = NULL;
 }
 
-static bool have_secrets(const struct target_config *targets, unsigned count)
+const struct target_config *config_find_subsystem(const struct config *config, const char *nqn,
+						  const char *hostnqn)
 {
-	for (unsigned i = 0; i < count; i++) {
-		for (unsigned j = 0; j < targets[i].path_count; j++) {
-			const struct path_config *path = &targets[i].paths[j];
+	for (unsigned i = 0; i < config->target_count + config->attachment_count; i++) {
+		const struct target_config *target =
+			i < config->target_count
+				? &config->targets[i]
+				: &config->attachments[i - config->target_count]->config;
 
-			if (*path->tls_key || *path->dhchap_secret || *path->dhchap_ctrl_secret ||
-			    *path->subsystems.tls_key || *path->subsystems.dhchap_secret)
-				return true;
-		}
+		if (!strcmp(target->nexus.nqn, nqn) && !strcmp(target->nexus.hostnqn, hostnqn))
+			return target;
 	}
+	return NULL;
+}
+
+static bool path_has_secrets(const struct path_config *path)
+{
+	return *path->tls_key || *path->dhchap_secret || *path->dhchap_ctrl_secret ||
+	       *path->subsystems.tls_key || *path->subsystems.dhchap_secret;
+}
+
+bool target_config_has_secrets(const struct target_config *target)
+{
+	for (unsigned i = 0; i < target->path_count; i++)
+		if (path_has_secrets(&target->paths[i]))
+			return true;
 	return false;
 }
 
 bool config_has_secrets(const struct config *config)
 {
-	return have_secrets(config->targets, config->target_count) ||
-	       have_secrets(config->discovery, config->discovery_count);
+	bool found = config->defaults && path_has_secrets(&config->defaults->path);
+
+	for (unsigned i = 0; i < config->target_count; i++)
+		found |= target_config_has_secrets(&config->targets[i]);
+	for (unsigned i = 0; i < config->discovery_count; i++)
+		found |= target_config_has_secrets(&config->discovery[i]);
+	for (unsigned i = 0; i < config->attachment_count; i++)
+		found |= target_config_has_secrets(&config->attachments[i]->config);
+	return found;
 }
 
 bool config_is_under_mountpoint(const struct config *config, const char *path)

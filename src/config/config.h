@@ -175,6 +175,7 @@ struct config {
 	char mountpoint[PATH_MAX];
 	char control_socket[108];
 	char vhost_dir[PATH_MAX];
+	char state_dir[PATH_MAX];
 	gid_t monitor_group; /* CONFIG_NO_GROUP if none */
 	int threads;
 	bool spare_thread; /* the last thread is for large writes only */
@@ -187,6 +188,10 @@ struct config {
 	unsigned target_count;
 	struct target_config *discovery;
 	unsigned discovery_count;
+
+	struct attachment **attachments; /* by name; see attachment_store.h */
+	unsigned attachment_count;
+	struct config_builder *defaults; /* which they inherit; NULL without a file */
 };
 
 /* "FILE:LINE: cause", or the cause alone where there is no file. Never holds a secret. */
@@ -196,6 +201,9 @@ struct config_error {
 
 /* Reads file, then file.d/NAME.conf in order. May block. On failure there is nothing to free. */
 int config_load(struct config *config, const char *file, struct config_error *error);
+/* The entry of `targets`, or the attached target, for the subsystem and host. NULL if none. */
+const struct target_config *config_find_subsystem(const struct config *config, const char *nqn,
+						  const char *hostnqn);
 /* Wipes the secrets too. */
 void config_free(struct config *config);
 bool config_has_secrets(const struct config *config);
@@ -208,6 +216,7 @@ int target_config_copy(struct target_config *to, const struct target_config *fro
 /* Compares bytes, so it may miss that two are equal, but never a difference. */
 bool target_config_is_same(const struct target_config *a, const struct target_config *b);
 void target_config_free(struct target_config *target);
+bool target_config_has_secrets(const struct target_config *target);
 /* Whether the namespace is to be served. With uuid NULL, whether it may be. */
 bool target_config_selects(const struct target_config *target, uint32_t nsid, const uint8_t *uuid);
 /* The UUID that the `uuid` key demands for the NSID, or NULL if this one satisfies it. */
@@ -237,6 +246,7 @@ char *config_quote(const char *text);
 
 /* Under $XDG_RUNTIME_DIR for a user who is not root and has one, else under /run. */
 #define CONFIG_SOCKET_SIZE 108
+#define CONFIG_SYSTEM_FILE SYSCONFDIR "/nvmf-fused.conf"
 #define CONFIG_SYSTEM_SOCKET "/run/nvmf-fused/control"
 void config_default_control_socket(char path[CONFIG_SOCKET_SIZE]);
 

@@ -70,12 +70,8 @@ void flag_parser_use_flags(struct flag_parser *parser, const struct flag *flags,
 	add_flags(parser, parser->flags, parser->flag_count);
 }
 
-void flag_parser_init(struct flag_parser *parser, int argc, char **argv, const struct flag *flags,
-		      unsigned flag_count)
+void flag_parser_add_keys(struct flag_parser *parser)
 {
-	*parser = (struct flag_parser){
-		.argc = argc, .argv = argv, .flags = flags, .flag_count = flag_count};
-	flag_parser_use_flags(parser, NULL, 0);
 	for (const struct key *key = keys; key < keys + KEY_COUNT; key++)
 		if (key->type != TYPE_SECTION)
 			add_option(parser, key->name, key->type == TYPE_BOOLEAN,
@@ -90,6 +86,15 @@ void flag_parser_init(struct flag_parser *parser, int argc, char **argv, const s
 			meaning.foreign = flag;
 		add_option(parser, flag->name, flag->has_arg != required_argument, meaning);
 	}
+}
+
+void flag_parser_init(struct flag_parser *parser, int argc, char **argv, const struct flag *flags,
+		      unsigned flag_count)
+{
+	*parser = (struct flag_parser){
+		.argc = argc, .argv = argv, .flags = flags, .flag_count = flag_count};
+	flag_parser_use_flags(parser, NULL, 0);
+	flag_parser_add_keys(parser);
 	/* Makes getopt_long start afresh, without reading an argument. */
 	optind = 0;
 	getopt_long(1, argv, parser->letters, parser->options, NULL);

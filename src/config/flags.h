@@ -58,5 +58,7 @@ void flag_parser_init(struct flag_parser *parser, int argc, char **argv, const s
 		      unsigned flag_count);
 /* From here on, reads a command's flags, and then the program's, in place of the keys. */
 void flag_parser_use_flags(struct flag_parser *parser, const struct flag *flags, unsigned count);
+/* After that, for a command that takes the keys too. */
+void flag_parser_add_keys(struct flag_parser *parser);
 /* Returns false after the last argument. The words of argv must be writable. */
 bool flag_parser_next(struct flag_parser *parser, struct argument *argument);

@@ -340,6 +340,24 @@ static int for_each_setting(struct loader *loader, struct parsed_file *parsed,
 	return result;
 }
 
+/* Each file has its own, so that two daemons do not attach each other's targets. */
+static void default_state_dir(struct config *config, const char *file)
+{
+	if (!strcmp(file, CONFIG_SYSTEM_FILE))
+		text_copy(config->state_dir, sizeof(config->state_dir), "/var/lib/nvmf-fused");
+	else
+		text_format(config->state_dir, sizeof(config->state_dir), "%s.state", file);
+}
+
+/* The names of the files are about to be freed. */
+static void keep_defaults(struct config *config, struct config_builder *defaults)
+{
+	for (enum key_id id = 0; id < KEY_COUNT; id++)
+		if (defaults->origins[id].location.file)
+			defaults->origins[id].location = (struct config_location){"defaults", 0};
+	config->defaults = defaults;
+}
+
 int config_load(struct config *config, const char *file, struct config_error *error)
 {
 	struct loader *loader = calloc(1, sizeof(*loader));
@@ -355,6 +373,7 @@ int config_load(struct config *config, const char *file, struct config_error *er
 	}
 	loader->error = error;
 	config_default_control_socket(config->control_socket);
+	default_state_dir(config, file);
 
 	result = parsed_files_read(&files, file, error);
 	if (!result)
@@ -363,10 +382,10 @@ int config_load(struct config *config, const char *file, struct config_error *er
 		result = config_builder_finish_daemon(loader->defaults);
 	if (!result)
 		result = for_each_setting(loader, files, load_entries);
+	keep_defaults(config, loader->defaults);
 	if (result)
 		config_free(config);
 	parsed_files_free(files);
-	config_builder_free(loader->defaults);
 	free(loader);
 	return result;
 }

@@ -1,6 +1,10 @@
 libnvmf_a_SOURCES += \
 	src/config/arguments.c \
 	src/config/arguments.h \
+	src/config/attachment.c \
+	src/config/attachment.h \
+	src/config/attachment_store.c \
+	src/config/attachment_store.h \
 	src/config/builder.c \
 	src/config/builder.h \
 	src/config/builder_finish.c \

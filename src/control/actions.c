@@ -7,8 +7,6 @@
 #include "control/client.h"
 #include "control/health.h"
 
-#define LONGEST_WAIT_MS (UINT64_C(1) << 40)
-
 #define set_timeout_error(client, ...) \
 	text_format((client)->timeout_error, sizeof((client)->timeout_error), __VA_ARGS__)
 
@@ -103,9 +101,7 @@ static void check_usable(struct client *client)
 
 void handle_wait(struct client *client)
 {
-	uint64_t limit = get_number(client->request, "timeout_ms");
-
-	client_wait(client, limit > LONGEST_WAIT_MS ? NEVER : limit * MSEC, check_usable);
+	client_wait(client, client_timeout(client, 0), check_usable);
 }
 
 /* The counters of a request's paths when it arrived, to tell its result from earlier ones. */
@@ -255,16 +251,6 @@ void handle_disconnect(struct client *client)
 		client_wait(client, CONTROL_ACTION_LIMIT, check_disconnect);
 }
 
-/* A scan on one path can start scans on the others, so all paths must be idle at once. */
-static bool is_scanning(const struct target *target)
-{
-	for_each_path(path, target)
-		if (controller_state(path->controller) == CONTROLLER_LIVE &&
-		    controller_is_scanning(path->controller))
-			return true;
-	return false;
-}
-
 /* Returns the target once no scan is running. Refuses the client if no path is live. */
 static struct target *scanned_target(struct client *client)
 {
@@ -276,7 +262,7 @@ static struct target *scanned_target(struct client *client)
 		return NULL;
 	}
 	set_timeout_error(client, "%s: timed out; the scan has not ended", client->name);
-	return target && !is_scanning(target) && !target->awaits_retirement ? target : NULL;
+	return target && !target_is_scanning(target) && !target->awaits_retirement ? target : NULL;
 }
 
 static void check_rescan(struct client *client)

@@ -69,6 +69,11 @@ void client_refuse(struct client *client, enum error_code code, const char *form
 /* Polls check, which may be NULL, until the client is answered or limit has passed. */
 void client_wait(struct client *client, uint64_t limit, void (*check)(struct client *));
 
+/* Lifts that limit. */
+void client_keep_waiting(struct client *client);
+/* The request's timeout_ms in nanoseconds, or NEVER. */
+uint64_t client_timeout(const struct client *client, uint64_t if_missing);
+
 static inline bool daemon_is_stopping(const struct client *client)
 {
 	return client->env->phase == SERVICE_PHASE_STOPPING;
@@ -90,6 +95,14 @@ bool parts_continue(struct client *client);
 /* status.c */
 void handle_status(struct client *client);
 void handle_list(struct client *client);
+/* Appends the volume's element of `list`. */
+void put_namespace(json_t *array, const struct control_env *env, const struct volume *volume);
+/* Adds "holders": the processes that have the volume open. */
+void put_holders(json_t *parent, const struct control_env *env, const struct volume *volume);
+
+/* attach.c and detach.c */
+void handle_attach(struct client *client);
+void handle_detach(struct client *client);
 
 /* actions.c */
 void handle_reload(struct client *client);

@@ -12,6 +12,7 @@
 
 #include "base/text.h"
 #include "base/unix_socket.h"
+#include "config/attachment.h"
 #include "control/client.h"
 #include "control/listener.h"
 #include "control/peer.h"
@@ -22,6 +23,7 @@
 #define IDLE_LIMIT (10 * SEC)
 #define CHECK_INTERVAL (25 * MSEC) /* polled, since the end of a scan raises no event */
 #define PARTS_SLICE (2 * MSEC)     /* of one client, in one pass of the loop */
+#define LONGEST_WAIT_MS (UINT64_C(1) << 40)
 #define ACCEPT_PAUSE (100 * MSEC)
 
 struct control {
@@ -45,6 +47,7 @@ static const struct handler {
 	{"id-ctrl", handle_id_ctrl, true},     {"id-ns", handle_id_ns, true},
 	{"smart-log", handle_smart_log, true}, {"reservation", handle_reservation, true},
 	{"get-log", handle_get_log, true},     {"admin-passthru", handle_admin_passthru, true},
+	{"attach", handle_attach, true},       {"detach", handle_detach, true},
 };
 
 static void set_timer(struct client *client, uint64_t delay)
@@ -71,7 +74,9 @@ static void client_free(struct client *client)
 	timer_cancel(&client->timer);
 	loop_unwatch(client->env->loop, &client->watch);
 	close(client->watch.fd);
-	json_object_put(client->request);
+	/* A request to attach may hold secrets. */
+	json_wipe_and_put(client->request);
+	explicit_bzero(client->input, sizeof(client->input));
 	json_object_put(client->answer);
 	free(client->memory);
 	free(client->parts.text);
@@ -183,6 +188,20 @@ void client_wait(struct client *client, uint64_t limit, void (*check)(struct cli
 	client->check = check;
 	client->deadline = limit == NEVER ? NEVER : client->env->loop->now + limit;
 	recheck(client);
+}
+
+void client_keep_waiting(struct client *client)
+{
+	client->deadline = NEVER;
+}
+
+uint64_t client_timeout(const struct client *client, uint64_t if_missing)
+{
+	uint64_t limit = get_number(client->request, "timeout_ms");
+
+	if (!get_member(client->request, "timeout_ms"))
+		return if_missing;
+	return limit > LONGEST_WAIT_MS ? NEVER : limit * MSEC;
 }
 
 /* The request's name, or the name of the target that it is another spelling of. */

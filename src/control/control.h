@@ -1,7 +1,7 @@
 /* The daemon's end of the control socket. protocol.h describes what passes over it. */
 #pragma once
 
-#include "export/target_table.h"
+#include "control/operations.h"
 #include "nvme/discoverer.h"
 
 enum service_phase {
@@ -26,6 +26,7 @@ struct control_env {
 	struct loop *loop;
 	const struct config *config;
 	struct target_table *targets;
+	struct operations *operations;
 	uint64_t started;
 	enum service_phase phase;
 	/* waiter->done may run before this returns. */

@@ -36,6 +36,13 @@ const char *missing_namespace_reason(const struct target *target, uint32_t nsid)
 	return note && *note->reason ? note->reason : "the target has no such namespace";
 }
 
+bool has_wrong_uuid(const struct target *target, uint32_t nsid)
+{
+	const struct ns_note *note = ns_notes_find(&target->notes, nsid);
+
+	return note && *note->reason && note->wrong_uuid;
+}
+
 /* nsid may be 0, and path NULL. */
 PRINTF_LIKE(5, 6)
 static void put_problem(json_t *problems, const char *reason, uint32_t nsid,
@@ -121,11 +128,8 @@ static void check_volume(json_t *problems, const struct exports *exports,
 
 static void put_missing(json_t *problems, const struct target *target, uint32_t nsid)
 {
-	const struct ns_note *note = ns_notes_find(&target->notes, nsid);
-	bool wrong_uuid = note && *note->reason && note->wrong_uuid;
-
-	put_problem(problems, wrong_uuid ? "uuid-mismatch" : "namespace-missing", nsid, NULL, "%s",
-		    missing_namespace_reason(target, nsid));
+	put_problem(problems, has_wrong_uuid(target, nsid) ? "uuid-mismatch" : "namespace-missing",
+		    nsid, NULL, "%s", missing_namespace_reason(target, nsid));
 }
 
 /* A UUID without an NSID is met by any volume, since no other disk becomes one. */

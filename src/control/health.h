@@ -16,3 +16,5 @@ void health_put_pending(json_t *entry);
 const char *volume_obstacle(const struct exports *exports, const struct volume *volume);
 /* Why the target serves no volume under the NSID. */
 const char *missing_namespace_reason(const struct target *target, uint32_t nsid);
+/* Whether that reason is the `uuid` key. */
+bool has_wrong_uuid(const struct target *target, uint32_t nsid);

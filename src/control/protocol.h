@@ -1,7 +1,7 @@
 /*
  * What the daemon and nvmfctl agree on. A client connects, sends one JSON object on one line, and
  * gets one back, after which the daemon closes the connection. A request has a "command"; a
- * response that refuses it has an "error" and a "code". nvmfctl(8) describes the other members.
+ * response that refuses it has an "error" and a "code". docs/control.md has the other members.
  */
 #pragma once
 

@@ -8,6 +8,7 @@
 
 #include "base/log_writer.h"
 #include "base/text.h"
+#include "config/attachment_store.h"
 #include "config/keys.h"
 #include "control/client.h"
 #include "control/health.h"
@@ -174,7 +175,7 @@ static uint32_t process_of_thread(uint32_t thread, char *name, size_t size)
 	return thread;
 }
 
-static void put_holders(json_t *parent, const struct control_env *env, const struct volume *volume)
+void put_holders(json_t *parent, const struct control_env *env, const struct volume *volume)
 {
 	uint32_t openers[MAX_HOLDERS];
 	json_t *array = put_array(parent, "holders");
@@ -267,14 +268,18 @@ static void put_volume(json_t *array, const struct report *report, struct volume
 	put_volume_paths(object, volume);
 }
 
-static json_t *put_entry(json_t *array, const struct target_config *config, const char *origin)
+static json_t *put_entry(json_t *array, const struct report *report,
+			 const struct target_config *config, const char *origin)
 {
+	const struct attachment *attachment = attachments_find(report->env->config, config->name);
 	json_t *object = put_object(array, NULL);
 
 	put_text(object, "name", config->name);
 	put_text(object, "nqn", config->nexus.nqn);
 	put_text(object, "hostnqn", config->nexus.hostnqn);
 	put_text(object, "discovered_by", origin);
+	put_flag(object, "attached", attachment);
+	put_flag(object, "persistent", attachment && attachment->persistent);
 
 	json_t *settings = put_object(object, "settings");
 
@@ -302,7 +307,7 @@ static void put_target(json_t *array, struct report *report, const struct target
 	const struct target *target = entry->target;
 	struct path *paths[CONFIG_MAX_PATHS];
 	unsigned count = ordered_paths(target, paths), live = 0;
-	json_t *object = put_entry(array, &target->config, entry->origin);
+	json_t *object = put_entry(array, report, &target->config, entry->origin);
 	json_t *list = put_array(object, "paths");
 
 	for (unsigned i = 0; i < count; i++) {
@@ -325,7 +330,7 @@ static void put_target(json_t *array, struct report *report, const struct target
 /* A configured target that waits for the removal of another with the same subsystem. */
 static void put_pending(json_t *array, struct report *report, const struct target_config *config)
 {
-	json_t *object = put_entry(array, config, NULL);
+	json_t *object = put_entry(array, report, config, NULL);
 
 	put_array(object, "paths");
 	put_array(object, "namespaces");
@@ -441,7 +446,7 @@ static const struct controller_info *known_info(const struct target *target)
 	return info;
 }
 
-static void put_namespace(json_t *array, const struct control_env *env, const struct volume *volume)
+void put_namespace(json_t *array, const struct control_env *env, const struct volume *volume)
 {
 	const struct target *target = volume->target;
 	const struct controller_info *info = known_info(target);

@@ -26,21 +26,31 @@ int run_accept(const struct command_line *cmdline)
 	return print_result(cmdline, request_send(cmdline, request), NULL);
 }
 
-int run_wait(const struct command_line *cmdline)
+int parse_timeout(const struct command_line *cmdline, uint64_t *deadline)
 {
 	const char *timeout = cmdline->flags[FLAG_TIMEOUT];
 	bool for_ever = timeout && !strcmp(timeout, "-1");
 	uint64_t limit = DEFAULT_WAIT;
 
+	*deadline = NEVER;
 	if (timeout && !for_ever && !parse_seconds(timeout, &limit))
 		return usage_error(cmdline, "--timeout takes a number of seconds, or -1");
+	if (!for_ever)
+		*deadline = clock_now() + limit;
+	return 0;
+}
+
+int run_wait(const struct command_line *cmdline)
+{
+	uint64_t deadline;
+
+	if (parse_timeout(cmdline, &deadline))
+		return EX_USAGE;
 
 	json_t *request = request_new("wait");
 
 	if (request_add_name(cmdline, request, cmdline->operands[0],
 			     NAME_OF_TARGET | NAME_OF_NAMESPACE))
 		return EX_USAGE;
-	return print_result(
-		cmdline,
-		request_send_until(cmdline, request, for_ever ? NEVER : clock_now() + limit), NULL);
+	return print_result(cmdline, request_send_until(cmdline, request, deadline), NULL);
 }

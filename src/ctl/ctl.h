@@ -46,7 +46,7 @@ struct command_line {
 	unsigned operand_count;
 	const char *flags[FLAG_COUNT];        /* NULL if not given */
 	const char *own_flags[MAX_OWN_FLAGS]; /* likewise, of the command's own table */
-	struct arguments path;                /* the flags of a target and path, for discover */
+	struct arguments path; /* the flags of a target and path, for discover and attach */
 };
 
 struct subcommand {
@@ -109,6 +109,19 @@ static inline const char *namespace_file(const json_t *namespace)
 	return get_text(namespace, get_member(namespace, "file_alias") ? "file_alias" : "file");
 }
 
+/* actions.c. When --timeout ends, or NEVER. Returns EX_USAGE after printing an error. */
+int parse_timeout(const struct command_line *cmdline, uint64_t *deadline);
+
+/* attach.c */
+enum attach_flag {
+	ATTACH_FLAG_PERSIST,
+	ATTACH_FLAG_COUNT
+};
+
+extern const struct flag attach_flags[ATTACH_FLAG_COUNT];
+
+int run_attach(const struct command_line *cmdline);
+int run_detach(const struct command_line *cmdline);
 int run_status(const struct command_line *cmdline);
 int run_list(const struct command_line *cmdline);
 int run_iostat(const struct command_line *cmdline);

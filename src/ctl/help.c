@@ -16,7 +16,7 @@ const struct flag flags[FLAG_COUNT] = {
 	[FLAG_HELP] = {"--help", .help = "show help; after a command, with examples",
 		.letter = 'h'},
 	[FLAG_VERSION] = {"--version", .help = "show the version", .letter = 'V'},
-	[FLAG_FORCE] = {"--force", .help = "do not let commands finish first"},
+	[FLAG_FORCE] = {"--force", .help = "do not wait for commands or users"},
 	[FLAG_TIMEOUT] = {"--timeout", "SECONDS",
 		.help = "give up after so long (60); -1 for never"},
 	[FLAG_EMIT_CONFIG] = {"--emit-config", .help = "print entries for nvmf-fused.conf"},
@@ -72,6 +72,16 @@ static const struct subcommand commands[] = {
 	 run_admin_passthru, .min_operands = 1, .max_operands = 2,
 	 .flags = FLAG_BIT(FLAG_RAW_BINARY), .own_flags = admin_flags,
 	 .own_flag_count = ADMIN_FLAG_COUNT, .former_o = &admin_flags[ADMIN_OPCODE]},
+	{"attach", "-t rdma|tcp -a ADDRESS -n NQN", "serve a target, or add a namespace or a path to one",
+	 "  nvmfctl attach -t tcp -a 192.0.2.10 -n nqn.2026-01.com.example:db --name db --namespaces 1\n"
+	 "  nvmfctl attach --name db -t tcp -a 192.0.2.11          # a second path\n"
+	 "  nvmfctl attach --name db --namespaces 2 --json         # a second namespace\n",
+	 run_attach, .flags = FLAG_BIT(FLAG_TIMEOUT), .takes_path_flags = true,
+	 .own_flags = attach_flags, .own_flag_count = ATTACH_FLAG_COUNT},
+	{"detach", "NAME[/nsN]", "flush and remove what was attached, unless it is in use",
+	 "  nvmfctl detach db/ns2\n"
+	 "  nvmfctl detach --force db\n",
+	 run_detach, .min_operands = 1, .max_operands = 1, .flags = FLAG_BIT(FLAG_FORCE)},
 	{"reconnect", "NAME [PATH]", "connect afresh, now",
 	 "  nvmfctl reconnect db\n"
 	 "  nvmfctl reconnect db 192.0.2.10:4420\n",

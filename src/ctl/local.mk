@@ -1,6 +1,7 @@
 sbin_PROGRAMS += nvmfctl
 nvmfctl_SOURCES = \
 	src/ctl/actions.c \
+	src/ctl/attach.c \
 	src/ctl/ctl.h \
 	src/ctl/discover.c \
 	src/ctl/doctor.c \

@@ -99,12 +99,19 @@ bool parse_seconds(const char *text, uint64_t *time)
 	return true;
 }
 
+static bool is_own_flag(const struct subcommand *command, const struct flag *flag)
+{
+	for (unsigned i = 0; command && i < command->own_flag_count; i++)
+		if (flag == &command->own_flags[i])
+			return true;
+	return false;
+}
+
 /* Where the value of a flag, of the command's own or of the program's, is kept. */
 static const char **flag_slot(struct command_line *cmdline, const struct flag *flag)
 {
-	for (unsigned i = 0; cmdline->command && i < cmdline->command->own_flag_count; i++)
-		if (flag == &cmdline->command->own_flags[i])
-			return &cmdline->own_flags[i];
+	if (is_own_flag(cmdline->command, flag))
+		return &cmdline->own_flags[flag - cmdline->command->own_flags];
 	return &cmdline->flags[flag - flags];
 }
 
@@ -118,7 +125,7 @@ static int parse_flag(struct command_line *cmdline, struct argument *argument)
 	    isdigit((unsigned char)*argument->value))
 		flag = command->former_o;
 	/* In `discover --force`, the flag is nvme-cli's, not that of our other commands. */
-	if (flag && command && command->takes_path_flags &&
+	if (flag && command && command->takes_path_flags && !is_own_flag(command, flag) &&
 	    !((COMMON_FLAGS | command->flags) & FLAG_BIT(flag - flags)))
 		argument->foreign = nvme_cli_flag_find(flag->name + 2);
 	if ((!flag || argument->foreign) && command && command->takes_path_flags)
@@ -155,6 +162,8 @@ static int parse_operand(struct command_line *cmdline, struct flag_parser *parse
 		if (cmdline->command->own_flags)
 			flag_parser_use_flags(parser, cmdline->command->own_flags,
 					      cmdline->command->own_flag_count);
+		if (cmdline->command->own_flags && cmdline->command->takes_path_flags)
+			flag_parser_add_keys(parser);
 	} else if (cmdline->operand_count < cmdline->command->max_operands && *word) {
 		cmdline->operands[cmdline->operand_count++] = word;
 	} else {

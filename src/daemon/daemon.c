@@ -41,6 +41,7 @@ struct daemon {
 	struct exports exports;
 	struct target_table targets;
 	struct discovery *discovery;
+	struct operations operations;
 	struct reloader reloader;
 	struct control_env service;
 	struct control *control;
@@ -128,6 +129,7 @@ static void begin_stop(struct daemon *daemon)
 	sd_notify(false, "STOPPING=1");
 	systemd_status(&daemon->notifier, what);
 	reload_stop(&daemon->reloader);
+	operations_stop(&daemon->operations);
 	discovery_stop(daemon->discovery, !daemon->handing_over);
 }
 
@@ -229,12 +231,27 @@ static void export_has_failed(struct export_env *env)
 	want_stop(daemon, false);
 }
 
+struct attached_visit {
+	struct discovery *discovery;
+	wanted_target_fn *visit;
+	void *context;
+};
+
+static void visit_attached(void *context, const struct target_config *config, const char *origin)
+{
+	const struct attached_visit *outer = context;
+
+	discovery_complete(outer->discovery, config, outer->visit, outer->context);
+}
+
 static void for_each_wanted(struct target_table *table, wanted_target_fn *visit, void *context)
 {
 	struct daemon *daemon = container_of(table, struct daemon, targets);
 
 	for (unsigned i = 0; i < daemon->config.target_count; i++)
 		discovery_complete(daemon->discovery, &daemon->config.targets[i], visit, context);
+	operations_for_each_target(&daemon->operations, visit_attached,
+				   &(struct attached_visit){daemon->discovery, visit, context});
 	discovery_for_each(daemon->discovery, visit, context);
 }
 
@@ -250,6 +267,22 @@ static void config_replaced(struct reloader *reloader)
 	process_protect_secrets(&daemon->config);
 	log_set_level(daemon->config.log_level);
 	discovery_configure(daemon->discovery);
+	target_table_reconcile(&daemon->targets);
+}
+
+static void protect_secrets_of(void *context, const struct target_config *config,
+			       const char *origin)
+{
+	if (target_config_has_secrets(config))
+		process_forbid_dumps();
+}
+
+static void attachments_changed(struct operations *operations)
+{
+	struct daemon *daemon = container_of(operations, struct daemon, operations);
+
+	operations_for_each_target(operations, protect_secrets_of, NULL);
+	discovery_reconsider(daemon->discovery);
 	target_table_reconcile(&daemon->targets);
 }
 
@@ -280,17 +313,21 @@ static void init(struct daemon *daemon, const struct arguments *arguments, struc
 		.targets = {.ops = &table_ops,
 			    .pool = &daemon->workers.pool,
 			    .exports = &daemon->exports},
+		.operations = {.config = &daemon->config, .changed = attachments_changed},
 		.reloader = {.loop = &daemon->loop,
+			     .operations = &daemon->operations,
 			     .arguments = arguments,
 			     .config = &daemon->config,
 			     .replaced = config_replaced},
 		.service = {.loop = &daemon->loop,
 			    .config = &daemon->config,
 			    .targets = &daemon->targets,
+			    .operations = &daemon->operations,
 			    .started = clock_now(),
 			    .reload = reload_for_client,
 			    .for_each_session = for_each_session},
 	};
+	list_init(&daemon->operations.list);
 	target_table_init(&daemon->targets, &daemon->loop);
 	paced_task_init(&daemon->review, &daemon->loop, review);
 	timer_init(&daemon->ready_timer, ready_expired);

@@ -35,10 +35,15 @@ void process_prepare(void)
 			    strerror(errno));
 }
 
+void process_forbid_dumps(void)
+{
+	prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+}
+
 void process_protect_secrets(const struct config *config)
 {
 	if (config_has_secrets(config))
-		prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+		process_forbid_dumps();
 }
 
 size_t process_pin_share(unsigned targets)

@@ -9,5 +9,6 @@ void process_prepare(void);
 void process_raise_limit(int resource);
 /* Disables core dumps, permanently, if the configuration holds a secret. */
 void process_protect_secrets(const struct config *config);
+void process_forbid_dumps(void);
 /* The bytes that each target may pin, given the number of targets. */
 size_t process_pin_share(unsigned targets);

@@ -6,8 +6,11 @@
 #include "base/offload.h"
 #include "base/text.h"
 
+#define JOB_POLL (2 * MSEC)
+
 struct reload {
 	struct offload job;
+	struct timer delay; /* while an attach or a detach uses the configuration or its files */
 	struct reloader *reloader; /* NULL once abandoned */
 	const struct arguments *arguments;
 	struct list waiters;
@@ -22,6 +25,7 @@ static void finish(struct reloader *reloader, const char *error)
 	struct reload *reload = reloader->running;
 
 	reloader->running = NULL;
+	reloader->operations->paused = false;
 	if (error)
 		log_error("reload failed, and nothing has changed: %s", error);
 	else
@@ -61,11 +65,23 @@ static void files_read(struct offload *job);
 
 static void read_again(struct reload *reload)
 {
+	struct loop *loop = reload->reloader->loop;
+
 	reload->again = false;
-	if (offload_start(reload->reloader->loop, &reload->job, read_files, files_read) < 0) {
+	reload->reloader->operations->paused = true;
+	if (reload->reloader->operations->jobs) {
+		timer_set(loop, &reload->delay, loop->now + JOB_POLL);
+		return;
+	}
+	if (offload_start(loop, &reload->job, read_files, files_read) < 0) {
 		finish(reload->reloader, "cannot start a thread to read the configuration");
 		free(reload);
 	}
+}
+
+static void delay_ended(struct timer *timer)
+{
+	read_again(container_of(timer, struct reload, delay));
 }
 
 static void files_read(struct offload *job)
@@ -102,6 +118,7 @@ void reload_start(struct reloader *reloader, struct reload_waiter *waiter)
 		reload->reloader = reloader;
 		reload->arguments = reloader->arguments;
 		list_init(&reload->waiters);
+		timer_init(&reload->delay, delay_ended);
 	}
 	if (waiter)
 		list_append(&reload->waiters, &waiter->link);
@@ -112,9 +129,15 @@ void reload_start(struct reloader *reloader, struct reload_waiter *waiter)
 
 void reload_stop(struct reloader *reloader)
 {
+	struct reload *reload = reloader->running;
+
 	reloader->stopped = true;
-	if (!reloader->running)
+	if (!reload)
 		return;
-	reloader->running->reloader = NULL;
+	reload->reloader = NULL;
 	finish(reloader, "the daemon is stopping");
+	if (timer_is_set(&reload->delay)) {
+		timer_cancel(&reload->delay);
+		free(reload);
+	}
 }

@@ -8,6 +8,7 @@ struct reloader {
 	struct loop *loop;
 	const struct arguments *arguments;
 	struct config *config;
+	struct operations *operations;
 	/* The new configuration is in place. The old one is freed when this returns. */
 	void (*replaced)(struct reloader *reloader);
 

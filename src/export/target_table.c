@@ -431,7 +431,8 @@ static bool collect(const struct target_table *table, struct target *target)
 	bool in_use = false;
 
 	list_for_each(struct volume, volume, &target->volumes, link) {
-		if (!volume->user || volume_is_wanted(volume))
+		if (!volume->user || volume_is_wanted(volume) ||
+		    (volume->detaching && !target->leaving))
 			continue;
 		if (is_in_use(table, volume) ||
 		    (!target->leaving && !close_if_unused(table, target, volume)))

@@ -42,6 +42,24 @@ void target_rescan(struct target *target)
 		controller_rescan(path->controller);
 }
 
+/* A scan on one path can start scans on the others, so all paths must be idle at once. */
+bool target_is_scanning(const struct target *target)
+{
+	for_each_path(path, target)
+		if (controller_state(path->controller) == CONTROLLER_LIVE &&
+		    controller_is_scanning(path->controller))
+			return true;
+	return false;
+}
+
+void path_reset(struct path *path)
+{
+	if (controller_state(path->controller) != CONTROLLER_LIVE)
+		return;
+	path->expected = true;
+	controller_disconnect(path->controller, 0, NEXT_RECONNECT);
+}
+
 void path_reconnect(struct path *path)
 {
 	path->expected = controller_state(path->controller) == CONTROLLER_LIVE;

@@ -142,6 +142,8 @@ int target_configure(struct target *target, const struct target_config *config, 
 #define PATH_DRAIN (5 * SEC)
 /* Connects afresh, now. */
 void path_reconnect(struct path *path);
+/* Cuts a live connection at once, which ends its commands, and connects again. */
+void path_reset(struct path *path);
 /* Stays offline until path_reconnect. */
 void path_disconnect(struct path *path, bool force);
 /* Not live, though it is configured and nobody has taken it offline. */
@@ -149,6 +151,7 @@ bool path_is_down(const struct path *path);
 void path_stats(const struct path *path, struct io_stats *total);
 unsigned target_count_paths(const struct target *target, enum controller_state state);
 void target_rescan(struct target *target);
+bool target_is_scanning(const struct target *target);
 
 struct volume *target_find_volume(const struct target *target, uint32_t nsid);
 /*

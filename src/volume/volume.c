@@ -89,7 +89,7 @@ struct volume_limits volume_get_limits(const struct volume *volume)
 
 bool volume_is_wanted(const struct volume *volume)
 {
-	return !volume->target->leaving &&
+	return !volume->target->leaving && !volume->detaching &&
 	       !(volume->state == VOLUME_ABSENT && volume->removal_announced);
 }
 

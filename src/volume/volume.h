@@ -136,6 +136,7 @@ struct volume {
 	struct volume_properties properties; /* zeroed until a path has found the disk */
 	bool write_protected, reservations;
 	bool removal_announced;
+	bool detaching; /* the exports are to let go of it, but the detach may yet be refused */
 	struct volume_identity replacement; /* VOLUME_CHANGED: what the NSID is now */
 	struct timer outage_timer;
 	struct thread_iter iter;

@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/attachment_store.h"
 #include "config/portal.h"
 #include "daemon/discovery/private.h"
 #include "export/target_table.h"
@@ -182,26 +183,12 @@ static void add_candidate(struct builder *builder, const struct path_candidate *
 	builder->chosen[builder->count++] = candidate;
 }
 
-/* The entry of `targets` for the candidate's subsystem, or NULL. */
-static const struct target_config *find_configured(const struct config *config,
-						   const struct path_candidate *candidate)
-{
-	for (unsigned i = 0; i < config->target_count; i++) {
-		const struct nexus_config *nexus = &config->targets[i].nexus;
-
-		if (strcmp(nexus->nqn, candidate->entry->nqn) == 0 &&
-		    strcmp(nexus->hostnqn, candidate->root->config->nexus.hostnqn) == 0)
-			return &config->targets[i];
-	}
-	return NULL;
-}
-
 static bool name_is_taken(const struct config *config, const char *name)
 {
 	for (unsigned i = 0; i < config->target_count; i++)
 		if (strcmp(config->targets[i].name, name) == 0)
 			return true;
-	return false;
+	return attachments_find(config, name);
 }
 
 /* Only the first discovery entry's host NQN gets the plain name, so timing cannot change names. */
@@ -236,7 +223,8 @@ static int add_target(struct builder *builder, bool is_configured)
 	text_copy(target.nexus.nqn, sizeof(target.nexus.nqn), first->entry->nqn);
 	target.paths = builder->paths;
 	target.path_count = builder->count;
-	if (config->target_count + catalog->target_count >= CONFIG_MAX_TARGETS) {
+	if (config->target_count + config->attachment_count + catalog->target_count >=
+	    CONFIG_MAX_TARGETS) {
 		warn_skipped(builder, first, NULL, "the daemon has as many targets as it can have");
 		return 0;
 	}
@@ -279,7 +267,8 @@ static int build(struct builder *builder, const struct path_candidate *candidate
 	for (size_t next = 0; next < count;) {
 		const struct path_candidate *first = &candidates[next];
 		const struct target_config *configured =
-			find_configured(builder->discovery->config, first);
+			config_find_subsystem(builder->discovery->config, first->entry->nqn,
+					      first->root->config->nexus.hostnqn);
 
 		builder->count = 0;
 		for (; next < count && compare_subsystems(first, &candidates[next]) == 0; next++)

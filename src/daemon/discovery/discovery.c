@@ -272,6 +272,12 @@ void discovery_restore(struct discovery *discovery, struct saved_targets *saved)
 			restore_routes(discovery, saved, target);
 }
 
+void discovery_reconsider(struct discovery *discovery)
+{
+	if (discovery->config->discovery_count)
+		catalog_rebuild(discovery);
+}
+
 static const struct catalog *current_catalog(struct discovery *discovery)
 {
 	if (discovery->restored)

@@ -9,6 +9,8 @@ struct discovery;
 struct discovery *discovery_new(const struct config *config, struct target_table *targets);
 /* At the start and after each reload. */
 void discovery_configure(struct discovery *discovery);
+/* After a target was attached or detached, which overrides a discovered one. */
+void discovery_reconsider(struct discovery *discovery);
 /* Keeps the previous daemon's discovered targets until their discovery logs have been read. */
 void discovery_restore(struct discovery *discovery, struct saved_targets *saved);
 /* Visits an explicit target, with the paths that discovery adds to it if it has discover_paths. */

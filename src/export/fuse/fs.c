@@ -295,10 +295,10 @@ void fs_close(struct fs *fs)
 	tree_destroy(&fs->tree);
 }
 
-void fs_invalidate(struct fs *fs, const struct node *file)
+void fs_invalidate(struct fs *fs, uint64_t ino)
 {
 	/* Offset -1 spares the pages, whose locks a stuck request may hold. */
-	fuse_lowlevel_notify_inval_inode(fs->session, file->ino, -1, 0);
+	fuse_lowlevel_notify_inval_inode(fs->session, ino, -1, 0);
 }
 
 void fs_file_changed(struct fs *fs, uint64_t ino)

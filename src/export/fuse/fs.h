@@ -72,7 +72,7 @@ void fs_settle(struct fs *fs, void (*then)(struct fs *fs));
 void fs_close(struct fs *fs);
 
 /* Tells the kernel that a file's attributes have changed. */
-void fs_invalidate(struct fs *fs, const struct node *file);
+void fs_invalidate(struct fs *fs, uint64_t ino);
 /* From any thread: raises files_changed, with the file in line for tree_take_review. */
 void fs_file_changed(struct fs *fs, uint64_t ino);
 /* error is 0 or a negative errno. */

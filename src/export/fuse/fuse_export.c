@@ -126,9 +126,19 @@ static int add_target(struct export *export, struct target *target)
 	return directory ? 0 : -ENOSPC;
 }
 
+/* With its attributes gone, the kernel finds out at the next use of the name. */
+static void remove_node(struct fuse_export *fuse, struct node *node)
+{
+	uint64_t ino = node->ino;
+
+	tree_remove(&fuse->fs.tree, node);
+	if (fuse->export.phase == EXPORT_RESUMED)
+		fs_invalidate(&fuse->fs, ino);
+}
+
 static void remove_target(struct export *export, struct target *target)
 {
-	tree_remove(&of_export(export)->fs.tree, target->exports[export->index]);
+	remove_node(of_export(export), target->exports[export->index]);
 }
 
 static int add(struct export *export, struct volume *volume)
@@ -160,7 +170,7 @@ static void changed(struct export *export, struct volume *volume)
 	struct node *file = file_of(export, volume);
 
 	tree_update_file(&fuse->fs.tree, file);
-	fs_invalidate(&fuse->fs, file);
+	fs_invalidate(&fuse->fs, file->ino);
 	loop_devices_update(fuse->loop_devices, file);
 }
 
@@ -169,7 +179,7 @@ static void remove_volume(struct export *export, struct volume *volume)
 	struct fuse_export *fuse = of_export(export);
 
 	loop_devices_forget(fuse->loop_devices, file_of(export, volume));
-	tree_remove(&fuse->fs.tree, file_of(export, volume));
+	remove_node(fuse, file_of(export, volume));
 	volume_close(volume);
 	files_changed(&fuse->fs);
 }

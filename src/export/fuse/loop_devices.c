@@ -451,8 +451,8 @@ static bool is_settled(const struct block_device *device)
 	if (!device->file)
 		return true;
 	if (!device->all->stopping)
-		return device->job != JOB_ATTACH &&
-		       (child_is_overdue(&device->child) || state_job_due(device) != JOB_ATTACH);
+		return device->job != JOB_ATTACH && device->job != JOB_DETACH &&
+		       (child_is_overdue(&device->child) || state_job_due(device) == JOB_NONE);
 	if (!device->all->handing_over)
 		return !device->may_exist;
 	/* The successor finishes any other job, and gets waiting opens if the kernel resends. */

@@ -1,0 +1,459 @@
+/*
+ * `detach`. In order: the exports let go of the volumes, these are flushed, the attachment is
+ * stored without them, and they are removed. Up to the flush, a refusal leaves all as it was.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "control/health.h"
+#include "control/operation.h"
+#include "volume/io.h"
+
+/* The kernel reports the last close of a file a moment after it has returned. */
+#define CLOSE_GRACE SEC
+/* udev opens a block device for a moment after each change. */
+#define RELEASE_GRACE (2 * SEC)
+#define FORCE_GRACE (100 * MSEC)
+#define RELEASE_LIMIT (15 * SEC)
+#define RESTORE_LIMIT (5 * SEC)
+#define FLUSH_LIMIT (3 * SEC)
+#define COMMAND_GRACE (2 * SEC)
+#define REMOVAL_LIMIT (15 * SEC)
+
+struct detach {
+	struct operation operation;
+	uint32_t nsid; /* 0: the whole target */
+	bool force, flushed, paths_reset;
+	uint32_t remaining[CONFIG_MAX_NAMESPACES];
+	unsigned remaining_count;
+	struct list flushes;
+	enum error_code code;
+	char refusal[1536];
+};
+
+/* Outlives the detach if the target does not answer. */
+struct flush {
+	struct remote_io remote;
+	struct list link;
+	struct detach *detach; /* or NULL */
+};
+
+static struct detach *detach_of(struct operation *operation)
+{
+	return container_of(operation, struct detach, operation);
+}
+
+/* The target, unless it has gone or is being stopped. */
+static struct target *served_target(const struct detach *detach)
+{
+	struct target *target = operation_target(&detach->operation);
+
+	return target && target->stop.phase == STOP_NONE ? target : NULL;
+}
+
+/* The next of the volumes to detach, or the first if volume is NULL. */
+static struct volume *next_volume(const struct detach *detach, const struct volume *volume)
+{
+	struct target *target = served_target(detach);
+
+	if (!target || detach->nsid)
+		return target && !volume ? target_find_volume(target, detach->nsid) : NULL;
+
+	struct list *next = volume ? volume->link.next : target->volumes.next;
+
+	return next == &target->volumes ? NULL : container_of(next, struct volume, link);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define for_each_volume(item, detach) \
+	for (struct volume *item = NULL; (item = next_volume(detach, item));)
+// NOLINTEND(bugprone-macro-parentheses)
+
+static const struct exports *exports_of(const struct detach *detach)
+{
+	return detach->operation.env->targets->exports;
+}
+
+static void set_detaching(struct detach *detach, bool detaching)
+{
+	for_each_volume(volume, detach) {
+		if (volume->detaching == detaching)
+			continue;
+		volume->detaching = detaching;
+		volume->target->events->volume_changed(volume);
+	}
+}
+
+static void append(struct detach *detach, const char *before, const char *text)
+{
+	size_t used = strlen(detach->refusal);
+
+	text_format(detach->refusal + used, sizeof(detach->refusal) - used, "%s%s", before, text);
+}
+
+/* The first of an export's names for a volume. */
+static const char *first_name(json_t *description)
+{
+	if (description) {
+		json_object_object_foreach(description, key, value) {
+			if (*key && json_object_is_type(value, json_type_string))
+				return json_object_get_string(value);
+		}
+	}
+	return "an export";
+}
+
+/*
+ * Whether the export has the volume in use. Its own block device counts as a user until it has been
+ * removed, so with only_holders, only processes beyond that one count.
+ */
+static bool note_use(struct detach *detach, struct export *export, struct volume *volume,
+		     bool only_holders, bool first)
+{
+	if (!export->ops->in_use(export, volume))
+		return false;
+
+	json_t *description = json_object_new_object();
+	uint32_t threads[2];
+
+	export->ops->describe(export, volume, description);
+
+	const char *device = get_text(description, "block_device");
+	bool held = export->ops->holders &&
+		    export->ops->holders(export, volume, threads, 2) > (*device ? 1U : 0U);
+
+	if (held || !only_holders)
+		append(detach, first ? " through " : " and ",
+		       *device && !held ? device : first_name(description));
+	json_object_put(description);
+	return held || !only_holders;
+}
+
+static void note_holders(struct detach *detach, const struct volume *volume)
+{
+	json_t *entry = json_object_new_object();
+	const char *before = ", by ";
+	char text[128];
+
+	put_holders(entry, detach->operation.env, volume);
+	for_each_element(holder, entry, "holders") {
+		if (!get_member(holder, "name"))
+			continue;
+		text_format(text, sizeof(text), "%s (%ju)", get_text(holder, "name"),
+			    (uintmax_t)get_number(holder, "pid"));
+		append(detach, before, text);
+		before = ", ";
+	}
+	json_object_put(entry);
+}
+
+/* Returns the first volume that is in use, and says how in the refusal. */
+static struct volume *find_use(struct detach *detach, bool only_holders)
+{
+	for_each_volume(volume, detach) {
+		bool used = false;
+
+		text_format(detach->refusal, sizeof(detach->refusal), "%s/ns%u is in use",
+			    detach->operation.name, volume->nsid);
+		for_each_export(export, exports_of(detach))
+			used |= volume->user &&
+				note_use(detach, export, volume, only_holders, !used);
+		if (used)
+			return volume;
+	}
+	return NULL;
+}
+
+/* Waits for the block devices that had been removed already. */
+static void await_restoration(struct operation *operation)
+{
+	struct detach *detach = detach_of(operation);
+	bool restored = exports_are_settled(exports_of(detach));
+
+	for_each_volume(volume, detach)
+		restored &= volume->service != SERVICE_UP || !volume_is_wanted(volume) ||
+			    !volume_obstacle(exports_of(detach), volume);
+	if (restored || operation_step_time(operation) >= RESTORE_LIMIT)
+		operation_refuse(operation, detach->code, "%s", detach->refusal);
+}
+
+static void refuse_in_use(struct detach *detach, const struct volume *volume)
+{
+	note_holders(detach, volume);
+	append(detach, "; ", "end that first, or use --force");
+	detach->code = CODE_IN_USE;
+	set_detaching(detach, false);
+	operation_next(&detach->operation, await_restoration);
+}
+
+static void succeed(struct detach *detach)
+{
+	json_t *answer = json_object_new_object();
+
+	put_flag(answer, "ok", true);
+	put_flag(answer, "flushed", detach->flushed);
+	operation_answer(&detach->operation, answer);
+}
+
+/* Whether an export, or a command that is out, still holds the removed namespace. */
+static bool lingers(const struct detach *detach, const struct target *target)
+{
+	const struct volume *served = target_find_volume(target, detach->nsid);
+
+	list_for_each(struct volume, volume, &target->retiring, link)
+		if (volume->nsid == detach->nsid)
+			return detach->force || detach->flushed;
+	return served && served->detaching;
+}
+
+/* A command that the target holds ends only with its connection. */
+static void end_commands(struct detach *detach, struct target *target)
+{
+	log_warning("%s: reconnecting, to end the commands of ns%u", target->name, detach->nsid);
+	detach->paths_reset = true;
+	for_each_path(path, target)
+		path_reset(path);
+}
+
+static void await_removal(struct operation *operation)
+{
+	struct detach *detach = detach_of(operation);
+	struct target *target = operation_target(operation);
+
+	if (!target || (detach->nsid ? !lingers(detach, target) : target->stop.phase == STOP_NONE))
+		succeed(detach);
+	else if (detach->nsid && detach->force && !detach->paths_reset &&
+		 operation_step_time(operation) >= COMMAND_GRACE)
+		end_commands(detach, target);
+	else if (operation_step_time(operation) >= REMOVAL_LIMIT)
+		operation_refuse(operation, CODE_TIMEOUT,
+				 "%s is detached, but its removal has not ended", operation->name);
+}
+
+/* The exports have closed the volumes for good, so the next scan makes new ones. */
+static void serve_again(struct detach *detach)
+{
+	struct target *target = served_target(detach);
+
+	if (!target)
+		return;
+	if (!detach->nsid) {
+		target_stop(target, 0, false);
+		return;
+	}
+
+	struct volume *volume = target_find_volume(target, detach->nsid);
+
+	if (volume)
+		target_forget_volume(volume);
+}
+
+static void stored(struct operation *operation)
+{
+	struct detach *detach = detach_of(operation);
+
+	if (operation->result) {
+		serve_again(detach);
+		operation->env->operations->changed(operation->env->operations);
+		operation_refuse(operation, CODE_SYSTEM, "%s stays attached: %s", operation->name,
+				 operation->error.text);
+		return;
+	}
+	if (detach->nsid)
+		log_info("%s/ns%u is detached%s", operation->name, detach->nsid,
+			 detach->flushed ? "" : ", without a flush");
+	else
+		log_info("%s is detached%s", operation->name,
+			 detach->flushed ? "" : ", without a flush");
+	/* Even if discovery wants it next: its files are closed for good. */
+	if (!detach->nsid && served_target(detach))
+		target_stop(served_target(detach), 0, false);
+	operation_commit(operation);
+	operation_next(operation, await_removal);
+}
+
+static void store(struct operation *operation)
+{
+	const struct detach *detach = detach_of(operation);
+
+	if (operation->old && detach->remaining_count)
+		operation->result = attachment_narrow(&operation->built, operation->env->config,
+						      operation->old, detach->remaining,
+						      detach->remaining_count, &operation->error);
+	if (operation->old && !operation->result)
+		operation_store(operation);
+}
+
+static void abandon_flushes(struct operation *operation)
+{
+	struct detach *detach = detach_of(operation);
+
+	while (!list_empty(&detach->flushes)) {
+		list_take(&detach->flushes, struct flush, link)->detach = NULL;
+		detach->flushed = false;
+	}
+}
+
+static void await_flushes(struct operation *operation)
+{
+	if (!list_empty(&detach_of(operation)->flushes) &&
+	    operation_step_time(operation) < FLUSH_LIMIT)
+		return;
+	abandon_flushes(operation);
+	operation_work(operation, store, stored);
+}
+
+static void flush_done(struct remote_io *remote, int error)
+{
+	struct flush *flush = container_of(remote, struct flush, remote);
+
+	if (flush->detach && error)
+		flush->detach->flushed = false;
+	list_remove(&flush->link);
+	volume_close(remote->io.volume);
+	free(flush);
+}
+
+static void start_flushes(struct detach *detach)
+{
+	detach->flushed = true;
+	for_each_volume(volume, detach) {
+		if (volume->read_only)
+			continue;
+
+		struct flush *flush =
+			volume->service == SERVICE_UP ? calloc(1, sizeof(*flush)) : NULL;
+
+		if (!flush) {
+			detach->flushed = false;
+			continue;
+		}
+		flush->detach = detach;
+		flush->remote.io.volume = volume;
+		flush->remote.io.kind = IO_FLUSH;
+		flush->remote.done = flush_done;
+		list_append(&detach->flushes, &flush->link);
+		volume_open(volume);
+		remote_io_submit(&flush->remote);
+	}
+	operation_next(&detach->operation, await_flushes);
+}
+
+/* Shuts new clients out. Returns false if one has just arrived. */
+static bool close_volumes(struct detach *detach)
+{
+	struct target *target = served_target(detach);
+	struct volume *volume = detach->nsid ? next_volume(detach, NULL) : NULL;
+
+	if (!target || (detach->nsid && (!volume || !volume->user)))
+		return true;
+	for_each_export(export, exports_of(detach))
+		if (export->ops->close_if_unused &&
+		    !export->ops->close_if_unused(export, target, volume))
+			return false;
+	return true;
+}
+
+static void await_release(struct operation *operation)
+{
+	struct detach *detach = detach_of(operation);
+	uint64_t time = operation_step_time(operation);
+
+	set_detaching(detach, true);
+
+	const struct volume *used = find_use(detach, false);
+	bool settled = exports_are_settled(exports_of(detach));
+
+	if (!used && close_volumes(detach))
+		start_flushes(detach);
+	else if (detach->force && ((settled && time >= FORCE_GRACE) || time >= RELEASE_GRACE))
+		start_flushes(detach);
+	else if (used && ((settled && time >= RELEASE_GRACE) || time >= RELEASE_LIMIT))
+		refuse_in_use(detach, used);
+}
+
+/* Where a process holds a volume, the refusal comes before any block device is touched. */
+static void await_holders(struct operation *operation)
+{
+	struct detach *detach = detach_of(operation);
+	const struct volume *held = detach->force ? NULL : find_use(detach, true);
+
+	if (!held)
+		operation_next(operation, await_release);
+	else if (operation_step_time(operation) >= CLOSE_GRACE)
+		refuse_in_use(detach, held);
+}
+
+/* Lists the other namespaces. Returns whether the one to detach is attached. */
+static bool list_remaining(struct detach *detach, const struct target_config *config)
+{
+	const struct target *target = served_target(detach);
+	bool found = false;
+
+	for (unsigned i = 0; i < config->namespace_count; i++) {
+		found |= config->namespaces[i] == detach->nsid;
+		if (config->namespaces[i] != detach->nsid)
+			detach->remaining[detach->remaining_count++] = config->namespaces[i];
+	}
+	if (config->namespace_count || !target)
+		return found;
+	list_for_each(struct volume, volume, &target->volumes, link) {
+		found |= volume->nsid == detach->nsid;
+		if (volume->nsid != detach->nsid && detach->remaining_count < CONFIG_MAX_NAMESPACES)
+			detach->remaining[detach->remaining_count++] = volume->nsid;
+	}
+	return found;
+}
+
+static void begin(struct operation *operation)
+{
+	struct detach *detach = detach_of(operation);
+	const struct attachment *attachment =
+		attachments_find(operation->env->config, operation->name);
+	const struct target *target = operation_target(operation);
+
+	if (!attachment && !target) {
+		operation_refuse(operation, CODE_NOT_FOUND,
+				 "there is no target \"%s\"; see `nvmfctl status`",
+				 operation->name);
+	} else if (!attachment && !target->leaving) {
+		operation_refuse(operation, CODE_CONFLICT,
+				 "%s comes from the configuration: remove it there and reload; "
+				 "`detach --force` then ends any use of it",
+				 operation->name);
+	} else if (!attachment && detach->nsid) {
+		operation_refuse(operation, CODE_CONFLICT,
+				 "%s is no longer configured, and can be detached only as a whole",
+				 operation->name);
+	} else if (detach->nsid && !list_remaining(detach, &attachment->config)) {
+		operation_refuse(operation, CODE_NOT_FOUND, "%s has no ns%u; see `nvmfctl list`",
+				 operation->name, detach->nsid);
+	} else {
+		if (!detach->remaining_count)
+			detach->nsid = 0;
+		operation_next(operation, await_holders);
+	}
+}
+
+void handle_detach(struct client *client)
+{
+	if (strlen(client->name) >= CONFIG_NAME_SIZE) {
+		client_target(client);
+		return;
+	}
+
+	struct detach *detach = calloc(1, sizeof(*detach));
+
+	if (!detach) {
+		client_answer(client, NULL);
+		return;
+	}
+	text_copy(detach->operation.name, sizeof(detach->operation.name), client->name);
+	detach->operation.is_detach = true;
+	detach->operation.release = abandon_flushes;
+	detach->nsid = client->nsid;
+	detach->force = get_flag(client->request, "force");
+	list_init(&detach->flushes);
+	operation_start(&detach->operation, client, CONTROL_ACTION_LIMIT / 3, begin);
+}

@@ -1,0 +1,256 @@
+#include "control/operation.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+#define POLL_INTERVAL (10 * MSEC)
+#define SHORTEST_LIMIT SEC
+
+static struct operations *all_of(const struct operation *operation)
+{
+	return operation->env->operations;
+}
+
+static void poll_after(struct operation *operation, uint64_t delay)
+{
+	timer_set(operation->env->loop, &operation->timer, operation->env->loop->now + delay);
+}
+
+/* The one that is running, or else the first detach, or else the first. */
+static struct operation *next_of_name(const struct operations *all, const char *name)
+{
+	struct operation *next = NULL;
+
+	list_for_each(struct operation, other, &all->list, link) {
+		if (strcmp(other->name, name) != 0)
+			continue;
+		if (other->started)
+			return other;
+		if (!next || (other->is_detach && !next->is_detach))
+			next = other;
+	}
+	return next;
+}
+
+static void operation_free(struct operation *operation)
+{
+	list_remove(&operation->link);
+	timer_cancel(&operation->timer);
+
+	struct operation *next = next_of_name(all_of(operation), operation->name);
+
+	if (next && !next->started)
+		poll_after(next, 0);
+	if (operation->release)
+		operation->release(operation);
+	attachment_free(operation->trial);
+	attachment_free(operation->built);
+	free(operation);
+}
+
+/* Until it starts, an operation is subject to its client's deadline, and has changed nothing. */
+static void poll_step(struct timer *timer)
+{
+	struct operation *operation = container_of(timer, struct operation, timer);
+
+	if (!operation->started && !operation->client) {
+		operation_free(operation);
+		return;
+	}
+	if (!operation->started) {
+		if (next_of_name(all_of(operation), operation->name) != operation)
+			return;
+		operation->started = operation->env->phase != SERVICE_PHASE_STARTING;
+		operation->step_began = operation->env->loop->now;
+		if (operation->started)
+			client_keep_waiting(operation->client);
+	}
+	poll_after(operation, POLL_INTERVAL);
+	if (operation->started)
+		operation->step(operation);
+}
+
+void operation_start(struct operation *operation, struct client *client, uint64_t limit,
+		     operation_fn *first)
+{
+	operation->env = client->env;
+	operation->client = client;
+	operation->step = first;
+	client->back_pointer = &operation->client;
+	text_format(client->timeout_error, sizeof(client->timeout_error),
+		    "timed out waiting for another attach or detach of %s", operation->name);
+	list_append(&all_of(operation)->list, &operation->link);
+	timer_init(&operation->timer, poll_step);
+	poll_after(operation, 0);
+	client_wait(client, max_u64(limit, SHORTEST_LIMIT), NULL);
+}
+
+void operation_next(struct operation *operation, operation_fn *step)
+{
+	operation->step = step;
+	operation->step_began = operation->env->loop->now;
+	poll_after(operation, 0);
+}
+
+static void run_job(struct offload *job)
+{
+	struct operation *operation = container_of(job, struct operation, job);
+
+	operation->work(operation);
+}
+
+static void job_done(struct offload *job)
+{
+	struct operation *operation = container_of(job, struct operation, job);
+
+	all_of(operation)->jobs--;
+	operation->working = false;
+	if (operation->abandoned) {
+		operation_free(operation);
+		return;
+	}
+	/* At once: a reload must not come between a job and the step that applies its result. */
+	operation_next(operation, operation->step);
+	operation->step(operation);
+}
+
+void operation_work(struct operation *operation, operation_fn *work, operation_fn *then)
+{
+	struct operations *all = all_of(operation);
+
+	if (all->paused)
+		return;
+	timer_cancel(&operation->timer);
+	operation->old = attachments_find(all->config, operation->name);
+	operation->work = work;
+	operation->step = then;
+	operation->result = 0;
+	operation->working = true;
+	all->jobs++;
+	if (offload_start(operation->env->loop, &operation->job, run_job, job_done) == 0)
+		return;
+	operation->result = -EAGAIN;
+	config_error_format(&operation->error, NULL, "cannot start a thread");
+	job_done(&operation->job);
+}
+
+void operation_answer(struct operation *operation, json_t *answer)
+{
+	if (operation->client)
+		client_answer(operation->client, answer);
+	else
+		json_object_put(answer);
+	operation_free(operation);
+}
+
+void operation_refuse(struct operation *operation, enum error_code code, const char *format, ...)
+{
+	char text[2048];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	if (operation->client)
+		client_refuse(operation->client, code, "%s", text);
+	operation_free(operation);
+}
+
+uint64_t operation_step_time(const struct operation *operation)
+{
+	return operation->env->loop->now - operation->step_began;
+}
+
+struct target *operation_target(const struct operation *operation)
+{
+	const struct target_entry *entry =
+		target_table_find(operation->env->targets, operation->name);
+
+	return entry ? entry->target : NULL;
+}
+
+bool operation_delays_detach(const struct operation *operation)
+{
+	list_for_each(struct operation, other, &all_of(operation)->list, link)
+		if (other->is_detach && other->client && !strcmp(other->name, operation->name))
+			return true;
+	return false;
+}
+
+int operation_check_clashes(struct operation *operation, const struct target_config *target)
+{
+	int result = attachments_check(operation->env->config, target, &operation->error);
+
+	list_for_each(struct operation, other, &all_of(operation)->list, link)
+		if (!result && other->trial)
+			result = attachments_check_pair(target, &other->trial->config,
+							&operation->error);
+	return result;
+}
+
+void operation_store(struct operation *operation)
+{
+	const struct config *config = operation->env->config;
+	struct config_error ignored;
+
+	operation->result =
+		attachment_store(config, operation->name, operation->built, &operation->error);
+	if (operation->result)
+		attachment_store(config, operation->name, operation->old, &ignored);
+}
+
+void operation_drop_trial(struct operation *operation)
+{
+	attachment_free(operation->trial);
+	operation->trial = NULL;
+	all_of(operation)->changed(all_of(operation));
+}
+
+int operation_commit(struct operation *operation)
+{
+	struct config *config = all_of(operation)->config;
+	int result = 0;
+
+	if (operation->built)
+		result = attachments_put(config, operation->built);
+	else
+		attachments_remove(config, operation->name);
+	operation->built = NULL;
+	operation_drop_trial(operation);
+	return result;
+}
+
+void operations_for_each_target(const struct operations *operations, wanted_target_fn *visit,
+				void *context)
+{
+	const struct config *config = operations->config;
+
+	for (unsigned i = 0; i < config->attachment_count; i++) {
+		const struct target_config *target = &config->attachments[i]->config;
+		const struct operation *operation = next_of_name(operations, target->name);
+
+		visit(context, operation && operation->trial ? &operation->trial->config : target,
+		      "");
+	}
+	list_for_each(struct operation, operation, &operations->list, link)
+		if (operation->trial && !attachments_find(config, operation->name))
+			visit(context, &operation->trial->config, "");
+}
+
+void operations_stop(struct operations *operations)
+{
+	while (!list_empty(&operations->list)) {
+		struct operation *operation = list_take(&operations->list, struct operation, link);
+
+		if (operation->client)
+			client_refuse(operation->client, CODE_STOPPING, "the daemon is stopping");
+		if (operation->working)
+			operation->abandoned = true;
+		else
+			operation_free(operation);
+	}
+}

@@ -1,0 +1,66 @@
+/*
+ * An attach or a detach under way. Those of one name run one after another, and those of different
+ * names side by side. Each is a series of steps on the control loop, which are polled, and of jobs
+ * on a side thread. Targets and volumes may go between two steps, so each step looks them up.
+ */
+#pragma once
+
+#include "base/offload.h"
+#include "config/attachment_store.h"
+#include "control/client.h"
+
+struct operation;
+typedef void operation_fn(struct operation *operation);
+
+/* The first member of an attach's or a detach's own struct. */
+struct operation {
+	struct control_env *env;
+	struct client *client; /* NULL once it has gone */
+	char name[CONFIG_NAME_SIZE];
+	bool is_detach;
+	operation_fn *release; /* frees the rest of the enclosing struct; may be NULL */
+	/* Served in place of the name's attachment, but not stored yet. */
+	struct attachment *trial;
+	uint64_t step_began;
+
+	/* A job's: it reads old, the name's attachment if it has one, and sets the others. */
+	const struct attachment *old;
+	struct attachment *built;
+	int result;
+	struct config_error error;
+
+	/* Private to operation.c. */
+	struct list link;
+	struct timer timer;
+	struct offload job;
+	operation_fn *step, *work;
+	bool started, working, abandoned;
+};
+
+/* Takes the allocated operation, which waits for its turn for at most limit. */
+void operation_start(struct operation *operation, struct client *client, uint64_t limit,
+		     operation_fn *first);
+/* step is called soon, and then again and again until it calls one of these four. */
+void operation_next(struct operation *operation, operation_fn *step);
+/*
+ * Runs work on a side thread, which may read the configuration, and then the step `then`. During a
+ * reload it does nothing, so the present step is called again.
+ */
+void operation_work(struct operation *operation, operation_fn *work, operation_fn *then);
+/* Both free the operation. */
+void operation_answer(struct operation *operation, json_t *answer);
+void operation_refuse(struct operation *operation, enum error_code code, const char *format, ...)
+	PRINTF_LIKE(3, 4);
+
+uint64_t operation_step_time(const struct operation *operation);
+/* The target that has the operation's name, or NULL. */
+struct target *operation_target(const struct operation *operation);
+bool operation_delays_detach(const struct operation *operation);
+/* -EEXIST if the target cannot be attached beside the others, trials included. */
+int operation_check_clashes(struct operation *operation, const struct target_config *target);
+
+/* For a job: stores built, or nothing if that is NULL. After a failure the files hold old. */
+void operation_store(struct operation *operation);
+/* Puts what was stored in force, in place of any trial. */
+int operation_commit(struct operation *operation);
+void operation_drop_trial(struct operation *operation);

@@ -1,0 +1,19 @@
+/* The daemon's view of the attaches and detaches that are under way. */
+#pragma once
+
+#include "export/target_table.h"
+
+struct operations {
+	struct config *config; /* whose attachments they change */
+	struct list list;      /* in order of arrival */
+	unsigned jobs;         /* while any runs, the configuration must not be replaced */
+	bool paused;           /* by a reload: no job starts */
+	/* The attached targets have changed. It must reconcile the table. */
+	void (*changed)(struct operations *operations);
+};
+
+/* Visits the attached targets, and those that are being attached. */
+void operations_for_each_target(const struct operations *operations, wanted_target_fn *visit,
+				void *context);
+/* Refuses their clients. A job that is running still ends. */
+void operations_stop(struct operations *operations);
