@@ -11,6 +11,26 @@ test_troubleshooting_quotes_real_messages() {
 	((count > 20)) || fail "found only $count messages"
 }
 
+# headings_of PAGE: as the fragments of links to them.
+headings_of() {
+	sed -n 's/^#\+ //p' "$1" | tr 'A-Z ' 'a-z-' | tr -cd 'a-z0-9_\n-'
+}
+
+test_links_lead_somewhere() {
+	local page link file count=0
+	for page in "$TOP"/README.md "$TOP"/docs/*.md; do
+		while read -r link; do
+			file=$page
+			[[ $link == '#'* ]] || file=${page%/*}/${link%#*}
+			[[ -e $file ]] || fail "${page##*/} links to $link, which does not exist"
+			[[ $link != *'#'* ]] || grep -qxF -- "${link#*#}" <<<"$(headings_of "$file")" ||
+				fail "${page##*/} links to $link, which is no heading"
+			count=$((count + 1))
+		done < <(grep -oP '\]\(\K[^):]+(?=\))' "$page" || :)
+	done
+	((count > 20)) || fail "found only $count links"
+}
+
 # A test that a message is absent would pass for ever once the message had been reworded.
 test_messages_that_must_be_absent_exist() {
 	local phrase
