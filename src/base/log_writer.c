@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <syslog.h>
 #include <time.h>
@@ -93,6 +94,8 @@ static void write_lines(const char *lines, size_t size, uint64_t missing)
 
 static void *run(void *unused)
 {
+	/* Reclaim may wait for an absent target, and the log must go on to tell of that. */
+	prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
 	pthread_mutex_lock(&lock);
 	for (;;) {
 		while (!used)
