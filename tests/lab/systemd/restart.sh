@@ -19,7 +19,7 @@ test_every_waiter_is_released_when_no_daemon_can_go_on() {
 
 	report "an unknown record"
 	leave_waiters tcp-file
-	set_record_version "$MAIN_PID" 2
+	set_record_version "$MAIN_PID" 7
 	replace_service kill
 	assert_waiters_failed
 	offer_again tcp-file
