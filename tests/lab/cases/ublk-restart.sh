@@ -149,7 +149,8 @@ test_a_stop_writes_out_dirty_data() {
 	cp pattern fs/
 	stop_daemon
 	has_no_device
-	umount fs
+	# Where systemd runs, it unmounts a file system whose device has gone.
+	umount fs || wait_for not is_mounted "$SCRATCH/fs"
 	# It was still mounted, so there is a journal to replay.
 	e2fsck -p "$BACKING" || (($? == 1))
 	debugfs -R 'cat pattern' "$BACKING" | cmp - pattern
