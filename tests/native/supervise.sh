@@ -124,6 +124,8 @@ test_as_a_containers_first_process() {
 	need_resend
 	use_supervisor
 	DAEMON_WRAPPER=(unshare --pid --fork "${DAEMON_WRAPPER[@]}")
+	# LeakSanitizer looks itself up in /proc, which stays that of the outer namespace.
+	ASAN_OPTIONS+=:detect_leaks=0
 	start_fixture bundled "settings=keep_alive_tmo = 1;"
 	outer=$DAEMON_PID
 	DAEMON_PID=$(supervised_pid)

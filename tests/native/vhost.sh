@@ -104,7 +104,7 @@ variants test_split_reads_land_in_their_places "--queues 64" "--c2h-size 20480 -
 	"--queues 1"
 
 has_finished_reads() {
-	prints "$1" status_of '.targets[0].paths[0].counters.operations.read'
+	prints "$1" jq '.targets[0].paths[0].counters.operations.read' <(ctl metrics --json)
 }
 
 test_a_read_is_repeated_if_a_part_found_no_ring() {
