@@ -10,6 +10,10 @@
 	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 #define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
 
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+
 #define KIB 1024U
 #define MIB (1024U * KIB)
 #define CACHE_LINE 64

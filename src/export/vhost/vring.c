@@ -6,9 +6,16 @@
 WIRE_SIZE(struct inflight_header, 64);
 WIRE_SIZE(struct inflight_log, 1088);
 
+/* ThreadSanitizer holds a lock during an ordered access, and would keep it after a SIGBUS. */
+#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+#define ORDER(order) __ATOMIC_RELAXED
+#else
+#define ORDER(order) order
+#endif
+
 /* These orders matter to another process, and to our successor if we die between two stores. */
-#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
-#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+#define LOAD(place) __atomic_load_n(&(place), ORDER(__ATOMIC_ACQUIRE))
+#define STORE(place, value) __atomic_store_n(&(place), value, ORDER(__ATOMIC_RELEASE))
 
 static void full_barrier(void)
 {
