@@ -364,10 +364,9 @@ static void await_release(struct operation *operation)
 
 	const struct volume *used = find_use(detach, false);
 	bool settled = exports_are_settled(exports_of(detach));
+	bool forced = detach->force && ((settled && time >= FORCE_GRACE) || time >= RELEASE_GRACE);
 
-	if (!used && close_volumes(detach))
-		start_flushes(detach);
-	else if (detach->force && ((settled && time >= FORCE_GRACE) || time >= RELEASE_GRACE))
+	if ((!used && close_volumes(detach)) || forced)
 		start_flushes(detach);
 	else if (used && ((settled && time >= RELEASE_GRACE) || time >= RELEASE_LIMIT))
 		refuse_in_use(detach, used);

@@ -101,7 +101,7 @@ bool parse_seconds(const char *text, uint64_t *time)
 
 static bool is_own_flag(const struct subcommand *command, const struct flag *flag)
 {
-	for (unsigned i = 0; command && i < command->own_flag_count; i++)
+	for (unsigned i = 0; i < command->own_flag_count; i++)
 		if (flag == &command->own_flags[i])
 			return true;
 	return false;
@@ -110,7 +110,7 @@ static bool is_own_flag(const struct subcommand *command, const struct flag *fla
 /* Where the value of a flag, of the command's own or of the program's, is kept. */
 static const char **flag_slot(struct command_line *cmdline, const struct flag *flag)
 {
-	if (is_own_flag(cmdline->command, flag))
+	if (cmdline->command && is_own_flag(cmdline->command, flag))
 		return &cmdline->own_flags[flag - cmdline->command->own_flags];
 	return &cmdline->flags[flag - flags];
 }

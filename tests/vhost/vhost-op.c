@@ -24,6 +24,7 @@
  *   share BYTES                        adds a region of memory that is never touched
  *   bad NAME                           see misuse.c; waits for the connection's end
  */
+#include <assert.h>
 #include <err.h>
 #include <poll.h>
 #include <stdio.h>
@@ -419,6 +420,7 @@ int main(int argc, char **argv)
 	if (argc < 3)
 		errx(64, "usage: vhost-op SOCKET OPERATION...");
 	frontend_init(&frontend);
+	assert(frontend.memory); /* clang-tidy 14 takes it for its initial value */
 	for (words = argv + 2; *words;) {
 		const char *word = next_word();
 

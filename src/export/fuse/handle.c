@@ -172,7 +172,7 @@ static void untrack(struct tree *tree, const struct saved_handle *saved, struct 
 static bool may_have_mark(struct tree *tree, const struct saved_handle *saved,
 			  const struct node *file)
 {
-	return tracker_of(tree, saved) ||
+	return *set_number(tree, saved) ||
 	       has_room(tree, &tree->handles->marks, file, uid_of(tree, saved), "a truncation",
 			"open descriptors have been truncated");
 }
