@@ -156,16 +156,22 @@ bool memory_write(const struct memory_table *table, uint64_t address, const void
 
 static void bus_error(int number)
 {
-	if (guard)
+	sigset_t blocked;
+
+	if (guard) {
+		/* A guard saves no signal mask, which would cost it a system call. */
+		sigemptyset(&blocked);
+		sigaddset(&blocked, SIGBUS);
+		pthread_sigmask(SIG_UNBLOCK, &blocked, NULL);
 		siglongjmp(*guard, 1);
+	}
 	sigaction(SIGBUS, &previous_action, NULL);
 	raise(SIGBUS);
 }
 
 void memory_guard_init(void)
 {
-	/* With SA_NODEFER the signal mask stays as it is, so a guard needs no system call. */
-	const struct sigaction action = {.sa_handler = bus_error, .sa_flags = SA_NODEFER};
+	const struct sigaction action = {.sa_handler = bus_error};
 	struct sigaction old;
 
 	sigaction(SIGBUS, &action, &old);
