@@ -113,7 +113,8 @@ prefill() {
 usage_hook() {
 	local pid=${pid_of[$1]}
 	# Each of several jobs runs the hooks. fio appends a redirection, which the last colon takes.
-	[[ -z $pid ]] || printf %s "$(usage_command "$pid") >usage.$2.\$\$ && "
+	# grep fails if a side thread ends meanwhile; parse_usage notices if the process has.
+	[[ -z $pid ]] || printf %s "$(usage_command "$pid") >usage.$2.\$\$; "
 	[[ -z $target_pid ]] || printf %s "cat /proc/$target_pid/schedstat >usage.target.$2 && "
 	echo :
 }
