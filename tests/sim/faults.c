@@ -189,6 +189,10 @@ static void spoil(struct exchange *exchange)
 	if (!operation) {
 		nobody = (struct operation){0};
 		operation = &nobody;
+		/* Operations may be sharing the Flush of a stop. */
+		if (exchange->connection->queue.params.qid &&
+		    exchange->sqe.opcode == nvme_cmd_flush)
+			disk_with_nsid(le32toh(exchange->sqe.nsid))->flush_failed_at = model_tick();
 	}
 	trace("fault %u on opcode 0x%x of operation %u", choice, exchange->sqe.opcode,
 	      operation->number);
