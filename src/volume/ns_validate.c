@@ -295,11 +295,14 @@ static void report_replacement(struct volume *volume, const struct path *path, e
 		volume->target->name, volume->nsid);
 }
 
-/* Other paths may not have had the change notice yet, so suspend them until they have rescanned. */
+/*
+ * Other paths may not have had the change notice yet, so suspend them until they have rescanned.
+ * That includes those which carry no I/O now: a scan under way may have seen the old disk.
+ */
 static void invalidate_other_paths(struct volume *volume, const struct path *path)
 {
 	for_each_path(other, volume->target) {
-		if (other != path && volume->paths[other->slot].match == NS_MATCH_SAME) {
+		if (other != path) {
 			atomic_fetch_add(&volume->paths[other->slot].change_gen, 1);
 			controller_rescan_marked(other->controller);
 		}

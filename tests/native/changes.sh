@@ -108,6 +108,35 @@ test_another_path_to_another_disk_gets_no_write() {
 	assert_prints 0 ask get writes
 }
 
+has_identified() {
+	[[ -n $(ask log op=ns-ids "$@") ]]
+}
+
+# The second path has identified the old disk, and ends its scan after the first has found the new.
+test_a_stale_scan_does_not_bring_the_old_disk_back() {
+	truncate -s 1M old new
+	start_target --listen 127.0.0.1:0 --listen 127.0.0.1:0 --file old --ram 1M
+	write_config "{ name = \"disk\"; nqn = \"$NQN\"; transport = \"tcp\"; traddr = \"127.0.0.1\";
+		paths = ( { trsvcid = ${TARGET_PORTS[0]}; }, { trsvcid = ${TARGET_PORTS[1]}; } ); }"
+	start_daemon
+	wait_for has_ports disk "${TARGET_PORTS[@]}"
+	exec 3<>"$DISK"
+	ask reset
+	ask rule hold op=identify-ns port=2 ns=2 count=1
+	ask port 2 reset
+	ask wait held 1
+	wait_for has_identified port=2 ns=1
+	ask ns remove 1 quiet
+	ask ns add 1 file=new identity=1 quiet
+	ctl rescan disk
+	wait_for has_state disk changed
+	write_to 3 &
+	wait_for prints 1 status_of '.targets[0].load.requests'
+	ask release
+	wait_for daemon_logged "${TARGET_PORTS[1]}: NSID 1 is now a different disk"
+	assert_untouched new
+}
+
 test_accept_fails_the_old_writes_and_serves_the_new_disk() {
 	local writer
 	truncate -s 1M old new
