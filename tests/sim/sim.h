@@ -49,7 +49,7 @@ struct operation {
 	uint64_t *floors;      /* of a read: the model's when it began */
 	struct worker *worker;
 	unsigned number, thread, first, cells;
-	bool sent;     /* whether it has had a command of its own */
+	bool sent;     /* whether this daemon has sent a command for it */
 	bool may_land; /* a write that is under way or has failed */
 	/* What the subsystem did to it, and so whether it has an excuse to fail. */
 	unsigned errors, path_errors;

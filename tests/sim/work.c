@@ -199,6 +199,7 @@ static void resend_operation(struct operation *operation)
 	struct io old = operation->io;
 
 	trace("operation %u comes again", operation->number);
+	operation->sent = false;
 	operation->io = (struct io){.volume = operation->disk->volume,
 				    .kind = old.kind,
 				    .offset = old.offset,
