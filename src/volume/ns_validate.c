@@ -390,6 +390,11 @@ static void update(struct volume *volume, struct path *path, const struct found_
 		changed |= announced && !volume->removal_announced;
 		volume->removal_announced |= announced;
 	}
+	/* Commands that wait in this path's backlog or in a mailbox must choose a path again. */
+	if (view->match == NS_MATCH_SAME && match != NS_MATCH_SAME) {
+		atomic_fetch_add(&view->change_gen, 1);
+		view->sampled_gen++;
+	}
 	view->vanished = !found && (view->vanished || view->match == NS_MATCH_SAME);
 	if (match != NS_MATCH_SAME && match != NS_MATCH_UNKNOWN && match != view->match)
 		invalidate_other_paths(volume, path);

@@ -137,6 +137,32 @@ test_a_stale_scan_does_not_bring_the_old_disk_back() {
 	assert_untouched new
 }
 
+holds_more_than() {
+	(($(status_of '.targets[0].load.requests') > $1))
+}
+
+test_a_queued_write_does_not_reach_a_disk_that_a_rescan_has_found() {
+	local reader
+	THREADS=1
+	start_target --ram 1M
+	serve "queue_size = 16;"
+	exec 3<>"$DISK"
+	ask rule hold op=read count=15
+	for ((reader = 0; reader < 15; reader++)); do
+		file-op "$DISK" open ro,direct read 8192 4096 >/dev/null &
+	done
+	ask wait held 15
+	file-op "$DISK" open rw,direct write 0 4096 1 >/dev/null &
+	wait_for holds_more_than 15
+	ask ns set 1 identity=1 quiet
+	ctl rescan disk
+	wait_for has_state disk changed
+	ask release
+	# The drain ends only once the queue and its backlog are empty.
+	ctl reconnect disk
+	assert_prints 0 ask get writes
+}
+
 test_accept_fails_the_old_writes_and_serves_the_new_disk() {
 	local writer
 	truncate -s 1M old new
