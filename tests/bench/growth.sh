@@ -219,8 +219,8 @@ crash_figures() {
 scale_crash() {
 	begin "The longest read of one target while the daemon is killed under another's writes"
 	crash_figures "16,000 writes of 4 KiB" 16000 --bs=4k --iodepth=16000 --number_ios=16000
-	crash_figures "the same, all to one block" 16000 --bs=4k --iodepth=16000 --size=4k \
-		--io_size=64000k
+	crash_figures "the same, all to one block" 16000 --bs=4k --iodepth=16000 --rw=write:-4k \
+		--number_ios=16000
 	# Each holds an eighth more than its data, so the default max_waiting has room for 911.
 	crash_figures "1,200 writes of 1 MiB, beyond max_waiting" 911 --bs=1m --iodepth=1200 \
 		--number_ios=1200
