@@ -143,9 +143,8 @@ holds_more_than() {
 
 test_a_queued_write_does_not_reach_a_disk_that_a_rescan_has_found() {
 	local reader
-	THREADS=1
 	start_target --ram 1M
-	serve "queue_size = 16;"
+	THREADS=1 serve "queue_size = 16;"
 	exec 3<>"$DISK"
 	ask rule hold op=read count=15
 	for ((reader = 0; reader < 15; reader++)); do
