@@ -131,14 +131,10 @@ test_a_stale_scan_does_not_bring_the_old_disk_back() {
 	ctl rescan disk
 	wait_for has_state disk changed
 	write_to 3 &
-	wait_for prints 1 status_of '.targets[0].load.requests'
+	wait_for holds_requests disk 1
 	ask release
 	wait_for daemon_logged "${TARGET_PORTS[1]}: NSID 1 is now a different disk"
 	assert_untouched new
-}
-
-holds_more_than() {
-	(($(status_of '.targets[0].load.requests') > $1))
 }
 
 test_a_queued_write_does_not_reach_a_disk_that_a_rescan_has_found() {
@@ -152,7 +148,7 @@ test_a_queued_write_does_not_reach_a_disk_that_a_rescan_has_found() {
 	done
 	ask wait held 15
 	file-op "$DISK" open rw,direct write 0 4096 1 >/dev/null &
-	wait_for holds_more_than 15
+	wait_for holds_requests disk 16
 	ask ns set 1 identity=1 quiet
 	ctl rescan disk
 	wait_for has_state disk changed
@@ -173,7 +169,7 @@ test_accept_fails_the_old_writes_and_serves_the_new_disk() {
 	wait_for has_state disk changed
 	write_to 3 &
 	writer=$!
-	wait_for prints 1 status_of '.targets[0].load.requests'
+	wait_for holds_requests disk 1
 	ctl accept disk/ns1
 	not wait "$writer"
 	not write_to 3
@@ -202,7 +198,7 @@ test_a_shrink_holds_io() {
 	assert_prints ENXIO file-op "$DISK" open ro
 	write_to 3 &
 	writer=$!
-	wait_for prints 1 status_of '.targets[0].load.requests'
+	wait_for holds_requests disk 1
 	assert_prints 0 ask get writes
 	if [[ $1 == accepted ]]; then
 		ctl accept disk/ns1
