@@ -6,6 +6,14 @@
 
 #include "command.h"
 
+static void discard_input(struct connection *connection)
+{
+	ssize_t length = recv(connection->watch.fd, NULL, MIB, MSG_TRUNC);
+
+	if (!length || (length < 0 && errno != EAGAIN))
+		connection_close(connection, false);
+}
+
 static void socket_ready(struct watch *watch, uint32_t events)
 {
 	struct connection *connection = container_of(watch, struct connection, watch);
@@ -15,7 +23,9 @@ static void socket_ready(struct watch *watch, uint32_t events)
 		connection_close(connection, true);
 	if (events & EPOLLOUT)
 		loop_defer(&target.loop, &connection->task);
-	if (events & EPOLLIN && !connection->closing)
+	if (events & EPOLLIN && connection->awaits_close)
+		discard_input(connection);
+	else if (events & EPOLLIN && !connection->closing)
 		receive_some(connection);
 }
 
@@ -76,12 +86,14 @@ static void run(struct task *task)
 	bool silent = connection->port->state == PORT_SILENT;
 	int error = silent || connection->reset ? 0 : send_flush(connection);
 
-	if (error && error != -EAGAIN)
+	if (error && error != -EAGAIN) {
 		connection->closing = true;
+		connection->awaits_close = false;
+	}
 	if (connection->closing)
 		leave_controller(connection);
 	/* On a silent port even the end of a connection goes unseen. */
-	if (connection->closing && !silent)
+	if (connection->closing && !connection->awaits_close && !silent)
 		destroy(connection);
 	else
 		watch_for(connection, silent ? 0 : EPOLLIN | (error ? EPOLLOUT : 0));
@@ -116,6 +128,7 @@ void connection_update(struct connection *connection)
 void connection_close(struct connection *connection, bool reset)
 {
 	connection->closing = true;
+	connection->awaits_close = false;
 	connection->reset |= reset;
 	loop_defer(&target.loop, &connection->task);
 }
@@ -142,4 +155,6 @@ void connection_terminate(struct connection *connection, enum pdu_fault fault)
 
 	send_bytes(connection, &term, sizeof(term));
 	connection_close(connection, false);
+	/* Linux may act on the end of the stream before it has read the request. */
+	connection->awaits_close = true;
 }

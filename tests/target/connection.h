@@ -36,6 +36,7 @@ struct connection {
 	uint32_t events; /* what the watch asks for; 0 while the port is silent */
 	struct task task;
 	bool closing, reset;
+	bool awaits_close; /* by the host, after a termination request */
 
 	bool initialized, header_digest, data_digest;
 	uint32_t alignment, maxh2cdata;
