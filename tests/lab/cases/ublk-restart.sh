@@ -8,6 +8,8 @@
 start_kept() {
 	keep_state
 	start_device bundled "settings=keep_alive_tmo = 2; reconnect_delay = 1;" "$@"
+	# udev's first look at the device would count among the case's requests.
+	[[ ! -S /run/udev/control ]] || udevadm settle
 }
 
 await_writes() {
@@ -168,10 +170,15 @@ test_a_stop_releases_waiters() {
 	has_no_device
 }
 
-crash_under_a_reader() {
-	ask rule hold op=read count=1
-	begin reader read 0 4096
+# udev reads the device too, but not there.
+begin_held_reader() {
+	ask rule hold op=read lba=$((9 * MIB / BLOCK)) count=1
+	begin reader read $((9 * MIB)) 4096
 	ask wait held 1
+}
+
+crash_under_a_reader() {
+	begin_held_reader
 	kill_daemon
 }
 
@@ -210,9 +217,7 @@ test_the_supervisor_keeps_the_device_until_it_gives_up() {
 	not daemon_logged "cannot be recovered"
 	let_go
 
-	ask rule hold op=read count=1
-	begin reader read 0 4096
-	ask wait held 1
+	begin_held_reader
 	echo "nonsense = 1;" >>"$CONFIG"
 	signal_supervised crash
 	reap_daemon 78
@@ -231,5 +236,5 @@ test_the_sweep_takes_only_what_its_instance_has_left() {
 	test -b "$DEVICE"
 	nvmf-fused --block-helper ublk sweep "$CONTROL"
 	ends_with reader EIO
-	has_no_device
+	wait_for has_no_device
 }
