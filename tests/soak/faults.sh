@@ -234,7 +234,7 @@ measure_daemon() {
 	DESCRIPTORS=${#open[@]} MEMORY_KIB=0
 	while read -r key value _; do
 		[[ $key != RssAnon: && $key != RssShmem: ]] || MEMORY_KIB=$((MEMORY_KIB + value))
-	done <"/proc/$DAEMON_PID/status"
+	done <<<"$(<"/proc/$DAEMON_PID/status")" # in one piece: read would seek in a changing file
 }
 
 # A condition, since the last connection may still be closing.
