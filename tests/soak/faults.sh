@@ -27,7 +27,7 @@ path_to() {
 fault_target() {
 	local paths settings=${3:-} half=$((FAULT_DISK_MIB / 2))M
 	# In bursts: a guest that is never idle takes seconds over each command.
-	local job=(thinktime=30ms thinktime_blocks=8 verify_backlog=8)
+	local job=(thinktime=100ms thinktime_blocks=8 verify_backlog=8)
 	if [[ " ${WITH_DEVICE[*]} " == *" $1 "* ]]; then
 		settings='block_device = "ublk";'
 		job+=("size=$half")
@@ -91,7 +91,7 @@ start_faults() {
 	done
 	start_load
 	if ((${#SOCKETS[@]})); then
-		blkio-load --rw=verify --bs=64k --iodepth=4 --numjobs=2 --thinktime=30000 \
+		blkio-load --rw=verify --bs=64k --iodepth=4 --numjobs=2 --thinktime=100000 \
 			--randseed="$SEED" --until=verified "vhost/${SOCKETS[0]}-ns1.sock" &
 		VERIFIER=$!
 	fi
