@@ -52,6 +52,9 @@ stop_all() {
 	done
 }
 
+# For comparisons of speed. Waking a target that sleeps would take longer than all the rest of an I/O.
+TARGET_POLL_US=100
+
 # start_target ARGUMENT...: the bundled one. Sets PORT.
 start_target() {
 	launch target "$build/nvmf-test-target" --listen 127.0.0.1:0 "$@"

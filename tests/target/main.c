@@ -199,6 +199,7 @@ int main(int argc, char **argv)
 							   : "listening %s:%s\n",
 		       port->host, port->service);
 	fflush(stdout);
+	target.loop.spin.length = target.settings.poll_us * USEC;
 	loop_run(&target.loop);
 	if (control_path)
 		unlink(control_path);

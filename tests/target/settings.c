@@ -40,6 +40,7 @@ static const struct key setting_keys[] = {
 	{"pad-auth", SETTING(pad_auth), 0, 1, 1},
 	{"fua", SETTING(fua), 0, 1, 1},
 	{"lose-cache", SETTING(lose_cache), 0, 1, 0},
+	{"poll-us", SETTING(poll_us), 0, 1000000, 0},
 	{"shutdown-polls", SETTING(shutdown_polls), 0, 1000, 0},
 	{"wzsl", SETTING(wzsl), 0, 20, 0},
 	{"zeroes-mdts", SETTING(zeroes_mdts), 0, 1, 0},

@@ -32,6 +32,7 @@ struct settings {
 	uint64_t cpda, success_flag, digests, kato_step, cqt, tbkas, crdt, drain_ids, first_cntlid;
 	uint64_t write_zeroes, dsm, reservations, write_cache, ana, anatt, max_nsid, io_delay;
 	uint64_t ask_auth, pad_auth, fua, lose_cache, shutdown_polls, wzsl, zeroes_mdts;
+	uint64_t poll_us;
 	uint64_t events, persistent_discovery, static_cntlid, inactive_status;
 	char dhchap_key[NVME_NQN_LENGTH], dhchap_ctrl_key[NVME_NQN_LENGTH];
 	char model[NVME_NQN_LENGTH], serial[NVME_NQN_LENGTH], allow_host[NVME_NQN_LENGTH];
