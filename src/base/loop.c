@@ -290,6 +290,11 @@ void loop_turn(struct loop *loop, bool may_sleep)
 		list_splice(&loop->tasks, &loop->idle_tasks);
 	worked |= loop_dispatch(loop);
 	spin_note_pass(&loop->spin, loop->now, worked);
+	if (loop->expects_wait) {
+		loop->expects_wait = false;
+		loop->now = clock_now();
+		spin_note_pass(&loop->spin, loop->now, false);
+	}
 }
 
 void loop_run(struct loop *loop)

@@ -61,6 +61,7 @@ struct loop {
 
 	int epoll;
 	bool stopping;
+	bool expects_wait; /* see loop_expect_wait */
 	struct search_tree timers; /* by deadline, then in the order of setting */
 	struct timer *next_timer;
 	struct list tasks, pollers;
@@ -143,6 +144,15 @@ static inline void loop_defer_bulk(struct loop *loop, struct task *task)
 {
 	if (list_empty(&task->link))
 		list_append(&loop->bulk_tasks, &task->link);
+}
+
+/*
+ * This pass has answered a client's last request, so the next would probably find nothing. The
+ * thread then yields or sleeps at once: the client may need this very processor.
+ */
+static inline void loop_expect_wait(struct loop *loop)
+{
+	loop->expects_wait = true;
 }
 
 static inline void task_cancel(struct task *task)

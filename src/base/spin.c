@@ -19,7 +19,7 @@ void spin_note_yield(struct spin *spin, uint64_t from, uint64_t to)
 	spin->backoff_until = to + spin->backoff;
 }
 
-/* Always poll once more after work: more is likely, and a poll costs less than arming to sleep. */
+/* Polls once more after work: more is likely, and a poll costs less than arming to sleep. */
 bool spin_is_over(const struct spin *spin, uint64_t now)
 {
 	return spin->waiting &&

@@ -227,6 +227,26 @@ static void a_busy_loop_runs_idle_tasks_in_the_end(void **state)
 	expect_trace("bac");
 }
 
+static void expect_wait(struct probe *probe)
+{
+	probe->then = NULL;
+	loop_expect_wait(&loop);
+}
+
+static void an_expected_wait_begins_with_the_end_of_that_pass(void **state)
+{
+	a.then = expect_wait;
+	loop_defer(&loop, &a.task);
+	loop_turn(&loop, false);
+	assert_true(spin_is_over(&loop.spin, loop.now));
+	loop.spin.length = 1;
+	assert_false(spin_is_over(&loop.spin, loop.now));
+	loop_defer(&loop, &a.task);
+	loop_turn(&loop, false);
+	assert_false(loop.spin.waiting);
+	expect_trace("aa");
+}
+
 static void post_again(struct probe *probe)
 {
 	probe->then = NULL;
@@ -448,6 +468,7 @@ int main(void)
 		LOOP_TEST(idle_tasks_run_before_a_sleep),
 		LOOP_TEST(a_spinning_loop_must_have_been_quiet),
 		LOOP_TEST(a_busy_loop_runs_idle_tasks_in_the_end),
+		LOOP_TEST(an_expected_wait_begins_with_the_end_of_that_pass),
 		LOOP_TEST(mail_on_its_way_is_not_doubled),
 		LOOP_TEST(mail_keeps_each_threads_order),
 		LOOP_TEST(mail_always_wakes_the_loop),

@@ -68,6 +68,8 @@ static void finish(struct request *request, int error, const void *data)
 		reader_reply(reader, request->unique, 0, NULL, 0);
 	list_remove(&request->link);
 	counter_add(&reader->request_count, -1);
+	if (list_empty(&reader->requests))
+		loop_expect_wait(reader->loop);
 	interrupt_forget(request);
 	if (request->buffer)
 		buffer_put(&reader->loop->buffers, request->buffer, request->buffer_size);

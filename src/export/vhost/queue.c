@@ -53,7 +53,11 @@ static void publish(struct vhost_queue *queue)
 
 static void publish_due(struct task *task)
 {
-	publish(container_of(task, struct vhost_queue, publish));
+	struct vhost_queue *queue = container_of(task, struct vhost_queue, publish);
+
+	publish(queue);
+	if (list_empty(&queue->requests))
+		loop_expect_wait(queue->loop);
 }
 
 static const char *apply_kicks_wanted(void *context)

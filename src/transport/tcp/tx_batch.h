@@ -10,7 +10,7 @@
 
 #define TX_BATCH_LEAST_DEPTH 16
 #define TX_BATCH_COMMAND_COST (4 * USEC) /* roughly, a thread's time for one command */
-#define TX_BATCH_COMMANDS 16
+#define TX_BATCH_COMMANDS 8
 #define TX_BATCH_LENGTH (32 * KIB)
 #define TX_BATCH_WINDOW 1024 /* answers */
 
