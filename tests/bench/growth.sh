@@ -163,9 +163,10 @@ scale_growth() {
 }
 
 # crash_once OUTSTANDING FIO-OPTION...: kills the daemon under these writes, and appends the other target's
-# longest read, in nanoseconds, to the file pauses. fio fails on any error.
+# longest read, in nanoseconds, to the file pauses. fio fails on any error. A read counts from the
+# crash on: before that it may wait in FUSE's queue behind the writes.
 crash_once() {
-	local load
+	local load crashed
 	start_target --control target.control --nqn "$NQN" --ram 4G --nqn "$NQN-other" --ram 1M
 	start_keeping
 	write_ours "$(entry disk "$NQN" tcp 127.0.0.1 "$PORT" 'keep_alive_tmo = 3;'),
@@ -174,22 +175,26 @@ crash_once() {
 	await_connected 2 2
 	ask_target rule drop op=write
 	rm -f enough
-	fio --output-format=json --output=fio.json --trigger-file=enough --allow_file_create=0 \
+	fio --trigger-file=enough --allow_file_create=0 \
 		--thread --ioengine=libaio --direct=1 --verify_state_save=0 \
 		--name=reader --filename=ours/other/ns1 --rw=randread --time_based --runtime=1h --rate_iops=200 \
+		--write_lat_log=reader --log_unix_epoch=1 \
 		--name=writer --filename=ours/disk/ns1 --rw=write "${@:2}" >fio.log 2>&1 &
 	load=$!
 	started=("$PID" "$load" "${started[@]:1}")
 	await "the writes" holds_writes "$1"
 	kill -STOP "$PID"
 	ask_target unrule
+	crashed=$(($(now_us) / 1000))
 	replace_kept KILL
 	await_connected 2 2
 	await "the end of the writes" has_no_writes
 	: >enough
 	wait "$load" || die "fio failed"
 	started=("$PID" "${started[@]:2}")
-	sed -n '/^{/,$p' fio.json | jq -c '[.jobs[0].read.lat_ns.max]' >>pauses
+	# Each line has the time of a read's end, in ms, and its latency.
+	sed 's/.*/[&]/' reader_lat.1.log |
+		jq -sc --argjson crashed $crashed '[map([.[1], (.[0] - $crashed) * 1e6] | min) | max]' >>pauses
 	stop_all
 }
 
