@@ -61,7 +61,7 @@ struct loop {
 
 	int epoll;
 	bool stopping;
-	bool expects_wait; /* see loop_expect_wait */
+	bool expects_wait;         /* see loop_expect_wait */
 	struct search_tree timers; /* by deadline, then in the order of setting */
 	struct timer *next_timer;
 	struct list tasks, pollers;

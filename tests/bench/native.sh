@@ -26,7 +26,7 @@ start_ceiling() {
 bench_native() {
 	begin "Loopback TCP to a target in RAM"
 	if listed "$with" ours || listed "$with" socket || listed "$with" qsd; then
-		start_target --nqn "$NQN" --ram "$DATA_BYTES" --poll-us $TARGET_POLL_US
+		start_target --nqn "$NQN" --ram "$DATA_BYTES" --poll-us "$TARGET_POLL_US"
 		target_pid=$PID
 		start_own_contenders 127.0.0.1 "$PORT"
 	fi

@@ -34,7 +34,7 @@ bench_spdk() {
 		find_subsystem
 	else
 		begin "Loopback TCP to a target in RAM"
-		start_target --nqn "$NQN" --ram "$DATA_BYTES" --poll-us $TARGET_POLL_US
+		start_target --nqn "$NQN" --ram "$DATA_BYTES" --poll-us "$TARGET_POLL_US"
 		address=127.0.0.1:$PORT target_pid=$PID write=1
 	fi
 	start_own_contenders "${address%:*}" "${address#*:}"
