@@ -96,6 +96,12 @@ running() {
 	{ read -r stat <"/proc/$1/stat"; } 2>/dev/null && [[ ${stat##*) } != Z* ]]
 }
 
+# suspend_process PID: returns once all of its threads have stopped, which kill does not wait for.
+suspend_process() {
+	kill -STOP "$1"
+	wait_for not grep -q '^State:\s[^TZ]' "/proc/$1"/task/*/status
+}
+
 # prints EXPECTED COMMAND...: a condition for wait_for. Silence counts only if it succeeds.
 prints() {
 	local output status=0

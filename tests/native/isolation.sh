@@ -428,7 +428,7 @@ test_nobody_reads_the_notifications() {
 	room=$(</proc/sys/net/unix/max_dgram_qlen)
 	start_keeper
 	start_pair ""
-	kill -STOP "$KEEPER_PID"
+	suspend_process "$KEEPER_PID"
 	defer kill -CONT "$KEEPER_PID"
 	# Each round changes the status twice.
 	for ((round = 0; round < room; round++)); do

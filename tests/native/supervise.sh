@@ -64,7 +64,7 @@ test_a_reload_is_passed_on() {
 test_a_stuck_daemon_is_replaced() {
 	need_resend
 	WATCHDOG_USEC=2000000 start_supervised
-	kill -STOP "$(supervised_pid)"
+	suspend_process "$(supervised_pid)"
 	assert_file_works
 	daemon_logged "has not fed the watchdog"
 }

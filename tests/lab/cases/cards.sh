@@ -94,8 +94,9 @@ test_required_windows_are_not_given_up() {
 	wait_for daemon_logged 'memory_windows is "required"' "rxe0 cannot bind"
 	not test -e "$DISK"
 	rm "$SHIM/fail-bind"
-	wait_for test -e "$DISK"
-	assert_prints "memory windows" path .in_force.protection
+	# The file appears with the scan, before the I/O queues are connected.
+	wait_for prints "memory windows" path .in_force.protection
+	test -e "$DISK"
 }
 
 test_a_call_that_blocks_holds_up_nobody() {

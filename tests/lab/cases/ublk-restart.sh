@@ -193,7 +193,8 @@ test_a_successor_without_the_target_releases_waiters() {
 
 test_without_a_keeper_a_crash_releases_waiters() {
 	load_modules ublk_drv
-	start_target --ram 1M
+	BLOCK=512
+	start_target --ram 16M --block-size $BLOCK
 	write_config "$(bundled_entry disk "$UBLK")"
 	DAEMON_WRAPPER=(env -u NOTIFY_SOCKET)
 	launch_daemon
