@@ -96,10 +96,20 @@ running() {
 	{ read -r stat <"/proc/$1/stat"; } 2>/dev/null && [[ ${stat##*) } != Z* ]]
 }
 
+# suspended PID: a thread that ends meanwhile has nothing to read, and counts as stopped.
+suspended() {
+	local thread stat
+	running "$1" || fail "process $1 has ended"
+	for thread in "/proc/$1"/task/*; do
+		{ read -r stat <"$thread/stat"; } 2>/dev/null || continue
+		[[ ${stat##*) } == [TZX]* ]] || return 1
+	done
+}
+
 # suspend_process PID: returns once all of its threads have stopped, which kill does not wait for.
 suspend_process() {
 	kill -STOP "$1"
-	wait_for not grep -q '^State:\s[^TZ]' "/proc/$1"/task/*/status
+	wait_for suspended "$1"
 }
 
 # prints EXPECTED COMMAND...: a condition for wait_for. Silence counts only if it succeeds.
@@ -114,6 +124,15 @@ prints() {
 prints_other_than() {
 	local output
 	output=$("${@:2}") && [[ $output != "$1" ]]
+}
+
+# prints_at_most LIMIT COMMAND...: for a count that must come back down. The earlier count may have
+# included something short-lived, such as the socket of a notification, so it need not recur.
+prints_at_most() {
+	local output
+	output=$("${@:2}") || return
+	[[ $1 =~ ^[0-9]+$ && $output =~ ^[0-9]+$ ]] || fail "${*:2}: '$output' and '$1' are not numbers"
+	((output <= $1))
 }
 
 # assert_equal ACTUAL EXPECTED

@@ -159,6 +159,12 @@ limit_locked_memory() {
 	DAEMON_WRAPPER=(prlimit "--memlock=$1" setpriv --bounding-set -ipc_lock --inh-caps -ipc_lock)
 }
 
+descriptor_count() {
+	local descriptors=("/proc/$DAEMON_PID"/fd/*)
+	daemon_alive_or_fail
+	echo "${#descriptors[@]}"
+}
+
 # io_thread NUMBER: prints its directory under /proc.
 io_thread() {
 	dirname "$(grep -lx "nvmf-io-$1" "/proc/$DAEMON_PID"/task/*/comm)"

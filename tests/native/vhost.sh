@@ -176,10 +176,6 @@ test_a_socket_that_cannot_be_made_is_reported() {
 	assert_fails "lies under the mountpoint" "$DAEMON" --check --config "$CONFIG"
 }
 
-descriptor_count() {
-	find "/proc/$DAEMON_PID/fd" -mindepth 1 | wc -l
-}
-
 test_misuse_costs_only_that_connection() {
 	local -A causes=(
 		[loop]="a chain loops" [next-outside]="leads outside" [long-chain]="more than 1024"
@@ -220,7 +216,7 @@ test_misuse_costs_only_that_connection() {
 	done
 	assert_prints 0 ask get writes
 	assert_prints 1 ask get connects
-	wait_for prints "$before" descriptor_count
+	wait_for prints_at_most "$before" descriptor_count
 	: >misused
 	client_ends_with "ok ok ok"
 }

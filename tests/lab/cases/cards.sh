@@ -131,7 +131,7 @@ test_a_failed_call_is_named_and_leaks_nothing() {
 	listen rxe
 	configure
 	start_daemon
-	pinned=$(pinned_kib) descriptors=$(count_descriptors)
+	pinned=$(pinned_kib) descriptors=$(descriptor_count)
 	# Each fails before the one above it, so the attempts go on failing until all are mended.
 	while read -r call words; do
 		shim "fail-$call" $EIO
@@ -149,14 +149,9 @@ test_a_failed_call_is_named_and_leaks_nothing() {
 	END
 	rm "$SHIM"/fail-*
 	wait_for prints live path .state
-	wait_for prints "$pinned" pinned_kib
-	wait_for prints "$descriptors" count_descriptors
+	wait_for prints_at_most "$pinned" pinned_kib
+	wait_for prints_at_most "$descriptors" descriptor_count
 	check_io 1
-}
-
-count_descriptors() {
-	local descriptors=("/proc/$DAEMON_PID"/fd/*)
-	echo "${#descriptors[@]}"
 }
 
 test_small_limits_options_and_a_failed_completion() {
@@ -226,7 +221,7 @@ test_the_pool_follows_the_load() {
 	shim count-sends
 	reaches_depth 32k 127
 	reaches_depth 128k 127
-	wait_for prints "$idle" pinned_kib
+	wait_for prints_at_most "$idle" pinned_kib
 	not daemon_logged "connection lost"
 }
 

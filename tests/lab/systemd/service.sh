@@ -78,7 +78,8 @@ test_other_places_for_the_mount_and_the_socket() {
 
 	is_mounted "${ours// /\\040}"
 	# A daemon that reads nothing, as if its descriptor were still in the store.
-	kill -STOP "$(unit_property MainPID)" "$DAEMON_PID"
+	suspend_process "$(unit_property MainPID)"
+	suspend_process "$DAEMON_PID"
 	systemctl stop nvmf-fused-cleanup --job-mode=ignore-dependencies
 	kill -CONT "$(unit_property MainPID)" "$DAEMON_PID"
 	not is_mounted "${ours// /\\040}"
