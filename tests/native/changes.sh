@@ -184,7 +184,8 @@ test_another_block_size_is_another_disk() {
 	start_target --ram 1M
 	serve
 	ask ns set 1 block-size=4096
-	wait_for daemon_logged "a different disk" "blocks of 512 bytes" "blocks of 4096 bytes"
+	wait_for has_state disk changed
+	daemon_logged "a different disk" "blocks of 512 bytes" "blocks of 4096 bytes"
 	assert_prints ENXIO file-op "$DISK" open ro
 }
 
@@ -194,7 +195,8 @@ test_a_shrink_holds_io() {
 	serve
 	exec 3<>"$DISK"
 	ask ns set 1 size=2M
-	wait_for daemon_logged "is now smaller" "8192 blocks" "4096 blocks"
+	wait_for has_state disk changed
+	daemon_logged "is now smaller" "8192 blocks" "4096 blocks"
 	assert_prints ENXIO file-op "$DISK" open ro
 	write_to 3 &
 	writer=$!

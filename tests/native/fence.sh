@@ -104,7 +104,7 @@ test_a_fence_ends_when_the_same_controller_id_is_given_again() {
 	ask rule drop op=io-connect "skip=$THREADS"
 	ask port 1 up
 	ends_with 4096
-	daemon_logged "has freed controller 1"
+	wait_for daemon_logged "has freed controller 1"
 	does 4096 write 0 4096 2
 }
 

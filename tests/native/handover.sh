@@ -256,7 +256,8 @@ test_a_disk_swapped_between_daemons_gets_no_write() {
 	write_to 4 &
 	writer=$!
 	start_daemon 4>&-
-	wait_for daemon_logged "a different disk"
+	wait_for has_state disk changed
+	daemon_logged "a different disk"
 	assert_prints ENXIO file-op "$DISK" open rw
 	await_more keep-alives 1
 	assert_prints 0 ask get writes

@@ -104,6 +104,10 @@ test_no_broken_check_passes() {
 		not prints word ./missing
 		prints "" false
 		prints_other_than word false
+		prints_at_most 1 echo 2
+		prints_at_most 1 true
+		prints_at_most 1 false
+		prints_at_most "" echo 0
 		assert_fails . ./missing
 		assert_fails . bash -c 'echo dying; kill -ABRT $$'
 		assert_matches word ""
@@ -127,6 +131,8 @@ test_an_honest_no_passes() {
 	assert_status 1 not true
 	assert_equal "$(grep word empty)" ""
 	prints 0 grep -c word empty
+	prints_at_most 10 echo 9
+	prints_at_most 10 echo 10
 }
 
 test_a_case_that_would_not_run_is_an_error() {

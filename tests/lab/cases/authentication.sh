@@ -45,7 +45,7 @@ offers() {
 assert_serves() {
 	local name byte=0
 	for name; do
-		wait_for daemon_logged "$name: " ": connected"
+		wait_for test -e "$MNT/$name/ns1"
 		assert_prints "ok ok 8192" file-op "$MNT/$name/ns1" open rw expect 0 8192 $byte \
 			write 0 8192 $((byte + 1))
 		byte=$((byte + 1))

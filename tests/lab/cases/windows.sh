@@ -26,7 +26,7 @@ start_peers() {
 # has reported that. Commands of 4 KiB share one slot, and fill it; that of 8 KiB leaves it alone.
 provoke() {
 	local port=${PORTS[$1]}
-	wait_for daemon_logged "$port: connected"
+	wait_for test -e "$MNT/$port/ns1"
 	assert_prints "ok 4096 ok ok 8192 ok 4096 ok ok ok ok" file-op "$MNT/$port/ns1" open rw \
 		write 0 4K 0x11 fsync expect 0 4K 0x11 write 4K 8K 0x22 fsync write 12K 4K 0x33 \
 		expect 0 4K 0x11 expect 4K 8K 0x22 expect 12K 4K 0x33 expect 16K 4K 0
