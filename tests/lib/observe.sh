@@ -21,6 +21,14 @@ has_state() {
 	prints "$2" status_of '.targets[0].namespaces[0].state' "$1"
 }
 
+# accept_change NAME: of that target's first namespace. A change shows while its path is still
+# connecting, and can be accepted only once that is live.
+accept_change() {
+	wait_for has_state "$1" changed
+	wait_for prints true status_of 'any(.targets[0].paths[]; .state == "live")' "$1"
+	ctl accept "$1/ns1"
+}
+
 # serves NAME...: the mount has exactly these targets, in the order of the C locale.
 serves() {
 	prints "$(printf '%s\n' "$@")" env LC_ALL=C ls -I by-id "$MNT"

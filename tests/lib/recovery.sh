@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2034
 # For cases that break the bundled target while the daemon uses it.
 
-# start_paths COUNT [SETTINGS [TARGET-OPTION...]]: a fixture with so many paths, all connected.
+# start_paths COUNT [SETTINGS [TARGET-OPTION...]]: a fixture with so many paths, all connected. A case
+# that needs no keep-alive timeout raises KEEP_ALIVE_TMO, so that a busy machine costs no connection.
 start_paths() {
 	local listen=() paths='' port
 	DISK=$MNT/disk/ns1 BACKING=$SCRATCH/backing
@@ -13,8 +14,8 @@ start_paths() {
 	for port in "${TARGET_PORTS[@]}"; do
 		paths+="${paths:+,} { transport = \"tcp\"; traddr = \"127.0.0.1\"; trsvcid = $port; }"
 	done
-	write_config "{ name = \"disk\"; nqn = \"$NQN\"; keep_alive_tmo = 1; reconnect_delay = 1;
-		${2:-} paths = ($paths); }"
+	write_config "{ name = \"disk\"; nqn = \"$NQN\"; keep_alive_tmo = ${KEEP_ALIVE_TMO:-1};
+		reconnect_delay = 1; ${2:-} paths = ($paths); }"
 	start_daemon
 	wait_for logged_times "$1" "connected, with"
 }

@@ -13,6 +13,7 @@ THEIRS=DHHC-1:00:AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh+KfiaR:
 PSK=NVMeTLSkey-1:01:VRLbtnN9AQb2WXW3c9+wEf/DRLz0QuLdbYvEhwtdWwNf9LrZ:
 MUTUAL="dhchap_secret = \"$OURS\"; dhchap_ctrl_secret = \"$THEIRS\";"
 KEYS=(--dhchap-key "$OURS" --dhchap-ctrl-key "$THEIRS")
+KEEP_ALIVE_TMO=30
 
 is_authenticated() {
 	prints "$1" status_of '.targets[0].paths[0].in_force.authentication'
@@ -108,7 +109,7 @@ test_authentication_expires_under_load() {
 variants test_authentication_expires_under_load all "io queue=io"
 
 test_authentication_required_without_a_secret() {
-	start_paths 1
+	KEEP_ALIVE_TMO=1 start_paths 1
 	ask expire-auth
 	wait_for daemon_logged "connection lost" "set dhchap_secret"
 }

@@ -170,7 +170,7 @@ test_accept_fails_the_old_writes_and_serves_the_new_disk() {
 	write_to 3 &
 	writer=$!
 	wait_for holds_requests disk 1
-	ctl accept disk/ns1
+	accept_change disk
 	not wait "$writer"
 	not write_to 3
 	exec 3>&-

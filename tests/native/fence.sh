@@ -203,8 +203,7 @@ rename_the_target() {
 
 accept_another_disk() {
 	ask ns set 1 identity=7
-	wait_for has_state disk changed
-	ctl accept disk/ns1
+	accept_change disk
 }
 
 stop_and_start() {

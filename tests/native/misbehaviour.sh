@@ -23,7 +23,7 @@ prepare() {
 	start_target "${subsystems[@]}"
 	for name in good "${!RULES[@]}"; do
 		entries+=("$(target_entry "$name" "$PREFIX:$name" tcp 127.0.0.1 "$TARGET_PORT" \
-			"keep_alive_tmo = 1; reconnect_delay = 1; ${1:-}")")
+			"keep_alive_tmo = ${KEEP_ALIVE_TMO:-1}; reconnect_delay = 1; ${1:-}")")
 	done
 	write_config "${entries[@]}"
 }
@@ -141,7 +141,7 @@ test_a_fault_in_io_costs_a_connection() {
 	io_faults
 	fault read-twice "repeat op=read" "which is not outstanding"
 	fault write-twice "repeat op=write" "which is not outstanding"
-	prepare "hdr_digest = true;"
+	KEEP_ALIVE_TMO=30 prepare "hdr_digest = true;"
 	start_daemon
 	set_rules count=1
 	write_and_read

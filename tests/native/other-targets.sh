@@ -7,7 +7,7 @@
 # shellcheck source=tests/lib/recovery.sh
 . "$TOP/tests/lib/recovery.sh"
 
-DISK=$MNT/disk/ns1
+DISK=$MNT/disk/ns1 KEEP_ALIVE_TMO=30
 
 serve() {
 	write_config "$(bundled_entry disk "reconnect_delay = 1; ${1:-}")"

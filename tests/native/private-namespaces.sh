@@ -93,8 +93,7 @@ test_without_its_path_it_is_another_disk_until_accepted() {
 	assert_only_the_first_is_written
 	serve_ports "$SECOND"
 	ctl reload
-	wait_for has_state disk changed
-	ctl accept disk/ns1
+	accept_change disk
 	BACKING=$SCRATCH/second
 	wait_for prints "ok 512" file-op "$DISK" open rw write 0 512 2
 	assert_layout 0 2 512

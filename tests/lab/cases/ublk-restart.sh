@@ -123,7 +123,7 @@ test_a_disk_that_was_swapped_meanwhile_gets_no_io() {
 	start_daemon
 	wait_for daemon_logged "a different disk"
 	wait_for has_in_flight 1
-	ctl accept disk/ns1
+	accept_change disk
 	ends_with writer EIO
 	assert_prints 0 ask get writes
 	ctl wait disk/ns1
