@@ -15,6 +15,7 @@
 
 #define FIRST_PROBE_DELAY (20 * MSEC)
 #define LAST_PROBE_DELAY SEC
+#define COMPARE_ATTEMPTS 3
 
 static uint64_t subsystem_of(const struct target *target)
 {
@@ -96,6 +97,7 @@ int fence_add_controller(struct path *path)
 		controller_params(controller)->info.linux_target ? fence_table_hash(text) : 0;
 	path->entry = entry;
 	path->compared_node = 0;
+	path->compare_failures = 0;
 	return 0;
 }
 
@@ -171,7 +173,7 @@ static void start_probe(struct path *path, uint16_t cntlid, uint64_t node)
 
 /*
  * Finds out which paths end in the same kernel (node), by probing this path for the live controller
- * of another. Each older node is tried once.
+ * of another. Each older node is tried until a probe is answered, or COMPARE_ATTEMPTS have failed.
  */
 static void compare_nodes(struct path *path)
 {
@@ -215,8 +217,11 @@ void fence_probed(struct controller *controller, uint16_t cntlid, enum probe_res
 
 	if (!live_linux_controller(path))
 		return;
-	if (path->probe_node)
+	if (path->probe_node &&
+	    (result != PROBE_FAILED || ++path->compare_failures == COMPARE_ATTEMPTS)) {
 		path->compared_node = path->probe_node;
+		path->compare_failures = 0;
+	}
 	if (path->probe_node && result == PROBE_PRESENT)
 		merge_nodes(path, cntlid, path->probe_node);
 	else if (result == PROBE_ABSENT)

@@ -22,7 +22,8 @@ struct path {
 	struct doubt doubt;                  /* of the connection lost last */
 	bool releasing;                      /* that connection's commands are being returned */
 	atomic_bool lost_write;              /* and a write was among them */
-	uint64_t compared_node;              /* the last node that compare_nodes has probed for */
+	uint64_t compared_node;              /* the last node that compare_nodes is done with */
+	unsigned compare_failures;           /* failed probes for the node after that */
 	uint64_t probe_node;                 /* what the present probe compares with, or 0 */
 	uint64_t attempt_began, probe_began; /* the next loss number when each began */
 	uint16_t probed_cntlid;

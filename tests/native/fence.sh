@@ -109,14 +109,18 @@ test_a_fence_ends_when_the_same_controller_id_is_given_again() {
 }
 
 # start_two_nodes NODE TARGET-OPTION...: the second path leads to that node, the first to node 0.
-# Returns once the daemon has asked the second about the first's controller.
+# Only the first is connected.
 start_two_nodes() {
-	local refused
 	start_paths 2 '' "${@:2}"
 	ctl disconnect disk 2
 	ask port 2 up "node=$1"
 	ask set first-cntlid=100
 	ask wait connections $((THREADS + 1)) exactly
+}
+
+# Returns once the daemon has asked the second node about the first's controller.
+connect_the_second_node() {
+	local refused
 	refused=$(ask get errors)
 	ctl reconnect disk 2
 	ask wait errors $((refused + 1))
@@ -125,12 +129,24 @@ start_two_nodes() {
 
 test_another_path_to_the_same_kernel_gives_the_proof() {
 	start_two_nodes 0 "${AS_LINUX[@]}"
+	[[ $1 == answered ]] || ask rule drop op=io-connect "skip=$THREADS" count=1
+	connect_the_second_node
 	ask rule late op=write count=1 until=told
 	begin write 0 4096 1
 	ask wait late 1
 	ask port 1 down
 	ends_with 4096
 	overwrite_once_it_has_landed
+}
+variants test_another_path_to_the_same_kernel_gives_the_proof answered first-probe-lost
+
+test_a_node_that_never_answers_is_not_probed_for_ever() {
+	start_two_nodes 0 "${AS_LINUX[@]}"
+	ask rule terminate op=io-connect "skip=$THREADS"
+	ctl reconnect disk 2
+	ask wait faults 3
+	ask wait keep-alives $(($(ask get keep-alives) + 4))
+	assert_prints 3 ask get faults
 }
 
 # The daemon has had the time for any probe once it has sent several more keep-alives.
@@ -144,6 +160,7 @@ assert_the_fence_stands() {
 
 test_a_path_to_another_node_gives_no_proof() {
 	start_two_nodes 1 "${AS_LINUX[@]}"
+	connect_the_second_node
 	ask rule late op=write count=1 until=told
 	begin write 0 4096 1
 	ask wait late 1
